@@ -1,0 +1,28 @@
+"""workerd's public Python names. Each loads on first use, so this import costs almost nothing."""
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from workerd.client import Client as Client
+    from workerd.context import Fail as Fail
+    from workerd.context import Retry as Retry
+    from workerd.context import current_job as current_job
+
+_HOMES = {
+    "Client": "client",
+    "Fail": "context",
+    "Retry": "context",
+    "current_job": "context",
+}
+__all__ = list(_HOMES)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'workerd' has no attribute {name!r}")
+        from importlib import import_module
+
+        value = globals()[name] = getattr(import_module(f"workerd.{_HOMES[name]}"), name)
+        return value

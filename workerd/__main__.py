@@ -1,0 +1,3 @@
+from workerd.cli import main
+
+raise SystemExit(main())

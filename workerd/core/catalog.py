@@ -1,0 +1,166 @@
+"""The catalog: the one definition that loading, checking and the reference page come from.
+
+A field's annotation holds its parser, if it needs one, and its description.
+A field with no description is filled in by the loader and cannot be written in YAML.
+"""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Struct, field
+
+from workerd.core import values
+
+MB = 1 << 20
+DEFAULT_QUEUE = "default"
+CALLBACK_TASK = "workerd.callback"
+CALLBACK_QUEUE = "workerd.callbacks"
+PATH = object()  # marks text that is resolved against the catalog's folder
+
+Path = Annotated[str, PATH]
+Duration = Annotated[float, values.duration]
+Period = Annotated[float, values.positive_duration]
+Size = Annotated[int, values.size]
+Count = Annotated[int, values.count]
+Positive = Annotated[int, values.positive]
+Address = Annotated[str, values.address]
+
+
+def _address_or_off(value: object) -> str:
+    return "" if str(value).lower() in ("false", "no", "off") else values.address(value)
+
+
+class Task(Struct, kw_only=True):
+    call: Annotated[str, "`module:name` of a function, `Class.method` or callable class"] = ""
+    command: Annotated[list[str], "An argument list; `{name}` stands for a job's argument"] = []
+    builtin: Annotated[
+        Literal["", "grab", "clean", "backup", "script", "test", "multi"], "A built-in task"
+    ] = ""
+    args: Annotated[dict[str, Any], "Fixed arguments; a job that gives one is rejected"] = {}
+    queue: Annotated[str, "The queue of jobs that name none"] = DEFAULT_QUEUE
+    priority: Annotated[int, "The priority of jobs that give none"] = 0
+    timeout: Annotated[Period, "How long one attempt may run"] = 3600
+    retries: Annotated[Count, "Further attempts after an error or a timeout"] = 0
+    backoff: Annotated[Duration, "The wait before the first retry; it doubles, with jitter"] = 10
+    max_backoff: Annotated[Duration, "The longest wait between retries"] = 3600
+    on_crash: Annotated[
+        Literal["rerun", "fail"], "`rerun` gives up after 3 crashes; `fail` never starts twice"
+    ] = "rerun"
+    on_failure: Annotated[str, "A task that is run with the record of each failed job"] = ""
+    concurrency: Annotated[Positive, "Jobs of an async task that one worker runs at once"] = 1
+    slice: Annotated[Period | None, "How long a turn lasts before a checkpoint ends it"] = None
+    result: Annotated[Literal["text", "json", "none"], "What a command's stdout holds"] = "text"
+    allow_options: Annotated[bool, "Let a job's value start a command's argument with `-`"] = False
+    roots: Annotated[list[Path], "Folders that paths given to a built-in must lie in"] = []
+    env: Annotated[dict[str, str], "Environment variables, over the catalog's"] = {}
+    cwd: Annotated[Path, "The working folder; default: the catalog's"] = ""
+    hosts: Annotated[list[str], "With several hosts: the only ones that run this task"] = []
+    stated: list[str] = []  # the keys that were written, which win over a decorator's
+    place: str = ""  # FILE:LINE
+
+
+class Queue(Struct, kw_only=True):
+    slots: Annotated[Positive | None, "How many of its jobs may run at once"] = None
+    rate: Annotated[float | None, values.rate, "How many may start, evenly spaced: `10/s`"] = None
+
+
+class Schedule(Struct, kw_only=True):
+    cron: Annotated[str, "Five fields, six with seconds first, or a name such as `@daily`"] = ""
+    every: Annotated[Period | None, "A fixed interval, in place of `cron`"] = None
+    timezone: Annotated[str, "The zone that `cron` is read in; default: the catalog's"] = ""
+    jitter: Annotated[Duration, "Start each tick up to this much later"] = 0
+    missed: Annotated[
+        Literal["run_once", "skip", "run_all"], "What becomes of ticks that passed while down"
+    ] = "run_once"
+    max_missed: Annotated[Positive, "The most ticks that `run_all` makes up"] = 100
+    overlap: Annotated[
+        Literal["skip", "queue", "allow"], "What a tick does while the last one has not ended"
+    ] = "skip"
+    each_host: Annotated[bool, "With several hosts: tick on every one"] = False
+    job: dict[str, Any] = {}  # every other key: the fields of the job that a tick makes
+    place: str = ""
+
+
+class PoolSize(Struct, kw_only=True):
+    min: Annotated[Positive, "Workers kept when idle"] = 1
+    max: Annotated[Positive, "Workers while jobs wait"]
+
+
+class Pool(Struct, kw_only=True):
+    size: Annotated[
+        Positive | PoolSize | None, "Workers, or `{min, max}`; default: the usable CPUs"
+    ] = None
+    idle_timeout: Annotated[Period, "How long a worker above `min` may sit idle"] = 30
+    max_jobs: Annotated[Positive | None, "Replace a worker after this many jobs"] = None
+    max_memory: Annotated[Size | None, "Replace a worker that a job leaves above this size"] = None
+    stop_timeout: Annotated[Duration, "How long a stop waits for running jobs"] = 60
+    start_timeout: Annotated[Period, "How long importing the task code may take"] = 60
+    queues: Annotated[list[str], "With several hosts: the only queues this one serves"] = []
+
+
+class Log(Struct, kw_only=True):
+    file: Annotated[Path, "Default: stderr, or `workerd.log` in `state` when detached"] = ""
+    level: Annotated[Literal["debug", "info", "warning", "error"], "The least level shown"] = "info"
+    format: Annotated[Literal["text", "json"], "The form of a line"] = "text"
+
+
+class Metrics(Struct, kw_only=True):
+    listen: Annotated[
+        str, _address_or_off, "Where `/metrics` and `/healthz` are served; `false` for nowhere"
+    ] = "127.0.0.1:9939"
+
+
+class Http(Struct, kw_only=True):
+    listen: Annotated[Address, "`HOST:PORT` or `unix:PATH`"] = "127.0.0.1:3939"
+    token_file: Annotated[Path, "A file of tokens, one a line"] = ""
+    certificate: Annotated[Path, "A PEM certificate chain, for TLS"] = ""
+    private_key: Annotated[Path, "The certificate's key"] = ""
+    prefix: Annotated[str, "The path that a proxy serves it under, such as `/workerd`"] = ""
+    max_body: Annotated[Size, "The largest request body"] = 16 * MB
+
+
+class Retention(Struct, kw_only=True):
+    succeeded: Annotated[Duration, "How long a succeeded job is kept, with its output"] = 86400
+    failed: Annotated[Duration, "The same for failed, cancelled and expired jobs"] = 30 * 86400
+    replies: Annotated[Duration, "How long a file stays in `replies/`"] = 86400
+    rejected: Annotated[Duration, "How long a file stays in `rejected/`"] = 30 * 86400
+
+
+class Outbound(Struct, kw_only=True):
+    allow: Annotated[list[str], "Hosts that are not public but may be reached"] = []
+    secret_file: Annotated[Path, "The key that signs callbacks"] = ""
+
+
+class Limits(Struct, kw_only=True):
+    job: Annotated[Size, "The largest job"] = 16 * MB
+    result: Annotated[Size, "The largest result or checkpoint"] = 16 * MB
+    file: Annotated[Size, "The largest job file"] = 1024 * MB
+    nesting: Annotated[Positive, "The deepest nesting of arguments and results"] = 100
+    output: Annotated[Size, "Output kept for an attempt: its head and its tail"] = MB
+
+
+class Catalog(Struct, kw_only=True):
+    spool: Annotated[Path, "Where callers drop jobs"] = "spool"
+    state: Annotated[Path, "The job store, pid file and control socket"] = "state"
+    store: Annotated[str, "A `postgresql://` URL; default: SQLite in `state`"] = ""
+    host: Annotated[str, "This daemon's name in records; default: the host name"] = ""
+    path: Annotated[list[Path], "Where task modules are imported from"] = []
+    virtualenv: Annotated[Path, "The app's environment, whose packages win in workers"] = ""
+    include: Annotated[list[Path], "Patterns of files with more tasks, queues and schedules"] = []
+    env: Annotated[dict[str, str], "Environment variables of every task"] = {}
+    env_file: Annotated[list[Path], "Files of `NAME=value` lines, under `env`"] = []
+    pass_env: Annotated[list[str], "Names or patterns of the daemon's variables to hand on"] = []
+    user: Annotated[str, "The user to become when started as root"] = ""
+    timezone: Annotated[str, "The zone of schedules; default: the host's"] = ""
+    discover: Annotated[list[str], "Modules or packages to find tasks in"] = []
+    log: Annotated[Log, "The daemon's log"] = field(default_factory=Log)
+    pool: Annotated[Pool, "The workers"] = field(default_factory=Pool)
+    metrics: Annotated[Metrics, "The Prometheus endpoint"] = field(default_factory=Metrics)
+    http: Annotated[Http | None, "The HTTP API and dashboard; off unless present"] = None
+    retention: Annotated[Retention, "How long what has ended is kept"] = field(default_factory=Retention)
+    outbound: Annotated[Outbound, "What grab and callbacks may reach"] = field(default_factory=Outbound)
+    limits: Annotated[Limits, "Sizes past which input is refused"] = field(default_factory=Limits)
+    queues: Annotated[dict[str, Queue], "Queues by name; `default` always exists"] = {}
+    tasks: Annotated[dict[str, Task], "What a job may run, by name"] = {}
+    schedules: Annotated[dict[str, Schedule], "Recurring jobs, by name"] = {}
+    file: str = ""
+    folder: str = ""

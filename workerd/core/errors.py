@@ -1,0 +1,54 @@
+"""Errors whose message is written for the user, so no traceback is shown with it."""
+
+from collections.abc import Iterable
+
+
+class WorkerdError(Exception):
+    exit_status = 1
+
+
+class UsageError(WorkerdError):
+    exit_status = 2
+
+
+class CatalogError(UsageError):
+    """Every mistake found in a catalog, one a line."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems
+
+
+class NotRunning(WorkerdError):
+    exit_status = 3
+
+
+class StoreError(WorkerdError):
+    """The store cannot be opened, read or written now."""
+
+
+def quoted(value: object, limit: int = 80) -> str:
+    """A caller's value, short and printable, for use in a message."""
+    text = str(value)
+    text = printable(text[:limit] + "..." * (len(text) > limit))
+    return f'"{text}"'
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Escape whatever could break a line or drive a terminal, except the characters in `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """Say that `name` is no known `kind`, and what was probably meant."""
+    import difflib
+
+    names = sorted(known)
+    problem = f"unknown {kind} {quoted(name)}"
+    if close := difflib.get_close_matches(str(name)[:200].lower(), names, n=1):
+        return f'{problem}; did you mean "{close[0]}"?'
+    if not names:
+        return f"{problem}; there are none"
+    return f"{problem}; use one of: {', '.join(names[:20])}{', ...' * (len(names) > 20)}"

@@ -1,0 +1,1 @@
+"""Kernel facilities: processes, locks and inotify."""

@@ -1,0 +1,1 @@
+"""The daemon's supervising process. It never imports task code."""

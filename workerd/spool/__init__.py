@@ -1,0 +1,1 @@
+"""The spool folder: how files are dropped, picked up, rejected and answered."""
