@@ -12,6 +12,7 @@ from workerd.core.errors import UsageError, quoted
 _VARIABLE = re.compile(r"""("[^"=]+"|'[^'=]+'|[^\s=]+)\s*=\s*(.*)""")
 _USER_NAME = re.compile(r"[A-Za-z_][\w.-]*")
 _SHELL_WORDS = {"[", "{", "(", ".", "cd", "command", "exec", "export", "for", "if", "test", "while"}
+_SHELL_LINE = re.compile(r"\[ |if |cd /|test -|command -v")  # which no program takes as arguments
 
 
 class Entry(Struct, kw_only=True):
@@ -99,7 +100,7 @@ def _names_users(entries: list[Entry], name: str) -> bool:
             votes.add(False)
         elif shutil.which(word, path=entry.env.get("PATH")):
             votes.update([] if find_user(word) else [False])
-        elif find_user(word) or _first_word(rest)[0] in _SHELL_WORDS - {".", "test", "exec"}:
+        elif find_user(word) or _SHELL_LINE.match(rest):
             votes.add(True)
     if entries and len(votes) != 1:
         raise UsageError(

@@ -20,8 +20,9 @@ _HEADER = """\
 """
 _FEED_STDIN = 'printf %s "$2" | "$0" -c "$1"'
 _GUARD = re.compile(r"\W*(?:(?:if|elif)\s+)?(?:\[|(?:test|cd|command|sleep|source|export)\s)")
+_NO_PROGRAM = re.compile(r"\$\(.*\)|'[^']*'|\bflock\s+(?:-\S+\s+)*\S+")
 _WRAPPER = re.compile(
-    r"if|then|else|fi|exec|env|nice|ionice|flock|timeout|(ba)?sh|perl|php|python.*"
+    r"if|then|else|fi|exec|env|nice|ionice|true|timeout|(ba)?sh|perl|php|python.*"
 )
 
 
@@ -134,14 +135,14 @@ def _schedule(entry: Entry, task: str) -> dict[str, Any]:
 
 def _program(command: str) -> str:
     """The name of the program that a shell line is about, past its guards and wrappers."""
-    for part in re.split(r"&&|[;|]", command):
+    for part in re.split(r"&&|[;|]", _NO_PROGRAM.sub("", command)):
         if _GUARD.match(part):
             continue
         for word in part.split():
             name = re.sub(r"\.\w+$", "", word.strip("\"'&").rpartition("/")[2]).lower()
-            if word[0] in "<>" or "$(" in word:
+            if word[0] in "<>":
                 break
-            if word.endswith(".lock") or "=" in word or word[0] == "-" or _WRAPPER.fullmatch(name):
+            if "=" in word or word[0] == "-" or _WRAPPER.fullmatch(name):
                 continue
             if re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name):
                 return name

@@ -12,7 +12,7 @@ SHORTEST_INTERVAL = 0.01
 
 
 def check_schedule(schedule: Schedule, catalog: Catalog) -> list[tuple[str, str]]:
-    """The key and the message of each mistake in `cron`, `every` and `timezone`."""
+    """The key and the message of each mistake in when a schedule ticks."""
     problems = []
     if schedule.every is None and not schedule.cron.strip():
         problems.append(("cron", 'say when it ticks, as cron: "30 2 * * *" or every: 5m'))
@@ -28,6 +28,9 @@ def check_schedule(schedule: Schedule, catalog: Catalog) -> list[tuple[str, str]
             problems.append(("cron", str(error)))
     if problem := check_timezone(schedule.timezone):
         problems.append(("timezone", problem))
+    for fixed, relative in (("run_at", "delay"), ("expires_at", "expires_in")):
+        if schedule.job.get(fixed) is not None:
+            problems.append((fixed, f"it would be the same for every tick; use {relative}"))
     return problems
 
 
