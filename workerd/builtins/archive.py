@@ -2,34 +2,16 @@
 
 import os
 import stat
-import struct
-import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import BinaryIO, NoReturn
-from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from workerd.builtins import folders
+from workerd.builtins.zipformat import ZipWriter
 from workerd.context import current_job
 
 _CHUNK = 1 << 20
-_DOS_FIRST, _DOS_LAST = (1980, 1, 1, 0, 0, 0), (2107, 12, 31, 23, 59, 58)
-_DOS_FOLDER = 0x10
-_UTF8_NAME = 0x800
-_UNIX_TIME = struct.Struct("<2sHBl")  # the "UT" extra field, which reaches before 1980
-_COMPRESSED = (
-    ".7z",
-    ".bz2",
-    ".gz",
-    ".jpeg",
-    ".jpg",
-    ".mp4",
-    ".png",
-    ".webp",
-    ".xz",
-    ".zip",
-    ".zst",
-)
+_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_COMPRESSED = (".7z", ".bz2", ".gz", ".jpg", ".mp4", ".png", ".webp", ".xz", ".zip", ".zst")
 
 Exclude = Callable[[int, str], bool]
 
@@ -42,55 +24,36 @@ class Unreadable(Exception):
         self.cause = cause
 
 
-class _Member(ZipInfo):
-    __slots__ = ()
-
-    def _encodeFilenameFlags(self) -> tuple[bytes, int]:
-        """A name that is not UTF-8, which zipfile refuses, is stored as the bytes it has."""
-        try:
-            return self.filename.encode(), self.flag_bits | _UTF8_NAME
-        except UnicodeEncodeError:
-            return os.fsencode(self.filename), self.flag_bits
-
-
-def _member(path: str, status: os.stat_result) -> _Member:
-    seconds = status.st_mtime_ns // 10**9
-    local = time.localtime(min(max(seconds, 0), 2**33))[:6]
-    member = _Member(path, min(max(local, _DOS_FIRST), _DOS_LAST))
-    member.external_attr = status.st_mode << 16 | _DOS_FOLDER * stat.S_ISDIR(status.st_mode)
-    if -(2**31) <= seconds < 2**31:
-        member.extra = _UNIX_TIME.pack(b"UT", 5, 1, seconds)
-    return member
-
-
 def _give_up(path: str, error: OSError) -> NoReturn:
     raise Unreadable(path, error)
 
 
-def _entries(top: int, exclude: Exclude) -> Iterator[tuple[int, str, os.DirEntry[str]]]:
-    for folder, prefix, entry in folders.walk(top, _give_up):
-        if entry.is_dir(follow_symlinks=False) or not exclude(folder, entry.name):
-            yield folder, prefix + entry.name, entry
+def _total_size(top: int, exclude: Exclude) -> int:
+    total = 0
+    for folder, _, entry in folders.walk(top, _give_up):
+        if entry.is_file(follow_symlinks=False) and not exclude(folder, entry.name):
+            try:
+                total += entry.stat(follow_symlinks=False).st_size
+            except OSError:
+                continue  # packing it will name the fault
+    return total
 
 
 def write_archive(top: int, file: BinaryIO, exclude: Exclude) -> dict[str, int]:
     """Zip what is under the folder `top`, and count it."""
-    total = 0
-    for _, _, entry in _entries(top, exclude):
-        if entry.is_file(follow_symlinks=False):
-            with suppress(OSError):  # the second pass names it
-                total += entry.stat(follow_symlinks=False).st_size
-    with ZipFile(file, "w") as archive:
-        writer = _Writer(archive, total)
-        for folder, path, entry in _entries(top, exclude):
-            writer.add(folder, path, entry)
-    done = writer.counts["bytes"]
+    archive = ZipWriter(file)
+    packer = _Packer(archive, _total_size(top, exclude))
+    for folder, prefix, entry in folders.walk(top, _give_up):
+        if not exclude(folder, entry.name) or entry.is_dir(follow_symlinks=False):
+            packer.add(folder, prefix + entry.name, entry)
+    archive.finish()
+    done = packer.counts["bytes"]
     current_job().progress(done, done)
-    return writer.counts
+    return packer.counts
 
 
-class _Writer:
-    def __init__(self, archive: ZipFile, total: int) -> None:
+class _Packer:
+    def __init__(self, archive: ZipWriter, total: int) -> None:
         self._archive = archive
         self._total = total
         self._reported = 0
@@ -100,8 +63,7 @@ class _Writer:
         descriptor = None
         try:
             if entry.is_file(follow_symlinks=False):
-                flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-                descriptor = os.open(entry.name, flags, dir_fd=folder)
+                descriptor = os.open(entry.name, _READ, dir_fd=folder)
             else:
                 status = entry.stat(follow_symlinks=False)
                 link = os.readlink(entry.name, dir_fd=folder) if entry.is_symlink() else None
@@ -116,33 +78,29 @@ class _Writer:
             finally:
                 os.close(descriptor)
         elif link is not None:
-            self._archive.writestr(_member(path, status), os.fsencode(link))
+            self._archive.add(path, status, [os.fsencode(link)])
             self.counts["symlinks"] += 1
         elif stat.S_ISDIR(status.st_mode):
-            self._archive.writestr(_member(f"{path}/", status), b"")
+            self._archive.add(f"{path}/", status, [])
             self.counts["folders"] += 1
         else:
             self.counts["skipped"] += 1  # a socket, pipe or device
 
     def _add_file(self, path: str, descriptor: int) -> None:
         status = os.fstat(descriptor)
-        member = _member(path, status)
-        # The size decides on Zip64. Reading no further also ends a file that keeps growing.
-        left = member.file_size = status.st_size
-        if left and not path.lower().endswith(_COMPRESSED):
-            member.compress_type = ZIP_DEFLATED
-        with self._archive.open(member, "w") as stream:
-            while left:
-                try:
-                    chunk = os.read(descriptor, min(left, _CHUNK))
-                except OSError as error:
-                    _give_up(path, error)
-                if not chunk:
-                    break
-                stream.write(chunk)
+        deflate = status.st_size > 0 and not path.lower().endswith(_COMPRESSED)
+        self._archive.add(path, status, self._chunks(path, descriptor, status.st_size), deflate)
+        self.counts["files"] += 1
+
+    def _chunks(self, path: str, descriptor: int, left: int) -> Iterator[bytes]:
+        """Up to the size that the file had when opened, so that a growing one ends."""
+        try:
+            while left and (chunk := os.read(descriptor, min(left, _CHUNK))):
                 left -= len(chunk)
                 self._advance(len(chunk))
-        self.counts["files"] += 1
+                yield chunk
+        except OSError as error:
+            _give_up(path, error)
 
     def _advance(self, size: int) -> None:
         done = self.counts["bytes"] = self.counts["bytes"] + size

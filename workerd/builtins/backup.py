@@ -48,9 +48,9 @@ def _back_up(source: str, target: str, keep: int | None) -> dict[str, Any]:
         folder = stack.enter_context(folders.opened(home, create=True))
 
         def is_own(parent: int, entry: str) -> bool:
-            if generation.fullmatch(entry):
+            if entry.startswith(name) and generation.fullmatch(entry):
                 return os.path.sameopenfile(parent, folder)
-            return folders.is_partial(entry)
+            return entry.startswith(folders.PARTIAL)
 
         def rotate() -> None:
             if keep:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from workerd.core.errors import quoted
 
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW
-_PARTIAL = ".workerd-partial-"
+PARTIAL = ".workerd-partial-"  # starts the name of a file that is still being written
 
 
 def trouble(verb: str, path: str, error: OSError) -> str:
@@ -61,23 +61,19 @@ def walk(
         while stack:
             folder, prefix, entries = stack[-1]
             try:
-                entry = next(entries, None)
+                for entry in entries:
+                    yield folder, prefix, entry
+                    if recursive and entry.is_dir(follow_symlinks=False):
+                        enter(folder, entry.name, f"{prefix}{entry.name}/")
+                        break
+                else:
+                    leave()
             except OSError as error:
-                on_error(prefix, error)
-                entry = None
-            if entry is None:
                 leave()
-                continue
-            yield folder, prefix, entry
-            if recursive and entry.is_dir(follow_symlinks=False):
-                enter(folder, entry.name, f"{prefix}{entry.name}/")
+                on_error(prefix, error)
     finally:
         while stack:
             leave()
-
-
-def is_partial(name: str) -> bool:
-    return name.startswith(_PARTIAL)
 
 
 @contextmanager
@@ -88,7 +84,7 @@ def replacing(
 
     Until then it has no name, where the file system can do that, so a kill leaves nothing behind.
     """
-    partial = _PARTIAL + os.urandom(8).hex()
+    partial = PARTIAL + os.urandom(8).hex()
     try:
         descriptor = os.open(".", os.O_WRONLY | os.O_TMPFILE, mode, dir_fd=folder)
         nameless = True
