@@ -8,12 +8,18 @@ if TYPE_CHECKING:
     from workerd.context import Fail as Fail
     from workerd.context import Retry as Retry
     from workerd.context import current_job as current_job
+    from workerd.hooks import around_job as around_job
+    from workerd.hooks import on_worker_exit as on_worker_exit
+    from workerd.hooks import on_worker_start as on_worker_start
 
 _HOMES = {
     "Client": "client",
     "Fail": "context",
     "Retry": "context",
+    "around_job": "hooks",
     "current_job": "context",
+    "on_worker_exit": "hooks",
+    "on_worker_start": "hooks",
 }
 __all__ = list(_HOMES)
 

@@ -140,6 +140,7 @@ class Limits(Struct, kw_only=True):
 
 class Catalog(Struct, kw_only=True):
     spool: Annotated[Path, "Where callers drop jobs"] = "spool"
+    submitters: Annotated[str, "A Unix group that may drop jobs and read replies"] = ""
     state: Annotated[Path, "The job store, pid file and control socket"] = "state"
     store: Annotated[str, "A `postgresql://` URL; default: SQLite in `state`"] = ""
     host: Annotated[str, "This daemon's name in records; default: the host name"] = ""
@@ -156,8 +157,12 @@ class Catalog(Struct, kw_only=True):
     pool: Annotated[Pool, "The workers"] = field(default_factory=Pool)
     metrics: Annotated[Metrics, "The Prometheus endpoint"] = field(default_factory=Metrics)
     http: Annotated[Http | None, "The HTTP API and dashboard; off unless present"] = None
-    retention: Annotated[Retention, "How long what has ended is kept"] = field(default_factory=Retention)
-    outbound: Annotated[Outbound, "What grab and callbacks may reach"] = field(default_factory=Outbound)
+    retention: Annotated[Retention, "How long what has ended is kept"] = field(
+        default_factory=Retention
+    )
+    outbound: Annotated[Outbound, "What grab and callbacks may reach"] = field(
+        default_factory=Outbound
+    )
     limits: Annotated[Limits, "Sizes past which input is refused"] = field(default_factory=Limits)
     queues: Annotated[dict[str, Queue], "Queues by name; `default` always exists"] = {}
     tasks: Annotated[dict[str, Task], "What a job may run, by name"] = {}

@@ -31,3 +31,13 @@ def nested_deeper(text: str, limit: int) -> bool:
     unescaped = text.replace("\\\\", "").replace('\\"', "")
     brackets = re.sub(r"[^\[\]{}]+", "", "".join(unescaped.split('"')[::2]))
     return max(accumulate(1 if c in "[{" else -1 for c in brackets), default=0) > limit
+
+
+def check_limits(text: str, size: int, nesting: int) -> bytes:
+    """A result or checkpoint as bytes. Raises ValueError if it is past a limit."""
+    data = text.encode()
+    if len(data) > size:
+        raise ValueError(f"it has {len(data):,} bytes, and limits.result allows {size:,}")
+    if nested_deeper(text, nesting):
+        raise ValueError(f"it is nested over {nesting} deep (limits.nesting)")
+    return data

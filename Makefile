@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: test test-system lint demo bench lock
+
+$(VENV)/installed: pyproject.toml requirements.lock
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	touch $@
+
+test: $(VENV)/installed
+	$(BIN)/pytest -q -n auto --ignore tests/system
+
+# Needs root on Debian 12: it installs the real servers that it tests against.
+test-system: $(VENV)/installed
+	tests/system/install.sh
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/system
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: $(VENV)/installed
+	$(BIN)/python docs/examples/demo.py
+
+# Needs uv. The lock file pins every version that tests and packages are built with.
+lock:
+	uv pip compile --quiet --universal --all-extras --python-version 3.11 --no-header \
+		--no-annotate pyproject.toml --output-file requirements.lock

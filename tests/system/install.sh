@@ -1,0 +1,13 @@
+#!/bin/sh
+# Install the Debian packages in packages.txt that are missing. The tests start each server.
+set -eu
+missing=
+for package in $(grep -v '^#' "$(dirname "$0")/packages.txt"); do
+    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
+        missing="$missing $package"
+done
+if [ -n "$missing" ]; then
+    apt-get update -qq
+    # shellcheck disable=SC2086
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+fi

@@ -1,0 +1,38 @@
+"""Validate the catalog, import each callable and find each command."""
+
+from argparse import ArgumentParser, Namespace
+
+from workerd.cli import output
+from workerd.config.find import find_catalog
+from workerd.config.load import Loader
+from workerd.core.catalog import CALLBACK_TASK
+from workerd.core.errors import CatalogError
+from workerd.master.premises import become_user
+from workerd.master.template import load_task_code
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    output.add_json_flag(parser)
+
+
+def run(args: Namespace) -> int:
+    file, problems, tasks = find_catalog(args.config), list[str](), list[str]()
+    try:
+        try:
+            loader = Loader(file)
+        except CatalogError as error:  # go on with what is sound, to report everything at once
+            problems += error.problems
+            loader = Loader(file, lenient=True)
+        become_user(loader.catalog, make_folders=False)
+        load_task_code(loader)
+        tasks = [name for name in loader.catalog.tasks if name != CALLBACK_TASK]
+    except CatalogError as error:
+        problems += error.problems
+    problems = list(dict.fromkeys(problems))
+    if args.json:
+        output.print_json({"file": file, "tasks": tasks, "problems": problems})
+        return CatalogError.exit_status if problems else 0
+    if problems:
+        raise CatalogError(*problems)
+    print(f"{file} is fine: {len(tasks)} task{'s' * (len(tasks) != 1)}")
+    return 0

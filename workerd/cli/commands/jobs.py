@@ -1,0 +1,53 @@
+"""List jobs, newest first."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+
+import msgspec
+
+from workerd.cli import output
+from workerd.cli.locate import running_catalog_of
+from workerd.cli.selection import add_filters, filter_of
+from workerd.core.record import NULL, Record
+from workerd.store.reader import Reader
+
+_PAGE = 500
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_filters(parser)
+    parser.add_argument("--limit", type=int, default=50, metavar="N", help="0 for all; default: 50")
+    output.add_json_flag(parser)
+
+
+def run(args: Namespace) -> int:
+    records = _records(args)
+    if args.json:
+        write = sys.stdout.buffer.write
+        write(b"[")
+        for number, record in enumerate(records):
+            write(b",\n" * bool(number) + msgspec.json.encode(record))
+        write(b"]\n")
+    elif rows := list(map(_row, records)):
+        output.show(output.table(("ID", "TASK", "STATE", "CREATED", "OUTCOME"), rows))
+    else:
+        print("no jobs")
+    return 0
+
+
+def _records(args: Namespace) -> Iterator[Record]:
+    reader, cursor = Reader(running_catalog_of(args)), 0
+    left = args.limit if args.limit > 0 else sys.maxsize
+    while left:
+        page, cursor = reader.page(filter_of(args), min(left, _PAGE), cursor)
+        yield from page
+        left = left - len(page) if cursor else 0
+
+
+def _row(record: Record) -> list[object]:
+    outcome = None if record.result == NULL else output.brief(record.result)
+    if record.error != NULL:
+        outcome = json.loads(bytes(record.error))["message"][:100]
+    return [record.id, record.task, record.state, output.local_time(record.created_at), outcome]

@@ -1,0 +1,37 @@
+"""Run failed, cancelled or expired jobs again, by id or by filter; or rejected files."""
+
+import os
+from argparse import ArgumentParser, Namespace
+
+from workerd.cli import output
+from workerd.cli.locate import running_catalog_of
+from workerd.cli.selection import act_on_selection, add_selection
+from workerd.core.errors import WorkerdError
+from workerd.core.job import State
+from workerd.spool import rejected
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_selection(parser)
+    parser.add_argument(
+        "--rejected", action="store_true", help="take in again all rejected files, or those named"
+    )
+
+
+def run(args: Namespace) -> int:
+    if not args.rejected:
+        return act_on_selection(args, "retry", "retried", [State.FAILED])
+    spool = running_catalog_of(args).spool
+    names = [entry.name for entry in rejected.listing(spool)]
+    chosen = [os.path.basename(name) for name in args.ids] or names
+    for name in set(chosen) - set(names):
+        raise WorkerdError(f"{spool}/rejected has no file {name}")
+    with output.progress("retry", len(chosen)) as advance:
+        for count, name in enumerate(chosen, 1):
+            rejected.take_in_again(spool, name)
+            advance(count)
+    if args.json:
+        output.print_json({"retried": len(chosen), "skipped": {}})
+    else:
+        print(f"moved {len(chosen):,} file{'s' * (len(chosen) != 1)} back to incoming/")
+    return 0

@@ -1,0 +1,70 @@
+"""Start the daemon in the background, and return once it is ready."""
+
+import contextlib
+import json
+import os
+import traceback
+from argparse import ArgumentParser, Namespace
+from typing import NoReturn
+
+from workerd.cli import report
+from workerd.config.find import find_catalog
+from workerd.core.errors import WorkerdError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(args: Namespace) -> int:
+    file = find_catalog(args.config)
+    for descriptor in range(3):  # a closed one would be reused, then redirected
+        if not os.path.exists(f"/proc/self/fd/{descriptor}"):
+            os.open(os.devnull, os.O_RDWR)
+    ours, theirs = os.pipe()
+    # python-daemon's launcher exits 0 at once, so this process stays to hear how the start went.
+    if not (launcher := os.fork()):
+        _be_the_daemon(file, theirs)
+    os.close(theirs)
+    os.waitpid(launcher, 0)
+    with open(ours) as pipe:
+        status, text = json.loads(pipe.readline() or '[1, "workerd died as it started"]')
+    if status:
+        error = WorkerdError(text)
+        error.exit_status = status
+        raise error
+    print(text)
+    return 0
+
+
+def _be_the_daemon(file: str, launcher: int) -> NoReturn:
+    waiting = [launcher]
+
+    def tell(status: int, text: str) -> None:
+        while waiting:
+            with contextlib.suppress(BrokenPipeError), open(waiting.pop(), "w") as pipe:
+                print(json.dumps([status, text]), file=pipe)
+
+    status = 1
+    try:
+        from daemon import DaemonContext
+
+        from workerd.master import daemon
+
+        DaemonContext(
+            detach_process=True,
+            umask=0o022,
+            files_preserve=[launcher],
+            signal_map={},
+            prevent_core=False,
+        ).open()
+        daemon.run(file, True, lambda: tell(0, f"workerd is ready, as pid {os.getpid()}"))
+        status = 0
+    except (WorkerdError, OSError) as error:
+        status = report(error)
+        tell(status, str(error))
+    except BaseException:
+        traceback.print_exc()
+        tell(1, traceback.format_exc())
+    finally:
+        os._exit(status)

@@ -1,0 +1,74 @@
+"""Show the workers and the queues. Exits 0 only once the daemon is ready."""
+
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from workerd.cli import output
+from workerd.cli.locate import running_catalog_of
+from workerd.core.values import show_duration, show_size
+from workerd.operate import ask
+from workerd.store.reader import QueueStatus, Reader, totals
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    output.add_json_flag(parser)
+
+
+def run(args: Namespace) -> int:
+    catalog = running_catalog_of(args)
+    status = ask(catalog.state, "status", 10)
+    queues = Reader(catalog).queues()
+    status |= {"jobs": totals(queues), "queues": queues}
+    if args.json:
+        output.print_json(status)
+    else:
+        output.show(*describe(status))
+    return 0 if status["state"] == "ready" else 1
+
+
+def describe(status: dict[str, Any]) -> list[Any]:
+    from rich.text import Text
+
+    title = f"workerd {status['version']} on {status['host']}, pid {status['pid']}: "
+    parts: list[Any] = [Text.assemble(title, output.cell(status["state"]))]
+    for part, problem in status["problems"].items():
+        parts.append(Text.assemble((f"{part}: ", "red"), output.cell(problem)))
+    workers = (
+        (
+            str(w["pid"]),
+            w["state"],
+            show_duration(w["seconds"]),
+            w["jobs_done"],
+            show_size(w["memory"]),
+            w["task"],
+            w["job"],
+        )
+        for w in status["workers"]
+    )
+    parts += [
+        "",
+        output.table(("WORKER", "STATE", "FOR", "DONE", "MEMORY", "TASK", "JOB"), workers),
+    ]
+    headings = (
+        "QUEUE",
+        "STATE",
+        "SLOTS",
+        "DEPTH",
+        "OLDEST",
+        "SCHEDULED",
+        "WAITING",
+        "SUCCEEDED",
+        "FAILED",
+    )
+    parts += ["", output.table(headings, map(_queue_row, status["queues"].values()))]
+    if status["lingering"]:
+        note = "Left in incoming/ (a job file's name ends in .json, .jsonl or .ndjson): "
+        parts += ["", output.cell(note + ", ".join(status["lingering"]))]
+    return parts
+
+
+def _queue_row(queue: QueueStatus) -> list[object]:
+    slots = f"{queue.slots_in_use}/{queue.slots}" if queue.slots else queue.slots_in_use
+    oldest = show_duration(queue.oldest_seconds) if queue.oldest_seconds else None
+    counts = [queue.jobs.get(state, 0) for state in ("scheduled", "waiting", "succeeded", "failed")]
+    return [queue.name, queue.state, slots, queue.depth, oldest, *counts]

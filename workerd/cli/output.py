@@ -1,0 +1,99 @@
+"""Print for people, or as JSON. Callers' text never reaches the terminal unescaped."""
+
+import contextlib
+import sys
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from workerd.core.errors import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+    from rich.table import Table
+    from rich.text import Text
+
+_STYLES = {
+    word: style
+    for style, words in (
+        ("green", "succeeded ready idle open ok"),
+        ("red", "failed crash timeout rejected"),
+        ("cyan", "running busy"),
+        ("yellow", "paused full limited interrupted stopping starting cancelled expired"),
+    )
+    for word in words.split()
+}
+
+
+def add_json_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def print_json(value: object) -> None:
+    text = msgspec.json.format(msgspec.json.encode(value), indent=2 if sys.stdout.isatty() else 0)
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text + b"\n")
+
+
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 10_000  # a pipe gets whole lines
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+def cell(value: object) -> "Text":
+    from rich.text import Text
+
+    if isinstance(value, Text):
+        return value
+    text = "-" if value is None else f"{value:,}" if type(value) is int else str(value)
+    return Text(printable(text), style=_STYLES.get(text, ""))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
+    """Only the last column wraps, so that ids stay whole."""
+    from rich.table import Table
+
+    made = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
+    for number, heading in enumerate(headings, 1):
+        made.add_column(heading, no_wrap=number < len(headings), overflow="fold")
+    for row in rows:
+        made.add_row(*map(cell, row))
+    return made
+
+
+def show(*parts: "RenderableType") -> None:
+    screen = console()
+    with screen.capture() as captured:
+        for part in parts:
+            screen.print(part)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+@contextlib.contextmanager
+def progress(label: str, total: float | None) -> Iterator[Callable[..., None]]:
+    """A bar on a terminal, and nothing elsewhere. Call what it gives with (done, total=None)."""
+    if not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda done, total=None: bar.update(task, completed=done, total=total)
+
+
+def local_time(stamp: str | None) -> str | None:
+    from datetime import datetime
+
+    return stamp and f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def brief(json: msgspec.Raw, most: int = 60) -> str:
+    text = bytes(json)[: most * 4].decode(errors="ignore")
+    return text[: most - 3] + "..." if len(text) > most else text

@@ -1,0 +1,81 @@
+"""Choosing jobs on the command line: by id, or by filter."""
+
+import sys
+import time
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from workerd.cli import output
+from workerd.cli.locate import running_catalog_of
+from workerd.core import values
+from workerd.core.errors import UsageError, printable
+from workerd.core.job import State
+from workerd.operate import act
+from workerd.store.reader import Filter, Reader
+
+
+def _since(text: str) -> float:
+    try:
+        return time.time() - values.duration(text)
+    except ValueError:
+        try:
+            return values.timestamp(text)
+        except ValueError as error:
+            raise ArgumentTypeError(f"{error}; or a duration, such as 2h") from None
+
+
+def add_filters(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--state", type=str.lower, choices=list(map(str, State)), help="jobs in this state"
+    )
+    parser.add_argument("--task", help="jobs of this task")
+    parser.add_argument("--queue", help="jobs of this queue")
+    parser.add_argument("--parent", metavar="ID", help="the children of this multi job")
+    parser.add_argument(
+        "--since", type=_since, metavar="WHEN", help="jobs created since a time, or 2h"
+    )
+
+
+def filter_of(args: Namespace) -> Filter:
+    return Filter(**{name: getattr(args, name) for name in Filter.__struct_fields__})
+
+
+def add_selection(parser: ArgumentParser) -> None:
+    parser.add_argument("ids", nargs="*", metavar="ID", help="jobs, by id")
+    add_filters(parser)
+    output.add_json_flag(parser)
+
+
+def act_on_selection(args: Namespace, op: str, done: str, states: list[State]) -> int:
+    """A filter that names no state means each of `states`."""
+    chosen, catalog = filter_of(args), running_catalog_of(args)
+    if bool(args.ids) == (chosen != Filter()):
+        raise UsageError(f"give either ids or a filter, such as: workerd {op} --state {states[0]}")
+    total, chunks = len(args.ids), iter([args.ids])
+    if not args.ids:
+        reader = Reader(catalog)
+        filters = [
+            replace(chosen, state=state) for state in ([chosen.state] if chosen.state else states)
+        ]
+        total, chunks = sum(map(reader.count, filters)), _chunks(reader, filters)
+    count, skipped = 0, dict[str, str]()
+    with output.progress(op, total) as advance:
+        for ids in chunks:
+            answer = act(catalog, op, ids=ids)
+            count += len(answer["done"])
+            skipped |= answer["skipped"] if args.ids else {}
+            advance(count)
+    if args.json:
+        output.print_json({done: count, "skipped": skipped})
+    else:
+        print(f"{done} {count:,} job{'s' * (count != 1)}")
+        for id, reason in skipped.items():
+            print(printable(f"{id}: {reason}"), file=sys.stderr)
+    return 1 if skipped else 0
+
+
+def _chunks(reader: Reader, filters: list[Filter]) -> Iterator[list[str]]:
+    for each in filters:
+        yield from reader.ids(each)

@@ -1,0 +1,65 @@
+"""The environment of tasks. It comes from the catalog, never from whoever started the daemon."""
+
+import os
+import pwd
+import sys
+from fnmatch import fnmatchcase
+
+from workerd.core.catalog import Catalog
+from workerd.core.errors import CatalogError
+
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def task_environment(catalog: Catalog) -> dict[str, str]:
+    try:
+        account = pwd.getpwuid(os.geteuid())
+        user, home = account.pw_name, account.pw_dir
+    except KeyError:  # a container's arbitrary uid
+        user, home = str(os.geteuid()), catalog.state
+    programs = (
+        f"{catalog.virtualenv}/bin" if catalog.virtualenv else os.path.dirname(sys.executable)
+    )
+    env = {
+        "PATH": _SYSTEM_PATH
+        if programs in _SYSTEM_PATH.split(":")
+        else f"{programs}:{_SYSTEM_PATH}",
+        "HOME": home,
+        "USER": user,
+        "LOGNAME": user,
+        "LANG": "C.UTF-8",
+        "WORKERD_SPOOL": catalog.spool,
+        "WORKERD_CONFIG": catalog.file,
+    }
+    if catalog.virtualenv:
+        env["VIRTUAL_ENV"] = catalog.virtualenv
+    for pattern in catalog.pass_env:
+        env |= {name: value for name, value in os.environ.items() if fnmatchcase(name, pattern)}
+    for file in catalog.env_file:
+        env |= _read_env_file(file)
+    return env | catalog.env
+
+
+def _read_env_file(file: str) -> dict[str, str]:
+    from dotenv.parser import parse_stream
+
+    try:
+        with open(file, encoding="utf-8-sig") as stream:
+            bindings = list(parse_stream(stream))
+    except OSError as error:
+        raise CatalogError(f"{file}: env_file cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise CatalogError(f"{file}: env_file is not UTF-8; save it as UTF-8") from None
+    # The line itself is not shown: it may hold a secret.
+    problems = [
+        f"{file}:{each.original.line + _blank_lines(each.original.string)}: write NAME=value"
+        for each in bindings
+        if each.error or (each.key and each.value is None) or "\0" in each.original.string
+    ]
+    if problems:
+        raise CatalogError(*problems)
+    return {each.key: each.value or "" for each in bindings if each.key}
+
+
+def _blank_lines(text: str) -> int:
+    return text[: len(text) - len(text.lstrip())].count("\n")

@@ -1,0 +1,196 @@
+"""Load a catalog with its includes, and check what spans several keys."""
+
+import os
+import re
+import time
+from typing import Any
+
+import msgspec
+import yaml
+
+from workerd.config.nodes import INVALID, Builder, compose
+from workerd.core import placeholders
+from workerd.core.catalog import (
+    CALLBACK_QUEUE,
+    CALLBACK_TASK,
+    DEFAULT_QUEUE,
+    Catalog,
+    PoolSize,
+    Queue,
+    Task,
+)
+from workerd.core.errors import CatalogError, quoted, unknown
+from workerd.core.request import Rejection, Request, decode
+from workerd.core.validate import Validator
+
+_NAME = re.compile(r"\w[\w.:-]{0,199}")
+_SECTIONS = ("queues", "tasks", "schedules")
+_KINDS = ("call", "command", "builtin")
+_CALLBACK = Task(
+    builtin="callback",  # type: ignore[arg-type]  # not for catalogs to name
+    queue=CALLBACK_QUEUE,
+    timeout=60,
+    retries=12,
+    backoff=2,
+    max_backoff=6 * 3600,
+    concurrency=200,
+)
+
+
+class Loader:
+    """Reads `file`. With `discover:`, the catalog is complete only after `add_discovered`."""
+
+    def __init__(self, file: str, lenient: bool = False) -> None:
+        """`lenient` passes over mistakes, as long as the folders and the store are sure."""
+        folder = os.path.dirname(file)
+        self._builder = Builder(folder)
+        self.catalog = catalog = self._read(file)
+        catalog.file, catalog.folder = file, folder
+        catalog.spool = os.path.join(folder, catalog.spool)
+        catalog.state = os.path.join(folder, catalog.state)
+        catalog.path = catalog.path or [folder]
+        catalog.host = catalog.host or os.uname().nodename
+        for pattern in catalog.include:
+            self._include(pattern)
+        self._builder.file = file
+        self._check_settings()
+        catalog.queues = {DEFAULT_QUEUE: Queue(), **catalog.queues, CALLBACK_QUEUE: Queue()}
+        catalog.tasks[CALLBACK_TASK] = _CALLBACK
+        if not lenient or self._builder.faulty & {"", "spool", "state", "store"}:
+            self._check_tasks(complete=not catalog.discover)
+
+    def _read(self, file: str) -> Catalog:
+        self._builder.file = file
+        root = compose(file)
+        catalog: Catalog = Catalog() if root is None else self._builder.build(root, Catalog, "")
+        return catalog
+
+    def _include(self, pattern: str) -> None:
+        import glob
+
+        builder = self._builder
+        for file in sorted(glob.glob(pattern)) if glob.has_magic(pattern) else [pattern]:
+            before = dict(builder.places)
+            try:
+                part = self._read(file)
+            except CatalogError as error:
+                builder.places = before
+                builder.complain("include", str(error))
+                continue
+            for name in Catalog.__struct_fields__:
+                if name not in _SECTIONS and builder.places.get(name) != before.get(name):
+                    builder.complain(name, f"an included file holds only {', '.join(_SECTIONS)}")
+            for section in _SECTIONS:
+                for name in getattr(part, section).keys() & getattr(self.catalog, section).keys():
+                    key = f"{section}.{name}"
+                    builder.complain(key, f"it is also defined at {before[key]}; remove one")
+                getattr(self.catalog, section).update(getattr(part, section))
+
+    def _check_settings(self) -> None:
+        catalog, complain = self.catalog, self._builder.complain
+        if not ({"tasks", "discover", "include"} & self._builder.places.keys()):
+            complain("", "it has no `tasks:`; `workerd init` writes an example")
+        for section in _SECTIONS:
+            for name in getattr(catalog, section):
+                if not _NAME.fullmatch(name) or name in (CALLBACK_TASK, CALLBACK_QUEUE):
+                    complain(f"{section}.{name}", "use a name of letters, digits and . _ : -")
+        size = catalog.pool.size
+        if isinstance(size, PoolSize) and size.min > size.max:
+            complain("pool.size", f"min ({size.min}) is above max ({size.max})")
+        for name in catalog.pool.queues:
+            if name not in catalog.queues and name != DEFAULT_QUEUE:
+                complain("pool.queues", unknown("queue", name, catalog.queues))
+        if catalog.limits.nesting > 400:
+            complain("limits.nesting", "it can be 400 at most")
+        if catalog.store and not catalog.store.startswith(("postgresql://", "postgres://")):
+            complain("store", "it must be a postgresql:// URL; leave it out for SQLite")
+        if catalog.metrics.listen.startswith("unix:"):
+            complain("metrics.listen", "Prometheus needs HOST:PORT")
+        if catalog.http and not catalog.http.token_file:
+            complain(
+                "http",
+                "it needs `token_file: token`; make that file with: (umask 077; "
+                "python3 -c 'import secrets; print(secrets.token_urlsafe())' > token)",
+            )
+        self._check_env("env", catalog.env)
+        if catalog.timezone:
+            from workerd.config.schedules import check_timezone
+
+            if problem := check_timezone(catalog.timezone):
+                complain("timezone", problem)
+
+    def _check_env(self, key: str, env: dict[str, str]) -> None:
+        for name in env:
+            if not name or "=" in name or "\0" in name:
+                self._builder.complain(key, f"{quoted(name)} is not a variable's name")
+
+    def add_discovered(self, found: dict[str, dict[str, Any]]) -> None:
+        """Add the tasks that the template found. What the catalog states about one wins."""
+        builder = self._builder
+        for name, options in found.items():
+            key = f"tasks.{name}"
+            builder.file = builder.places[key] = options.pop("place")
+            node = yaml.representer.SafeRepresenter().represent_data(options)
+            task = builder.build(node, Task, key)
+            if not _NAME.fullmatch(name):
+                builder.complain(key, "use a name of letters, digits and . _ : -")
+            if task is not INVALID:
+                entry = self.catalog.tasks.get(name, Task())
+                stated = {field: getattr(entry, field) for field in entry.stated}
+                self.catalog.tasks[name] = msgspec.structs.replace(
+                    task, stated=task.stated + entry.stated, **stated
+                )
+        builder.file = self.catalog.file
+        self._check_tasks(complete=True)
+
+    def _check_tasks(self, complete: bool) -> None:
+        for name, task in self.catalog.tasks.items():
+            self._check_task(f"tasks.{name}", task, complete)
+        if self.catalog.schedules:
+            self._check_schedules(complete)
+        self._builder.finish()
+
+    def _check_task(self, key: str, task: Task, complete: bool) -> None:
+        catalog, builder = self.catalog, self._builder
+        complain = builder.complain
+        kinds = [
+            kind for kind in _KINDS if getattr(task, kind) or f"{key}.{kind}" in builder.faulty
+        ]
+        if len(kinds) > 1 or (complete and not kinds and key not in builder.faulty):
+            complain(key, "it needs exactly one of call, command and builtin")
+        if task.call and not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", task.call):
+            example = ":".join(task.call.rsplit(".", 1)) if "." in task.call else "tasks:resize"
+            complain(f"{key}.call", f"write MODULE:NAME, such as {example}")
+        if task.command and placeholders.names_in(task.command[0]):
+            complain(f"{key}.command", "a job cannot choose the program; name it here")
+        if task.queue not in catalog.queues:
+            complain(
+                f"{key}.queue",
+                unknown("queue", task.queue, catalog.queues.keys() - {CALLBACK_QUEUE}),
+            )
+        if task.concurrency > 1 and task.command:
+            complain(f"{key}.concurrency", "only an async Python task can share a worker")
+        if complete and task.on_failure and task.on_failure not in catalog.tasks:
+            complain(f"{key}.on_failure", unknown("task", task.on_failure, catalog.tasks))
+        self._check_env(f"{key}.env", task.env)
+
+    def _check_schedules(self, complete: bool) -> None:
+        from workerd.config.schedules import check_schedule
+
+        builder, validator = self._builder, Validator(self.catalog)
+        for name, schedule in self.catalog.schedules.items():
+            key = f"schedules.{name}"
+            if not builder.faulty & {key, f"{key}.cron", f"{key}.every"}:
+                for field, problem in check_schedule(schedule, self.catalog):
+                    builder.complain(f"{key}.{field}".rstrip("."), problem)
+            if "id" in schedule.job:
+                builder.complain(f"{key}.id", "a tick's id is made from its time; leave it out")
+            job: object = decode(msgspec.json.encode(schedule.job))
+            if isinstance(job, Request) and complete:
+                job = validator.job(job, name, name, time.time())
+            if isinstance(job, Rejection) and key not in builder.faulty:
+                builder.complain(key, job.reason)
+
+
+def load_catalog(file: str) -> Catalog:
+    return Loader(file).catalog

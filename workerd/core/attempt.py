@@ -1,0 +1,105 @@
+"""One attempt at a job: the ticket that starts it, its outcome, and what follows from that."""
+
+from enum import StrEnum
+from random import Random
+from typing import Any
+
+from msgspec import Struct
+
+from workerd.core.catalog import Task
+from workerd.core.job import Error, Notes, State
+
+MAX_CRASHES = 3
+MAX_LOSSES = 10  # a dying daemon is rarely a job's doing, but such a job must still end
+MAX_ASKED_RETRIES = 25  # for `Retry` in a task that states no `retries`
+
+
+class Ending(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    CRASH = "crash"
+    INTERRUPTED = "interrupted"
+    CANCELLED = "cancelled"
+    YIELDED = "yielded"
+
+
+class Ticket(Struct, gc=False):
+    """A host's right to run a job once. The store refuses reports whose token is stale."""
+
+    seq: int
+    id: str
+    task: str
+    args: str | None
+    attempts: int  # before this one
+    priority: int
+    due_at: float
+    notes: str | None  # None for a plain job, whose success takes one narrow update
+    size: int | None
+    queue: str = ""
+    token: int = 0
+    cost: float = 0.0  # the seconds of a worker that it is expected to take
+    context: dict[str, Any] | None = None  # for `current_job()`
+    shares: bool = False  # runs beside others in one worker's event loop
+
+
+class Outcome(Struct, gc=False):
+    ticket: Ticket
+    ending: Ending
+    started: float  # on the monotonic clock
+    ended: float
+    pid: int | None
+    result: str | None = None
+    output: bytes | None = None
+    error: Error | None = None
+    retry: bool | None = None  # the task's own word: True for Retry, False for Fail
+    delay: float | None = None
+    progress: str | None = None  # the last report, if the store has not heard it
+    suspect: bool = False  # it shared a worker that died
+    lost: bool = False  # its daemon died
+
+
+class Sighting(Struct):
+    """News of an attempt that is still running."""
+
+    ticket: Ticket
+    started: float
+    pid: int | None
+    output: bytes | None = None
+    progress: str | None = None
+    saved: str | None = None
+
+
+def verdict(task: Task, notes: Notes, outcome: Outcome, random: Random) -> tuple[State, float]:
+    """The job's next state and the wait before it is due. Spends the allowances in `notes`."""
+    match outcome.ending:
+        case Ending.SUCCEEDED:
+            return State.SUCCEEDED, 0
+        case Ending.CANCELLED:
+            return State.CANCELLED, 0
+        case Ending.YIELDED:
+            notes.expires_at = None  # it did start in time
+            return State.QUEUED, 0
+        case Ending.CRASH | Ending.INTERRUPTED:
+            notes.solo |= outcome.suspect
+            notes.losses += outcome.lost
+            notes.crashes += outcome.ending is Ending.CRASH
+            spent = notes.crashes >= MAX_CRASHES or notes.losses >= MAX_LOSSES
+            return State.FAILED if spent or task.on_crash == "fail" else State.QUEUED, 0
+    allowed = task.retries
+    if outcome.retry and not allowed and "retries" not in task.stated:
+        allowed = MAX_ASKED_RETRIES
+    if outcome.retry is False or notes.failures >= allowed:
+        return State.FAILED, 0
+    notes.failures += 1
+    wait = backoff(task, notes.failures, random) if outcome.delay is None else outcome.delay
+    return State.SCHEDULED if wait else State.QUEUED, wait
+
+
+def backoff(task: Task, failures: int, random: Random) -> float:
+    """Doubles with each failure. Jitter adds up to a quarter, or at the cap takes that off."""
+    wait = task.backoff * 2.0 ** min(failures - 1, 60)
+    cap = max(task.max_backoff, task.backoff)
+    if wait >= cap and wait > task.backoff:
+        return cap * random.uniform(0.75, 1)
+    return min(wait * random.uniform(1, 1.25), cap)

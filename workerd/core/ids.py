@@ -1,0 +1,23 @@
+"""Job ids: the ones callers may choose, and the ones made for them."""
+
+import os
+import re
+import time
+
+from workerd.core.errors import quoted
+
+_CHOSEN = re.compile(r"[A-Za-z0-9._:-]{1,200}")
+
+
+def new_id() -> str:
+    """Unique and sortable by time. Jobs accepted together share one, with a count added."""
+    return f"{time.time_ns() // 1000:013x}{os.urandom(4).hex()}"
+
+
+def chosen_id(value: object) -> str:
+    """A caller's id as text. It can never hold `@`, which marks the ids of workerd's own jobs."""
+    if type(value) not in (str, int) or not _CHOSEN.fullmatch(str(value)):
+        raise ValueError(
+            f"{quoted(value)} is not an id; use 1 to 200 letters, digits and . _ : -, or an integer"
+        )
+    return str(value)

@@ -1,0 +1,114 @@
+"""A job as it is stored, and the states it moves through."""
+
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+
+class State(StrEnum):
+    SCHEDULED = "scheduled"  # not due yet, or between retries
+    WAITING = "waiting"  # on other jobs
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    EXPIRED = "expired"
+
+
+NEW = ""  # the state of a job that is not stored yet
+PENDING = frozenset({State.SCHEDULED, State.WAITING, State.QUEUED})
+UNSUCCESSFUL = frozenset({State.FAILED, State.CANCELLED, State.EXPIRED})
+ENDED = UNSUCCESSFUL | {State.SUCCEEDED}
+
+TRANSITIONS: dict[str, frozenset[State]] = {
+    NEW: PENDING | ENDED,
+    State.SCHEDULED: PENDING | ENDED,
+    # A parent or a merged job ends without ever running.
+    State.WAITING: PENDING | ENDED,
+    # A short job's outcome arrives before "running" was worth a write.
+    State.QUEUED: PENDING | ENDED | {State.RUNNING},
+    State.RUNNING: ENDED | {State.QUEUED, State.SCHEDULED},
+    State.SUCCEEDED: frozenset(),
+    # `retry` admits these again, and may find a dependency still failed.
+    **dict.fromkeys(UNSUCCESSFUL, PENDING | ENDED),
+}
+
+ErrorKind = Literal[
+    "exception", "exit", "timeout", "crash", "interrupted", "dependency", "rejected"
+]
+
+
+class Error(Struct):
+    kind: ErrorKind
+    message: str
+    traceback: str | None = None
+    exit_status: int | None = None
+    signal: str | None = None
+
+
+class Callback(Struct):
+    url: str
+    format: Literal["json", "form"] = "json"
+
+
+class Notes(Struct, omit_defaults=True, gc=False):
+    """What few jobs have. It is stored as one JSON column, so that the others pay nothing."""
+
+    reply: bool = False
+    home: str = ""  # the spool that the reply goes to
+    after: list[str] | None = None
+    callback: Callback | None = None
+    meta: dict[str, str] | None = None
+    timing: list[float | None] | None = None  # delay, run_at, expires_in, expires_at, as given
+    expires_at: float | None = None
+    scheduled_for: float | None = None
+    schedule: str = ""  # the row of the schedule that made it
+    only_on: str = ""  # the one host that may run it
+    failures: int = 0  # retries spent
+    crashes: int = 0  # workers that died under it
+    losses: int = 0  # daemons that died under it
+    solo: bool = False  # suspected of a crash, so it shares no worker
+    gathers: bool = False  # a multi job
+    expanded: bool = False  # ... whose children exist
+    closing: Literal["", "cancel", "timeout"] = ""  # ... and are being ended
+    merged_into: str | None = None
+    deliveries: list[str] | None = None  # the ids of the jobs that send its callback
+
+
+class Job(Struct, gc=False):
+    """One row of the jobs table. Times are Unix seconds; JSON values are kept as text."""
+
+    id: str
+    task: str
+    queue: str
+    priority: int
+    source: str
+    args: str | None  # None when loaded, if large: see `size`
+    notes: Notes | None = None
+    due_at: float = 0.0
+    created_at: float = 0.0
+    seq: int = 0
+    state: str = NEW
+    size: int | None = None  # of arguments that are stored apart
+    unique_key: str | None = None
+    lock_key: str | None = None
+    parent: int | None = None
+    lock_turn: int | None = None  # 0 while it holds its lock, else its place among those who wait
+    wake_at: float | None = None  # when a timer next looks at it
+    attempts: int = 0
+    started_at: float | None = None
+    finished_at: float | None = None
+    pid: int | None = None
+    host: str | None = None
+    progress: str | None = None
+    error: str | None = None
+    saved: str | None = None
+    result: str | None = None
+
+
+def noted(job: Job) -> Notes:
+    if job.notes is None:
+        job.notes = Notes()
+    return job.notes

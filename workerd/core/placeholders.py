@@ -1,0 +1,47 @@
+"""Put a job's arguments into a command's argument list, as text and never as options."""
+
+from __future__ import annotations
+
+import re
+
+from workerd.core.errors import quoted
+from workerd.core.jsontext import encode
+
+_PART = re.compile(r"\{\{|\}\}|\{(\w[\w-]*)\}")
+_NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")
+
+
+def names_in(word: str) -> list[str]:
+    return [name for name in _PART.findall(word) if name]
+
+
+def fill(command: list[str], args: object, allow_options: bool) -> list[str]:
+    """Raises ValueError for a missing value, or one that would read as an option."""
+    if not isinstance(args, dict):
+        listed = args if isinstance(args, list) else [] if args is None else [args]
+        args = {str(position): value for position, value in enumerate(listed)}
+
+    def value_of(part: re.Match[str]) -> str:
+        name = part[1]
+        if name is None:
+            return part[0][0]
+        value = args.get(name)
+        if value is None:
+            raise ValueError(f'the command needs the argument "{name}"; add it to args')
+        text = value if isinstance(value, str) else encode(value)
+        if "\0" in text:
+            raise ValueError(f'the argument "{name}" holds a NUL, which a command cannot be given')
+        return text
+
+    filled = []
+    for word in command:
+        text = _PART.sub(value_of, word) if "{" in word or "}" in word else word
+        became_option = text.startswith("-") and not word.startswith("-")
+        if became_option and not allow_options and not _NUMBER.fullmatch(text):
+            raise ValueError(
+                f"{quoted(text)} would be read as an option; put -- before {word} in the "
+                "task's command, or set allow_options: true"
+            )
+        allow_options |= word == "--"
+        filled.append(text)
+    return filled

@@ -1,0 +1,209 @@
+"""Cut a job file into requests, a bounded piece at a time.
+
+A file holds one object, an array of them, or objects one after another, usually one a line.
+"""
+
+import re
+from collections.abc import Callable
+from itertools import accumulate
+
+import msgspec
+from msgspec import Raw, Struct
+
+from workerd.core.request import UNDECODABLE, Rejection, Request, decode, decode_exact
+from workerd.core.validate import too_big
+
+WINDOW = 1 << 16
+_BLANK = re.compile(rb"(?:\s|\xef\xbb\xbf)*")  # files joined by cat have a BOM in the middle
+_skim = msgspec.json.Decoder(Raw).decode
+
+Span = tuple[int, int, int]  # line, first byte, end
+
+
+class Position(Struct, gc=False):
+    offset: int = 0
+    line: int = 1
+    in_array: bool = False
+
+
+class Piece:
+    """Some of a file's jobs. Where each stood is worked out only if somebody asks."""
+
+    __slots__ = ("_lines", "_spans", "_start", "requests")
+
+    def __init__(
+        self,
+        requests: list[Request | Rejection],
+        spans: list[Span],
+        lines: list[bytes] | None = None,
+        start: tuple[int, int] = (1, 0),
+    ) -> None:
+        self.requests, self._spans, self._lines, self._start = requests, spans, lines, start
+
+    def span(self, index: int) -> Span:
+        if self._lines and not self._spans:
+            line, offset = self._start
+            edges = list(accumulate((len(text) + 1 for text in self._lines), initial=offset))
+            self._spans = [(line + n, edges[n], edges[n + 1]) for n in range(len(self._lines))]
+        return self._spans[index]
+
+
+class Splitter:
+    def __init__(
+        self, read: Callable[[int, int], bytes], size: int, limit: int, at: Position | None = None
+    ) -> None:
+        """`read(count, offset)` gives bytes of the file; `limit` is the largest job."""
+        self._read, self._size, self._limit = read, size, limit
+        self.at = at or Position()
+
+    @classmethod
+    def of(cls, data: bytes, limit: int) -> "Splitter":
+        return cls(lambda count, offset: data[offset : offset + count], len(data), limit)
+
+    def pieces(self) -> list[Piece]:
+        """All that is left."""
+        found = []
+        while not self.done:
+            found.append(self.next_piece())
+        return found
+
+    @property
+    def done(self) -> bool:
+        return self.at.offset >= self._size
+
+    def next_piece(self) -> Piece:
+        width = WINDOW
+        while True:
+            width = min(width, self._size - self.at.offset)
+            window = self._read(width, self.at.offset)
+            if len(window) < width:  # the file shrank
+                self._size = self.at.offset + len(window)
+            last = self.at.offset + len(window) >= self._size
+            before = self.at.offset
+            piece = self._whole_lines(window, last) or self._values(window, last)
+            if last or self.at.offset > before:
+                return piece
+            width = min(width * 4, self._limit + WINDOW)
+
+    def _whole_lines(self, window: bytes, last: bool) -> Piece | None:
+        """The usual case, at C speed: every line is a well-formed job."""
+        at = self.at
+        end = len(window) if last else window.rfind(b"\n") + 1
+        if at.in_array or not end:
+            return None
+        lines = window[:end].removesuffix(b"\n").split(b"\n")
+        try:
+            piece = Piece(list(map(decode_exact, lines)), [], lines, (at.line, at.offset))
+        except UNDECODABLE:
+            return None
+        at.offset += end
+        at.line += len(lines)
+        return piece
+
+    def _values(self, window: bytes, last: bool) -> Piece:
+        at, base, view = self.at, self.at.offset, memoryview(window)
+        requests: list[Request | Rejection] = []
+        spans: list[Span] = []
+
+        def advance(to: int) -> None:
+            at.line += window.count(b"\n", at.offset - base, to)
+            at.offset = base + to
+
+        while True:
+            start = _after_blanks(window, at.offset - base)
+            advance(start)
+            mark = window[start : start + 1]
+            if not mark or start > WINDOW:
+                break
+            if mark == b"," or (mark == b"]" and at.in_array):
+                at.in_array &= mark == b","
+                advance(start + 1)
+                continue
+            if mark == b"[" and not at.in_array:
+                if not last and len(window) - start <= self._limit:
+                    break
+                # An array that fits is taken whole or not at all.
+                if not last or not _measure(view[start:])[1]:
+                    at.in_array = True
+                    advance(start + 1)
+                    continue
+            length, problem = _measure(view[start:])
+            cut_off = not last and start + length >= len(window) - 8
+            if cut_off and length < self._limit:
+                break
+            if not problem and not cut_off:
+                fits = length <= self._limit
+                text = view[start : start + length]
+                requests.append(decode(text) if fits else Rejection(too_big(self._limit)))
+                spans.append((at.line, at.offset, at.offset + length))
+                advance(start + length)
+                continue
+            reason = too_big(self._limit) if cut_off else _explain(window, start, length, problem)
+            requests.append(Rejection(reason))
+            line = at.line + (0 if cut_off else window.count(b"\n", start, start + length))
+            self._skip_broken(window[start : start + 4096], to_end=at.in_array or mark == b"[")
+            spans.append((line, base + start, at.offset))
+            if at.offset - base >= len(window):
+                break
+        if at.in_array and self.done:
+            requests.append(
+                Rejection("broken JSON: the array is never closed; jobs may be missing")
+            )
+            spans.append((at.line, self._size, self._size))
+        return Piece(requests, spans)
+
+    def _skip_broken(self, head: bytes, to_end: bool) -> None:
+        """Go on at the next line that begins a job, never at one inside the broken job."""
+        at = self.at
+        at.in_array = False
+        if to_end or b"\0" in head[:4]:
+            at.offset = self._size
+            return
+        first_line = head.partition(b"\n")[0].rstrip()
+        spread = first_line.endswith((b"{", b"["))
+        boundary = re.compile(rb"\n\}\r?\n(?=\{)" if spread else rb"\n(?=\{)")
+        width = 512
+        while not self.done:
+            block = self._read(width, at.offset)
+            found = boundary.search(block)
+            step = found.end() if found else len(block) if len(block) < width else width - 8
+            at.line += block.count(b"\n", 0, step)
+            at.offset = at.offset + step if block else self._size
+            if found:
+                return
+            width = min(width * 8, 1 << 22)
+
+
+def _after_blanks(window: bytes, start: int) -> int:
+    blanks = _BLANK.match(window, start)
+    return blanks.end() if blanks else start
+
+
+def _measure(text: memoryview) -> tuple[int, str]:
+    """The length of the JSON value that `text` starts with; or where it breaks, and how."""
+    try:
+        _skim(text)
+    except RecursionError:
+        return 0, "it is nested too deeply (limits.nesting)"
+    except msgspec.DecodeError as error:
+        # msgspec gives the place only in its message.
+        found = re.search(r": (.*) \(byte (\d+)\)", str(error))
+        if not found:
+            return len(text), "it ends in the middle of a job"
+        if found[1] == "trailing characters":
+            return int(found[2]) - 1, ""
+        return int(found[2]), found[1]
+    return len(text), ""
+
+
+def _explain(window: bytes, start: int, length: int, problem: str) -> str:
+    if b"\0" in window[start : start + 4]:
+        return "the text is not UTF-8 (it may be UTF-16); save it as UTF-8"
+    place = start + length
+    column = place - window.rfind(b"\n", 0, place)
+    hint = "JSON needs double quotes around names and text, and has no comments or NaN"
+    if problem == "invalid character" or "keys must be strings" in problem:
+        return f"broken JSON near column {column}: {problem}; {hint}"
+    return f"broken JSON: {problem}" + (
+        f", near column {column}" if "middle" not in problem else ""
+    )

@@ -1,0 +1,183 @@
+"""Turn a request into a job, or into the reason why it cannot run. Every interface uses this."""
+
+import json
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import astuple
+
+from workerd.core import placeholders
+from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Catalog, Task
+from workerd.core.errors import quoted, unknown
+from workerd.core.job import Job, Notes, noted
+from workerd.core.jsontext import nested_deeper
+from workerd.core.request import OPTIONS, Rejection, Request, decode, reject
+from workerd.core.values import show_size
+
+MAX_CHILDREN = 1_000_000
+_NO_OPTIONS = (None,) * len(OPTIONS)
+_TIMING = ("delay", "run_at", "expires_in", "expires_at")
+
+
+class Validator:
+    def __init__(self, catalog: Catalog) -> None:
+        self._limits = catalog.limits
+        self._short = min(2 * catalog.limits.nesting, catalog.limits.job // 4)
+        self._tasks = {name: task for name, task in catalog.tasks.items() if name != CALLBACK_TASK}
+        self._queues = dict(catalog.queues)
+        self._queues.pop(CALLBACK_QUEUE, None)
+        self._free_form = {
+            name: task
+            for name, task in self._tasks.items()
+            if not (task.args or task.command or task.builtin == "multi")
+        }
+
+    def job(self, request: Request, id: str, source: str, dropped_at: float) -> Job | Rejection:
+        """`id` serves if the request has none. Delays count from `dropped_at`."""
+        try:
+            args = str(request.args, "utf-8")
+            if len(args) > self._short or "\n" in args or "\r" in args:
+                args = self._compact(request.args, args)
+            if task := self._free_form.get(request.task):
+                job = Job(id, request.task, task.queue, task.priority, source, args)
+            else:
+                name = _name_in(self._tasks, "task", request.task)
+                task = self._tasks[name]
+                job = Job(id, name, task.queue, task.priority, source, args)
+            options = astuple(request)[2:]
+            if options != _NO_OPTIONS:
+                self._apply(job, options, dropped_at)
+            if job.task not in self._free_form:
+                self._check_args(job, task, args)
+        except UnicodeDecodeError:
+            return reject(request, "args is not UTF-8; save the file as UTF-8")
+        except ValueError as error:
+            return reject(request, str(error))
+        return job
+
+    def _compact(self, raw: Raw, args: str) -> str:
+        if len(raw) > self._limits.job:
+            raise ValueError(too_big(self._limits.job))
+        if nested_deeper(args, self._limits.nesting):
+            raise ValueError(f"args is nested over {self._limits.nesting} deep (limits.nesting)")
+        return msgspec.json.format(args, indent=-1) if "\n" in args or "\r" in args else args
+
+    def _apply(self, job: Job, options: tuple[Any, ...], dropped_at: float) -> None:
+        given = {}
+        for name, value in zip(OPTIONS, options, strict=False):
+            if value is not None:
+                try:
+                    given[name] = OPTIONS[name](value)
+                except ValueError as error:
+                    raise ValueError(f"{name}: {error}") from None
+        job.id = given.pop("id", job.id)
+        job.priority = given.pop("priority", job.priority)
+        if "queue" in given:
+            job.queue = _name_in(self._queues, "queue", given.pop("queue"))
+        if not given:
+            return
+        get = given.get
+        job.unique_key, job.lock_key = get("unique"), get("lock")
+        job.notes = notes = Notes(
+            get("reply", False), "", get("after"), get("callback"), get("meta")
+        )
+        if not given.keys().isdisjoint(_TIMING):
+            notes.timing = [get(name) for name in _TIMING]
+            notes.scheduled_for = _moment(given, "delay", "run_at", dropped_at)
+            notes.expires_at = _moment(given, "expires_in", "expires_at", dropped_at)
+            job.due_at = notes.scheduled_for or 0.0
+            if notes.expires_at is not None and notes.expires_at < job.due_at:
+                raise ValueError("it would expire before it is due; both count from the drop")
+
+    def _check_args(self, job: Job, task: Task, text: str) -> None:
+        if task.builtin == "multi":
+            noted(job).gathers = True
+            self.children(job, text, 0.0)
+            return
+        args = json.loads(text)
+        if task.args:
+            if isinstance(args, dict):
+                for name in args.keys() & task.args.keys():
+                    raise ValueError(f"args: {quoted(name)} is fixed by the catalog; leave it out")
+                args |= task.args
+            elif args in (None, []):
+                args = task.args
+            elif not task.builtin:  # built-ins have short forms, and check those themselves
+                raise ValueError("args must be an object, since the catalog fixes some by name")
+        if task.command:
+            placeholders.fill(task.command, args, task.allow_options)
+
+    def children(self, parent: Job, args: str, now: float) -> list[Job]:
+        """The jobs that a multi job stands for. Raises ValueError if any cannot run."""
+        jobs = []
+        for number, request in enumerate(_child_requests(args), 1):
+            if number > MAX_CHILDREN:
+                raise ValueError(f"args: it has over {MAX_CHILDREN:,} children")
+            child = request
+            if isinstance(request, Request):
+                made = self.job(request, f"{parent.id}@{number}", parent.source, now)
+                if isinstance(made, Job):
+                    if made.lock_key is not None and made.lock_key == parent.lock_key:
+                        raise ValueError(f"args: child {number} would wait for its parent's lock")
+                    if request.priority is None and parent.priority:
+                        made.priority = parent.priority
+                    jobs.append(made)
+                    continue
+                child = made
+            assert isinstance(child, Rejection)
+            raise ValueError(f"args: child {number}: {child.reason}")
+        return jobs
+
+
+def too_big(limit: int) -> str:
+    return f"the job is over {show_size(limit)}; pass a file's path instead, or raise limits.job"
+
+
+def _child_requests(args: str) -> list[Request | Rejection]:
+    try:
+        items = msgspec.json.decode(args, type=list[Raw] | dict[str, list[Raw]] | None)
+    except msgspec.ValidationError:
+        raise ValueError('args must be {"TASK": [ARGS, ...]}, or an array of jobs') from None
+    if isinstance(items, dict):
+        return [Request(task, each) for task, listed in items.items() for each in listed]
+    return [decode(each) for each in items or ()]
+
+
+def _name_in(known: dict[str, Any], kind: str, name: str) -> str:
+    if name in known:
+        return name
+    alike = [each for each in known if each.lower() == name.strip().lower()]
+    if len(alike) != 1:
+        raise ValueError(unknown(kind, name, known))
+    return alike[0]
+
+
+def _moment(given: dict[str, Any], relative: str, absolute: str, start: float) -> float | None:
+    if relative in given and absolute in given:
+        raise ValueError(f"give {relative} or {absolute}, not both")
+    moment: float | None = start + given[relative] if relative in given else given.get(absolute)
+    return moment
+
+
+def same_args(one: str, other: str) -> bool:
+    """Equal as JSON, whatever the spacing and the order of keys."""
+    return one == other or _canonical(one) == _canonical(other)
+
+
+def _canonical(args: str) -> str:
+    try:
+        value = json.loads(args)
+    except ValueError:  # a number too long for Python
+        return args
+    return json.dumps(None if value in ([], {}) else value, sort_keys=True)
+
+
+def same_options(one: Job, other: Job) -> bool:
+    def asked(job: Job) -> tuple[object, ...]:
+        notes = job.notes or Notes()
+        options = (notes.reply, notes.after, notes.callback, notes.timing)
+        return job.task, job.queue, job.priority, job.lock_key, options
+
+    merged = one.notes is not None and one.notes.merged_into  # which took its key away
+    return asked(one) == asked(other) and bool(merged or one.unique_key == other.unique_key)

@@ -1,0 +1,41 @@
+"""What the master, the template and the workers say to each other.
+
+Master to worker: messages on one socket, and on another a token for each job. A worker reads a
+token just before it starts a job, so the master takes unstarted jobs back by reading tokens itself.
+
+Worker to master: frames, written into the same pipe as stdout and stderr. Whatever stands between
+frames is therefore the output of the job that the next frame reports.
+"""
+
+import marshal
+import struct
+
+TOKEN = struct.Struct("=I")  # the number of the batch that holds the job
+LENGTH = struct.Struct("=I")
+
+# Messages to a worker
+BATCH, GO_ON, CANCEL = range(3)
+
+# A frame is a marker, this head, and a body. Each fits in PIPE_BUF, so it is written whole.
+HEAD = struct.Struct("=BHqdd")  # kind, length of the body, seq, started, ended
+MARKER_SIZE = 12
+MAX_BODY = 4096 - MARKER_SIZE - HEAD.size
+SUCCEEDED, FAILED, YIELDED, PART, READY, RETIRING, PROGRESS, CHECKPOINT, OUTPUT = range(9)
+
+
+def message(*fields: object) -> bytes:
+    body = marshal.dumps(fields)  # type: ignore[arg-type, unused-ignore]
+    return LENGTH.pack(len(body)) + body
+
+
+def split_messages(buffer: bytearray) -> list[bytes]:
+    """Take the complete length-prefixed messages off the front of `buffer`."""
+    bodies, start = [], 0
+    while len(buffer) - start >= LENGTH.size:
+        end = start + LENGTH.size + LENGTH.unpack_from(buffer, start)[0]
+        if end > len(buffer):
+            break
+        bodies.append(bytes(buffer[start + LENGTH.size : end]))
+        start = end
+    del buffer[:start]
+    return bodies

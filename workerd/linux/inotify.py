@@ -1,0 +1,34 @@
+"""A non-blocking inotify watch on one folder."""
+
+import os
+import struct
+
+from workerd.linux import libc
+
+MODIFY, CLOSE_WRITE, MOVED_TO, CREATE = 0x2, 0x8, 0x80, 0x100
+DELETE_SELF, MOVE_SELF, OVERFLOW, IGNORED = 0x400, 0x800, 0x4000, 0x8000
+_EVENT = struct.Struct("iIII")
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.descriptor = libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+
+    def add(self, folder: bytes, mask: int) -> None:
+        libc.call("inotify_add_watch", self.descriptor, folder, mask)
+
+    def events(self) -> list[tuple[int, bytes]]:
+        """The (mask, name) of each event that has happened since the last call."""
+        try:
+            data = os.read(self.descriptor, 1 << 17)
+        except BlockingIOError:
+            return []
+        found, offset = [], 0
+        while offset < len(data):
+            _, mask, _, length = _EVENT.unpack_from(data, offset)
+            offset += _EVENT.size + length
+            found.append((mask, data[offset - length : offset].rstrip(b"\0")))
+        return found
+
+    def close(self) -> None:
+        os.close(self.descriptor)

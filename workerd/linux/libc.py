@@ -1,0 +1,57 @@
+"""The few system calls that Python's standard library lacks."""
+
+import ctypes
+import os
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_PR_SET_DUMPABLE, _PR_SET_KEEPCAPS, _PR_SET_CHILD_SUBREAPER = 4, 8, 36
+_CAPABILITY_VERSION_3, _CAP_LEASE = 0x20080522, 28
+
+
+def call(name: str, *arguments: object) -> int:
+    returned: int = getattr(_libc, name)(*arguments)
+    if returned < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return returned
+
+
+def become_subreaper() -> None:
+    """Orphaned descendants become this process's children, so none can slip away."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def sync_file_system(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        call("syncfs", descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _set_capabilities(mask: int) -> None:
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+    call("capset", header, (ctypes.c_uint32 * 6)(mask, mask, 0))  # effective, permitted
+
+
+def become_user(uid: int, gid: int, groups: list[int]) -> None:
+    """Give up root. Only CAP_LEASE stays, to see whether a job file is still being written."""
+    os.setgroups(groups)
+    os.setgid(gid)
+    _prctl(_PR_SET_KEEPCAPS, 1)
+    os.setuid(uid)
+    try:
+        _set_capabilities(1 << _CAP_LEASE)
+    except PermissionError:  # a container that was not given it
+        _set_capabilities(0)
+    _prctl(_PR_SET_KEEPCAPS, 0)
+    _prctl(_PR_SET_DUMPABLE, 1)  # or /proc/self would still belong to root
+
+
+def drop_capabilities() -> None:
+    """Task code gets none of the daemon's."""
+    if os.geteuid():
+        _set_capabilities(0)
+
+
+def _prctl(option: int, value: int) -> None:
+    call("prctl", option, *map(ctypes.c_ulong, (value, 0, 0, 0)))

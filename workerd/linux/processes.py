@@ -1,0 +1,108 @@
+"""Find, signal and reap a process's descendants. Workers use this, so it needs no library."""
+
+import contextlib
+import fcntl
+import os
+import select
+import signal
+from collections.abc import Collection
+
+_HAS_CHILDREN_FILE = os.path.exists("/proc/thread-self/children")
+
+
+def children(pid: int) -> list[int]:
+    if not _HAS_CHILDREN_FILE:  # a kernel built without CONFIG_PROC_CHILDREN
+        return [int(name) for name in os.listdir("/proc") if _parent(name) == pid]
+    found: list[int] = []
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{thread}/children") as file:
+                found += map(int, file.read().split())
+    return found
+
+
+def _parent(name: str) -> int | None:
+    if name.isdigit():
+        with contextlib.suppress(OSError), open(f"/proc/{name}/stat", "rb") as file:
+            return int(file.read().rpartition(b")")[2].split()[1])
+    return None
+
+
+def signal_tree(root: int, number: int) -> None:
+    """Signal `root` and all its descendants, whatever group or session they moved to."""
+    tree = [root]
+    for pid in tree:
+        tree += children(pid)
+    for pid in tree:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def end_children(keep: Collection[int] = ()) -> None:
+    """Kill and reap every child but `keep`. In a subreaper that takes their descendants too."""
+    spared = set(keep)
+    while strays := [pid for pid in children(os.getpid()) if pid not in spared]:
+        for pid in strays:
+            signal_tree(pid, signal.SIGKILL)
+        for pid in strays:
+            # One that runs as another user, or hangs in the kernel, must not hang us.
+            with contextlib.suppress(ChildProcessError, ProcessLookupError):
+                if wait_for_exit(pid, 1.0):
+                    os.waitpid(pid, 0)
+                    continue
+            spared.add(pid)
+
+
+def wait_for_exit(pid: int, seconds: float | None) -> bool:
+    descriptor = os.pidfd_open(pid)
+    try:
+        poll = select.poll()
+        poll.register(descriptor, select.POLLIN)
+        return bool(poll.poll(None if seconds is None else seconds * 1000))
+    finally:
+        os.close(descriptor)
+
+
+def reap() -> list[tuple[int, int]]:
+    """The (pid, exit code) of each child that has ended. A signal gives a negative code."""
+    ended = []
+    with contextlib.suppress(ChildProcessError):
+        while (waited := os.waitpid(-1, os.WNOHANG))[0]:
+            ended.append((waited[0], os.waitstatus_to_exitcode(waited[1])))
+    return ended
+
+
+def die_with(lifeline: int) -> None:
+    """Have the kernel kill this process group when the pipe's write end closes."""
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+    with contextlib.suppress(BlockingIOError):
+        os.read(lifeline, 1)
+        os._exit(1)  # it had closed already
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def describe_exit(code: int) -> str:
+    return f"was killed by {signal_name(-code)}" if code < 0 else f"exited with status {code}"
+
+
+def resident_bytes(pid: int | str = "self") -> int:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/statm", "rb", buffering=0) as file:
+        return int(file.read(200).split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return 0
+
+
+def usable_cpus() -> int:
+    """The CPUs this process may run on, within its container's quota."""
+    cpus = len(os.sched_getaffinity(0))
+    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
+        quota, period = map(int, file.read().split())
+        return max(1, min(cpus, -(-quota // period)))
+    return cpus

@@ -1,0 +1,84 @@
+"""Requests from the control socket that need the store: submits, waits and operators' actions."""
+
+from functools import partial
+from typing import Any
+
+from workerd.core.catalog import Catalog
+from workerd.core.errors import UsageError, WorkerdError, printable
+from workerd.core.request import Rejection
+from workerd.core.split import Splitter
+from workerd.core.validate import Validator
+from workerd.master.duties import Waits
+from workerd.master.duty import Duty
+from workerd.master.loop import Loop
+from workerd.master.mail import Call
+from workerd.store.actions import ACTIONS
+from workerd.store.settle import settle
+from workerd.store.submit import Sent, submit
+from workerd.store.transaction import Transaction
+
+
+class Calls(Duty):
+    """Each is answered only after the commit."""
+
+    def __init__(self, loop: Loop, waits: Waits) -> None:
+        self._loop, self._waits = loop, waits
+        self.pending: list[Call] = []
+        self._answers: list[tuple[Call, Any, WorkerdError | None]] = []
+        self._catalog: Catalog | None = None
+
+    def before_claim(self, tx: Transaction) -> None:
+        if not self.pending:
+            return
+        if submits := [call for call in self.pending if call.op == "submit"]:
+            self._submit(tx, submits)
+            settle(tx)
+        for call in self.pending:
+            if call.op == "wait":
+                self._waits.add(
+                    printable(call.args["id"]), call.args["seconds"], partial(self._waited, call)
+                )
+            elif call.op != "submit":
+                try:
+                    self._answers.append((call, ACTIONS[call.op](tx, **call.args), None))
+                except UsageError as error:
+                    self._answers.append((call, None, error))
+                settle(tx)
+
+    def _waited(self, call: Call, ended: bool) -> None:
+        self._loop.call(partial(call.answer, ended, None))
+
+    def _submit(self, tx: Transaction, calls: list[Call]) -> None:
+        """Answers, for each job in a body: its id, or its line and why it was rejected."""
+        if tx.catalog is not self._catalog:
+            self._catalog, self._validator = tx.catalog, Validator(tx.catalog)
+        bodies = [Splitter.of(call.args["body"], tx.catalog.limits.job).pieces() for call in calls]
+        sent: list[Sent] = [
+            (piece.requests, printable(call.args["source"]), tx.now)
+            for call, pieces in zip(calls, bodies, strict=True)
+            for piece in pieces
+        ]
+        results = iter(submit(tx, self._validator, sent))
+        for call, pieces in zip(calls, bodies, strict=True):
+            answer = [
+                {"id": each.id, "line": piece.span(index)[0], "reason": each.reason}
+                if isinstance(each, Rejection)
+                else each.id
+                for piece in pieces
+                for index, each in zip(range(len(piece.requests)), results, strict=False)
+            ]
+            self._answers.append((call, answer, None))
+
+    def committed(self) -> None:
+        self.pending = []
+        self._send()
+
+    def refuse(self, error: WorkerdError) -> None:
+        self._answers = [(call, None, error) for call in self.pending]
+        self.pending = []
+        self._send()
+
+    def _send(self) -> None:
+        answers, self._answers = self._answers, []
+        if answers:
+            self._loop.call(lambda: [call.answer(value, error) for call, value, error in answers])

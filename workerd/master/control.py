@@ -1,0 +1,116 @@
+"""The control socket, through which the command and the web process reach the master."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
+
+import msgspec
+
+from workerd.core import control, wire
+from workerd.core.errors import UsageError, WorkerdError, quoted
+from workerd.linux.files import socket_path
+from workerd.master.loop import Loop, Sender
+from workerd.master.mail import Call
+from workerd.store.actions import ACTIONS
+
+_Size = Annotated[int, msgspec.Meta(ge=1, le=4096)]
+_Seconds = Annotated[float, msgspec.Meta(ge=0, le=86400)]
+_OPS: dict[str, dict[str, Any]] = {
+    "status": {},
+    "reload": {},
+    "stop": {"now": bool},
+    "scale": {"size": _Size},
+    "submit": {"body": bytes, "source": str},
+    "wait": {"id": str, "seconds": _Seconds},
+    **{
+        name: {
+            key: hint for key, hint in action.__annotations__.items() if key not in ("tx", "return")
+        }
+        for name, action in ACTIONS.items()
+    },
+}
+_SIGNATURES = {
+    op: msgspec.defstruct(op, list(hints.items()), forbid_unknown_fields=True)
+    for op, hints in _OPS.items()
+}
+
+
+class ControlServer:
+    def __init__(self, loop: Loop, state: str, handle: Callable[[Call], None]) -> None:
+        self._loop, self._handle = loop, handle
+        self._path = f"{state}/{control.SOCKET}"
+        self._remove()  # we hold the state's lock, so it is a dead daemon's
+        self._server = socket.socket(socket.AF_UNIX)
+        with socket_path(state, control.SOCKET) as path:
+            self._server.bind(path)
+        os.chmod(self._path, 0o600)
+        self._server.listen(1024)
+        self._server.setblocking(False)
+        self._listen()
+
+    def _listen(self) -> None:
+        if self._server.fileno() >= 0:
+            self._loop.watch(self._server.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        try:
+            client, _ = self._server.accept()
+        except OSError:  # out of descriptors: the client can wait
+            self._loop.watch(self._server.fileno(), None)
+            self._loop.later(0.1, self._listen)
+            return
+        self._loop.watch(
+            client.fileno(), partial(self._read, Sender(self._loop, client), bytearray())
+        )
+
+    def _read(self, sender: Sender, buffer: bytearray) -> None:
+        try:
+            data = sender.socket.recv(1 << 18, socket.MSG_DONTWAIT)
+            buffer += data
+            questions = list(map(control.decode_question, wire.split_messages(buffer)))
+        except BlockingIOError:
+            return
+        except (OSError, ValueError, msgspec.MsgspecError, RecursionError):
+            data = b""
+        if not data or (
+            len(buffer) >= 4 and wire.LENGTH.unpack_from(buffer)[0] > control.MOST_BYTES
+        ):
+            sender.close()
+            return
+        for question in questions:
+            answer = partial(_answer, sender, question.number)
+            if problem := _misuse(question):
+                answer(None, UsageError(problem))
+            else:
+                self._handle(Call(question.op, question.args, answer))
+
+    def _remove(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path)
+
+    def close(self) -> None:
+        self._loop.watch(self._server.fileno(), None)
+        self._server.close()
+        with contextlib.suppress(OSError):
+            self._remove()
+
+
+def _answer(sender: Sender, number: int, value: Any, error: WorkerdError | None) -> None:
+    failure = (
+        (type(error).__name__, str(error).encode(errors="replace").decode()) if error else None
+    )
+    sender.send(control.pack(control.Answer(number, value, failure)))
+
+
+def _misuse(question: control.Question) -> str | None:
+    """Arguments are checked here, so that no request can raise in the middle of a transaction."""
+    if question.op not in _SIGNATURES:
+        return f"this daemon knows no request {quoted(question.op)}; restart it after an upgrade"
+    try:
+        msgspec.convert(question.args, _SIGNATURES[question.op], builtin_types=[bytes])
+    except msgspec.ValidationError as error:
+        return f"{question.op}: {error}"
+    return None

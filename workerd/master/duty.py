@@ -1,0 +1,25 @@
+"""A part of the keeper's work that shares its transactions."""
+
+import math
+
+from workerd.store.transaction import Transaction
+
+
+class Duty:
+    """Every method runs in the keeper's thread. `tx.catalog` is always the current catalog."""
+
+    def wait(self) -> float:
+        """Seconds until this needs a transaction; 0 or less for now."""
+        return math.inf
+
+    def before_claim(self, tx: Transaction) -> None:
+        """Called in every transaction. The place to add or move jobs."""
+
+    def after_claim(self, tx: Transaction) -> None:
+        """Called in every transaction, when no job will change any more."""
+
+    def committed(self) -> None:
+        """The transaction is durable, and its tickets are on their way to the pool."""
+
+    def failed(self) -> None:
+        """The transaction failed, and may or may not have committed: trust only the store."""

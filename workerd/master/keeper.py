@@ -1,0 +1,180 @@
+"""The keeper: the one thread that writes the store.
+
+Whatever has come up since its last commit goes into the next, so batches form by themselves, and a
+slow disk delays no timeout.
+"""
+
+import math
+import select
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from workerd.core.attempt import Sighting
+from workerd.core.catalog import Catalog
+from workerd.core.errors import StoreError
+from workerd.master.calls import Calls
+from workerd.master.duty import Duty
+from workerd.master.intake import Intake
+from workerd.master.log import Log
+from workerd.master.loop import Loop
+from workerd.master.mail import Delivery, Mail, Mailbox
+from workerd.store import open_database, outcomes
+from workerd.store.claim import Claimer
+from workerd.store.database import Database
+from workerd.store.settle import settle
+from workerd.store.transaction import Transaction
+
+_LONGEST_PAUSE = 0.5
+
+
+class Keeper:
+    def __init__(
+        self,
+        db: Database,
+        catalog: Catalog,
+        home: str,
+        mailbox: Mailbox,
+        duties: tuple[Intake, Calls, list[Duty]],
+        loop: Loop,
+        log: Log,
+        deliver: Callable[[Delivery], None],
+    ) -> None:
+        self.catalog = catalog  # the loop replaces it at a reload
+        self.problem = ""
+        self.busy_since: float | None = None
+        self.stopping = False
+        self._db: Database | None = db
+        self._home, self._mailbox, self._loop, self._log = home, mailbox, loop, log
+        self._intake, self._calls, others = duties
+        self._duties = [self._intake, self._calls, *others]
+        self._deliver = deliver
+        self._claimer = Claimer()
+        self._mail = Mail()
+        self._joined = False
+        self._doubtful: list[int] = []  # the tokens of claims whose commit failed
+        self._claim_at = math.inf
+        self._pause = 0.0
+        self.thread = threading.Thread(target=self._run, name="keeper", daemon=True)
+
+    def _run(self) -> None:
+        try:
+            self._serve()
+        except BaseException as error:  # a fault of ours: better to be restarted than to limp on
+            self._loop.call(partial(_raise, error))
+
+    def _serve(self) -> None:
+        poll = select.poll()
+        poll.register(self._mailbox.bell, select.POLLIN)
+        if (events := self._intake.watcher.fileno()) is not None:
+            poll.register(events, select.POLLIN)
+        while True:
+            self.busy_since = time.monotonic()
+            stopping, rung = self.stopping, self._mailbox.hear()
+            files = not self.problem and self._intake.claim_files()
+            if rung or files or stopping or self.problem or self._wait(self._duties[1:]) <= 0:
+                self._cycle()
+            self.busy_since = None
+            if self.problem:
+                time.sleep(self._pause)
+            elif stopping and self._db:
+                self._cycle()  # settles what the last one left owing
+                self._db.close()
+                return
+            elif (wait := self._wait(self._duties)) > 0:
+                poll.poll(min(wait, 3600) * 1000)
+
+    def _wait(self, duties: list[Duty]) -> float:
+        return min(self._claim_at - time.monotonic(), *[duty.wait() for duty in duties])
+
+    def _cycle(self) -> None:
+        try:
+            self._db = self._db or open_database(self.catalog, write=True, create=False)
+            with self._db.writing() as now:
+                tx = Transaction(self._db, self.catalog, now, self._home)
+                delivery = self._transact(tx)
+                tx.close()
+        except (StoreError, OSError) as error:
+            self._fail(error)
+            return
+        self._mail, self._joined, self._doubtful = Mail(), True, []
+        if delivery.claim and delivery.claim.tickets:
+            self._mailbox.count_delivery()
+        if delivery.claim or delivery.stored or delivery.refused or delivery.cancelling:
+            delivery.seconds = time.monotonic() - (self.busy_since or time.monotonic())
+            self._loop.call(partial(self._deliver, delivery))
+        for duty in self._duties:
+            duty.committed()
+        for event in tx.events:
+            self._log.event(*event)
+        if self.problem:
+            self._log.info("the store works again")
+            self.problem, self._pause = "", 0
+
+    def _transact(self, tx: Transaction) -> Delivery:
+        offset, mail = tx.now - time.monotonic(), self._mail
+        self._collect()
+        if not self._joined:
+            for home, host in tx.hosts.by_home.items():
+                if home == self._home or not tx.db.shared:
+                    outcomes.recover(tx, host)
+        for token in self._doubtful:
+            outcomes.release_claim(tx, token)
+        if self.problem:
+            tx.numbers(1)  # only a real write shows that the store works again
+        stored = outcomes.record_sightings(tx, mail.sightings)
+        accepted = set(map(id, stored))
+        refused = [each for each in mail.sightings if id(each) not in accepted]
+        outcomes.record_outcomes(tx, mail.outcomes)
+        outcomes.release(tx, mail.released)
+        settle(tx)
+        for duty in self._duties:
+            duty.before_claim(tx)
+            settle(tx)
+        demand, claim = self._mailbox.demand(), None
+        self._claim_at = math.inf
+        if demand:
+            claim = self._claimer.claim(tx, demand)
+            self._doubtful += [ticket.token for ticket in claim.tickets[:1]]
+            self._claim_at = claim.again_at - offset
+            settle(tx)
+        for duty in self._duties:
+            duty.after_claim(tx)
+        return Delivery(claim, demand, stored, refused, set(tx.host.cancelling), 0, offset)
+
+    def _collect(self) -> None:
+        self._mail.extend(self._mailbox.take())
+        self._calls.pending += self._mail.calls
+        self._mail.calls = []
+
+    def _fail(self, error: StoreError | OSError) -> None:
+        """Outcomes are kept for the next try; files stay where they are; callers are told."""
+        if not self.problem:
+            self._log.error("the store cannot be written; intake is paused", error=str(error))
+        self.problem = str(error)
+        self._pause = min(self._pause * 2 + 0.02, _LONGEST_PAUSE)
+        self._collect()
+        self._mail.sightings = _latest(self._mail.sightings)
+        self._calls.refuse(StoreError(f"the store cannot be written: {error}"))
+        for duty in self._duties:
+            duty.failed()
+        if self._db:
+            self._db.close()
+            self._db = None
+
+
+def _latest(sightings: list[Sighting]) -> list[Sighting]:
+    """One for each job, so that a long outage piles up none."""
+    merged: dict[int, Sighting] = {}
+    for each in sightings:
+        if older := merged.get(each.ticket.seq):
+            each.output = each.output or older.output
+            each.progress = each.progress or older.progress
+            each.saved = each.saved or older.saved
+        merged[each.ticket.seq] = each
+    return list(merged.values())
+
+
+def _raise(error: BaseException) -> None:
+    raise error

@@ -1,0 +1,125 @@
+"""The master's event loop: descriptors, timers, signals, children and calls from other threads."""
+
+import contextlib
+import heapq
+import itertools
+import os
+import select
+import signal
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+
+from workerd.linux import processes
+
+Callback = Callable[[], object]
+
+
+class Timer:
+    def __init__(self, callback: Callback | None) -> None:
+        self.callback = callback
+
+    def cancel(self) -> None:
+        self.callback = None
+
+
+class Loop:
+    def __init__(self) -> None:
+        self.children: dict[int, Callable[[int], object]] = {}  # by pid; gets the exit code
+        self._epoll = select.epoll()
+        self._readers: dict[int, Callback] = {}
+        self._writers: dict[int, Callback] = {}
+        self._timers: list[tuple[float, int, Timer]] = []
+        self._order = itertools.count()
+        self._calls: deque[Callback] = deque()
+        self._wake_read, self._wake_write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(self._wake_write, warn_on_full_buffer=False)
+        self.watch(self._wake_read, lambda: os.read(self._wake_read, 1 << 16))
+        self.on_signal(signal.SIGCHLD, self.reap)
+
+    def on_signal(self, number: int, callback: Callback) -> None:
+        signal.signal(number, lambda *_: self._calls.append(callback))
+
+    def reap(self) -> None:
+        for pid, code in processes.reap():
+            if callback := self.children.pop(pid, None):
+                callback(code)
+
+    def call(self, callback: Callback) -> None:
+        """Run `callback` in the loop. Any thread may ask."""
+        self._calls.append(callback)
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._wake_write, b"\0")
+
+    def later(self, seconds: float, callback: Callback) -> Timer:
+        timer = Timer(callback)
+        heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), timer))
+        return timer
+
+    def watch(self, descriptor: int, callback: Callback | None, writing: bool = False) -> None:
+        """Call `callback` whenever the descriptor is ready; None stops that."""
+        known = descriptor in self._readers or descriptor in self._writers
+        table = self._writers if writing else self._readers
+        if callback:
+            table[descriptor] = callback
+        else:
+            table.pop(descriptor, None)
+        mask = select.EPOLLIN * (descriptor in self._readers)
+        mask |= select.EPOLLOUT * (descriptor in self._writers)
+        if mask:
+            (self._epoll.modify if known else self._epoll.register)(descriptor, mask)
+        elif known:
+            self._epoll.unregister(descriptor)
+
+    def turn(self, until: float) -> None:
+        """Wait for something to happen, at most until the monotonic time `until`, and handle it."""
+        timers = self._timers
+        while timers and timers[0][2].callback is None:
+            heapq.heappop(timers)
+        if timers:
+            until = min(until, timers[0][0])
+        wait = 0 if self._calls else min(max(until - time.monotonic(), 0), 3600)
+        for descriptor, mask in self._epoll.poll(wait):
+            if mask & ~select.EPOLLOUT and (reader := self._readers.get(descriptor)):
+                reader()
+            if mask & ~select.EPOLLIN and (writer := self._writers.get(descriptor)):
+                writer()
+        for _ in range(len(self._calls)):
+            self._calls.popleft()()
+        now = time.monotonic()
+        while timers and timers[0][0] <= now:
+            if callback := heapq.heappop(timers)[2].callback:
+                callback()
+
+
+class Sender:
+    """Writes to a socket without ever blocking the loop."""
+
+    def __init__(self, loop: Loop, connection: socket.socket) -> None:
+        self._loop, self.socket = loop, connection
+        self.unsent = bytearray()
+        self._watching = False
+
+    def send(self, data: bytes) -> None:
+        self.unsent += data
+        if not self._watching:
+            self._flush()
+
+    def _flush(self) -> None:
+        try:
+            del self.unsent[: self.socket.send(self.unsent, socket.MSG_DONTWAIT)]
+        except BlockingIOError:
+            pass
+        except OSError:  # the other end has gone, which its owner learns by other means
+            self.unsent.clear()
+        if self._watching != bool(self.unsent):
+            self._watching = not self._watching
+            self._loop.watch(self.socket.fileno(), self._flush if self.unsent else None, True)
+
+    def close(self) -> None:
+        if self.socket.fileno() >= 0:
+            self._loop.watch(self.socket.fileno(), None)
+            self._loop.watch(self.socket.fileno(), None, writing=True)
+            self._watching = False
+            self.socket.close()

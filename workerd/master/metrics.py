@@ -1,0 +1,44 @@
+"""The numbers behind the metrics. They live in the master, so replacing a worker resets none."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, NamedTuple
+
+RESTART_REASONS = ("crash", "timeout", "cancel", "max_jobs", "max_memory", "reload", "leftovers")
+BUCKETS = (
+    *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
+    *(1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 7200.0, 21600.0),
+)
+
+
+class Histogram:
+    def __init__(self) -> None:
+        self.counts = [0] * (len(BUCKETS) + 1)
+        self.total = 0.0
+
+    def observe(self, values: list[float]) -> None:
+        counts = self.counts
+        for value in values:
+            counts[bisect_left(BUCKETS, value)] += 1
+        self.total += sum(values)
+
+
+class Family(NamedTuple):
+    """One metric: its name without `workerd_` or `_total`, and its values by label values."""
+
+    kind: Literal["gauge", "counter", "histogram"]
+    name: str
+    help: str
+    labels: tuple[str, ...]
+    values: Mapping[Any, float | Histogram]  # by a tuple of label values
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.attempts: Counter[tuple[str, str]] = Counter()  # by task and ending
+        self.restarts: Counter[str] = Counter()
+        self.durations: defaultdict[str, Histogram] = defaultdict(Histogram)  # by task
+        self.waits: defaultdict[str, Histogram] = defaultdict(Histogram)  # by queue
+        self.rejected = 0
+        self.sources: list[Callable[[], Iterable[Family]]] = []  # called off the loop, at a scrape

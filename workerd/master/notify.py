@@ -1,0 +1,37 @@
+"""Tell systemd how the daemon is doing."""
+
+import os
+import time
+
+from workerd.core.errors import printable
+
+
+class Notifier:
+    def __init__(self) -> None:
+        self._notifier = None
+        self.watchdog = 0.0  # seconds; 0 if there is none
+        if os.environ.get("NOTIFY_SOCKET"):
+            from sdnotify import SystemdNotifier
+
+            self._notifier = SystemdNotifier()
+            if self._notifier.socket:
+                self._notifier.socket.settimeout(1)  # it would block for ever on a full socket
+            if os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid()):
+                self.watchdog = int(os.environ.get("WATCHDOG_USEC", "0")) / 1e6
+        for name in ("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"):
+            os.environ.pop(name, None)
+
+    @property
+    def active(self) -> bool:
+        return self._notifier is not None
+
+    def send(self, *lines: str, status: str = "") -> None:
+        if self._notifier:
+            # sdnotify drops a whole message, READY too, for one character outside Latin-1.
+            text = printable(status[:1000]).encode("ascii", "backslashreplace").decode()
+            self._notifier.notify("\n".join([*lines, *[f"STATUS={text}"] * bool(text)]))
+
+    def reloading(self) -> None:
+        self.send(
+            "RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}", status="reloading"
+        )

@@ -1,0 +1,82 @@
+"""Operate a daemon from outside: ask it things, or act on its store while it is down."""
+
+import os
+import socket
+import time
+from contextlib import closing
+from typing import Any
+
+from workerd.core import control, wire
+from workerd.core.catalog import Catalog
+from workerd.core.errors import NotRunning, WorkerdError
+from workerd.linux.files import socket_path
+from workerd.linux.locks import try_lock
+
+
+def connect(state: str) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        with socket_path(state, control.SOCKET) as path:
+            connection.connect(path)
+    except OSError as error:
+        connection.close()
+        if isinstance(error, PermissionError):
+            raise WorkerdError(
+                f"you may not use {state}; run this as the daemon's user, or as root"
+            ) from None
+        raise NotRunning(f"workerd is not running on {state}") from None
+    return connection
+
+
+def ask(state: str, op: str, timeout: float | None = 60, /, **args: object) -> Any:
+    buffer = bytearray()
+    with connect(state) as connection:
+        connection.settimeout(timeout)
+        try:
+            connection.sendall(control.pack(control.Question(0, op, args)))
+            while data := connection.recv(1 << 18):
+                buffer += data
+                for body in wire.split_messages(buffer):
+                    return control.decode_answer(body).unwrap()
+        except TimeoutError:
+            raise WorkerdError(f"workerd did not answer within {timeout:g}s") from None
+        except ConnectionError:
+            pass
+    raise NotRunning("workerd stopped before it answered")
+
+
+def act(catalog: Catalog, op: str, **args: object) -> Any:
+    """Run one of the store's actions: through the daemon, or under its lock if there is none."""
+    deadline = time.monotonic() + 15
+    while True:
+        try:
+            return ask(catalog.state, op, None, **args)
+        except NotRunning:
+            os.makedirs(catalog.state, 0o700, exist_ok=True)
+            lock = try_lock(f"{catalog.state}/{control.PID_FILE}")
+            if lock is not None:
+                break
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)  # it is starting or stopping
+    try:
+        return _act_alone(catalog, op, args)
+    finally:
+        os.close(lock)
+
+
+def _act_alone(catalog: Catalog, op: str, args: dict[str, object]) -> Any:
+    from workerd.store import open_database, outcomes
+    from workerd.store.actions import ACTIONS
+    from workerd.store.settle import settle
+    from workerd.store.transaction import Transaction
+
+    with closing(open_database(catalog, write=True)) as db, db.writing() as now:
+        tx = Transaction(db, catalog, now)
+        for host in () if db.shared else tx.hosts.by_home.values():
+            outcomes.recover(tx, host)
+        settle(tx)
+        answer = ACTIONS[op](tx, **args)
+        settle(tx)
+        tx.close()
+    return answer

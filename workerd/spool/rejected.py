@@ -1,0 +1,68 @@
+"""`rejected/`: what could not run, as it was dropped, beside its reason."""
+
+import os
+from collections.abc import Iterable
+from itertools import chain, count, islice
+
+from workerd.core.errors import printable
+from workerd.core.ids import new_id
+from workerd.linux.files import publish, sync_folder
+from workerd.spool.layout import is_job_file
+
+REASON = ".reason"
+MOST_REASONS = 1000
+
+
+def shown(name: bytes) -> str:
+    """A file's name, fit for a log line or a record."""
+    return printable(name.decode(errors="backslashreplace"))
+
+
+def explain(spool: str, name: bytes, reasons: Iterable[str]) -> str:
+    """Write the reason file, and return the free path that it speaks of."""
+    stem = f"{spool}/rejected/{os.fsdecode(name[-220:])}"
+    suffixes = chain([""], (f".{n}" for n in range(1, 10)), (f".{new_id()}" for _ in count()))
+    path = next(
+        stem + each
+        for each in suffixes
+        if not os.path.lexists(stem + each + REASON) and not os.path.lexists(stem + each)
+    )
+    lines = list(islice(reasons, MOST_REASONS + 1))
+    lines[MOST_REASONS:] = ["... and more"] * (len(lines) > MOST_REASONS)
+    text = "".join(f"{printable(line)}\n" for line in lines)
+    publish(f"{spool}/rejected/.{new_id()}", path + REASON, text.encode(), sync=False)
+    return path
+
+
+def keep_parts(source: bytes, parts: Iterable[tuple[int, int]], path: str) -> None:
+    """Copy the bad jobs of a file, one a line."""
+    with open(source, "rb") as original, open(path, "xb") as copy:
+        for start, end in parts:
+            original.seek(start)
+            block = b"\n"
+            while start < end and (block := original.read(min(end - start, 1 << 20))):
+                copy.write(block)
+                start += len(block)
+            copy.write(b"" if block.endswith(b"\n") else b"\n")
+        copy.flush()
+        os.fsync(copy.fileno())
+    sync_folder(os.path.dirname(path))
+
+
+def listing(spool: str) -> list[os.DirEntry[str]]:
+    """The rejected files, oldest first."""
+    entries = [
+        entry
+        for entry in os.scandir(f"{spool}/rejected")
+        if not entry.name.endswith(REASON) and not entry.name.startswith(".")
+    ]
+    return sorted(entries, key=lambda entry: entry.stat(follow_symlinks=False).st_ctime_ns)
+
+
+def take_in_again(spool: str, name: str) -> None:
+    path = f"{spool}/rejected/{name}"
+    if not is_job_file(os.fsencode(name)) or os.path.lexists(f"{spool}/incoming/{name}"):
+        name = f"{name[:200]}.{new_id()}.json"
+    os.rename(path, f"{spool}/incoming/{name}")
+    if os.path.exists(path + REASON):
+        os.unlink(path + REASON)

@@ -1,0 +1,48 @@
+"""`replies/`: a job's record when it ends, and its progress until then."""
+
+import contextlib
+import errno
+import os
+import time
+
+from msgspec.json import encode
+
+from workerd.core.record import Record
+from workerd.linux.files import publish
+
+
+def write_record(spool: str, record: Record) -> None:
+    _write(spool, f"{record.id}.json", encode(record))
+
+
+def write_progress(spool: str, id: str, progress: str) -> None:
+    _write(spool, f"{id}.progress", progress.encode())
+
+
+def _write(spool: str, name: str, data: bytes) -> None:
+    try:
+        publish(f"{spool}/replies/.draft", f"{spool}/replies/{name}", data + b"\n", sync=False)
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:  # the id of a deeply nested child
+            raise
+
+
+def remove(spool: str, name: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(f"{spool}/replies/{name}")
+
+
+def remove_older(folder: str, seconds: float) -> None:
+    """Retention for `replies/` and `rejected/`."""
+    limit = time.time() - seconds
+    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            with contextlib.suppress(OSError):
+                if entry.stat(follow_symlinks=False).st_ctime >= limit:
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    import shutil
+
+                    shutil.rmtree(entry)
+                else:
+                    os.unlink(entry)

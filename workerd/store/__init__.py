@@ -1,0 +1,15 @@
+"""The durable truth about jobs.
+
+Write transactions never overlap, on any number of hosts, so each rule is plain sequential code,
+written once over the narrow `Database` interface.
+"""
+
+from workerd.core.catalog import Catalog
+from workerd.store.database import Database
+
+
+def open_database(catalog: Catalog, *, write: bool, create: bool = True) -> Database:
+    """With `write`, an old store is migrated, and a missing one made unless `create` is off."""
+    from workerd.store.sqlite import Sqlite
+
+    return Sqlite(f"{catalog.state}/jobs.db", write=write, create=create)

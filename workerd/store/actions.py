@@ -1,0 +1,59 @@
+"""What an operator or a remote caller can ask of the store.
+
+The daemon runs these for the control socket; with no daemon, the command runs them itself.
+Each takes JSON-like arguments, and raises UsageError only before it has changed anything.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from workerd.core.errors import UsageError, printable, unknown
+from workerd.core.events import INFO, Event
+from workerd.core.job import ENDED, UNSUCCESSFUL, Job
+from workerd.store import family, schedules, stop
+from workerd.store.transaction import Transaction
+
+
+def _choose(
+    tx: Transaction, ids: list[str], fits: Callable[[Job], bool], rule: str
+) -> tuple[list[Job], dict[str, Any]]:
+    found = tx.by_id(map(printable, ids))
+    jobs = sorted(filter(fits, found.values()), key=lambda job: job.seq)
+    skipped = {
+        id: f"it is {found[id].state}; {rule}" if id in found else "no such job"
+        for id in ids
+        if id not in found or not fits(found[id])
+    }
+    return jobs, {"done": [job.id for job in jobs], "skipped": skipped}
+
+
+def cancel(tx: Transaction, ids: list[str]) -> dict[str, Any]:
+    jobs, answer = _choose(tx, ids, lambda job: job.state not in ENDED, "it has ended")
+    stop.cancel(tx, jobs)
+    return answer
+
+
+def retry(tx: Transaction, ids: list[str]) -> dict[str, Any]:
+    rule = "only a failed, cancelled or expired job can be retried"
+    jobs, answer = _choose(tx, ids, lambda job: job.state in UNSUCCESSFUL, rule)
+    for job in jobs:
+        tx.note(INFO, "job retried", job)
+    family.readmit(tx, jobs)
+    return answer
+
+
+def pause(tx: Transaction, queue: str, paused: bool) -> None:
+    if queue not in tx.catalog.queues:
+        raise UsageError(unknown("queue", queue, tx.catalog.queues))
+    upsert = "ON CONFLICT (name) DO UPDATE SET paused = excluded.paused"
+    tx.db.insert("queues", ("name", "paused"), [(queue, int(paused))], on_conflict=upsert)
+    tx.events.append(Event(INFO, "queue paused" if paused else "queue resumed", {"queue": queue}))
+
+
+ACTIONS: dict[str, Callable[..., Any]] = {
+    "cancel": cancel,
+    "retry": retry,
+    "pause": pause,
+    "run_schedule": schedules.run_schedule,
+    "pause_schedule": schedules.pause_schedule,
+}

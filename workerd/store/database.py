@@ -1,0 +1,48 @@
+"""What the store needs from a database. Every failure is raised as StoreError."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+Row = Any  # a tuple of column values
+
+
+class Database(Protocol):
+    name: str  # for messages, with no password
+    shared: bool  # other hosts may use it too
+
+    def writing(self) -> AbstractContextManager[float]:
+        """The only write transaction there is, durable on exit. Gives the store's time."""
+
+    def reading(self) -> AbstractContextManager[float]:
+        """A snapshot, which holds up no writer. Gives the store's time."""
+
+    def rows(self, sql: str, *parameters: object) -> list[Row]:
+        """Run one statement. `?` stands for a parameter, and `IN ?` for a list of them."""
+
+    def run(self, sql: str, *parameters: object) -> None:
+        """As `rows`, for a statement whose answer nobody needs."""
+
+    def insert(
+        self,
+        table: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        fixed: Mapping[str, object] | None = None,
+        on_conflict: str = "",
+    ) -> None:
+        """Insert many rows at once. `fixed` has the columns whose value they all share."""
+
+    def update(
+        self,
+        table: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        fixed: Mapping[str, object] | None = None,
+    ) -> None:
+        """Update many rows at once. The first column is the key that finds each."""
+
+    def size(self) -> int:
+        """Bytes on disk."""
+
+    def close(self) -> None: ...

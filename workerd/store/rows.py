@@ -1,0 +1,73 @@
+"""Jobs to rows and back."""
+
+from operator import attrgetter
+
+import msgspec
+
+from workerd.core.job import Job, Notes
+from workerd.store.database import Database
+
+LARGE_ARGS = 2000
+COLUMNS = ", ".join(f"jobs.{name}" for name in Job.__struct_fields__)
+decode_notes = msgspec.json.Decoder(Notes).decode
+
+_FIXED = ("id", "task", "queue", "priority", "source", "args", "created_at", "size")
+_KEYS = ("unique_key", "lock_key", "parent")
+_CHANGING = tuple(
+    name for name in Job.__struct_fields__ if name not in (*_FIXED, *_KEYS, "seq", "notes")
+)
+_WHOLE = ("seq", *_FIXED, *_KEYS, *_CHANGING)
+_PLAIN = ("seq", "id", "task", "queue", "priority", "source", "args", "size")
+_whole, _changing, _plain = attrgetter(*_WHOLE), attrgetter("seq", *_CHANGING), attrgetter(*_PLAIN)
+
+
+def select(db: Database, condition: str, *parameters: object) -> list[Job]:
+    jobs = [Job(*row) for row in db.rows(f"SELECT {COLUMNS} FROM jobs {condition}", *parameters)]
+    for job in jobs:
+        if job.notes is not None:
+            job.notes = decode_notes(job.notes)  # type: ignore[arg-type]  # still text
+    return jobs
+
+
+def with_args(db: Database, jobs: list[Job]) -> list[Job]:
+    """Fill in the arguments that are stored apart."""
+    if large := [job.seq for job in jobs if job.args is None]:
+        payloads = payloads_of(db, large)
+        for job in jobs:
+            job.args = payloads.get(job.seq, job.args)
+    return jobs
+
+
+def payloads_of(db: Database, seqs: list[int]) -> dict[int, str]:
+    return dict(db.rows("SELECT seq, args FROM payloads WHERE seq IN ?", seqs))
+
+
+def insert(db: Database, jobs: list[Job]) -> None:
+    large = _set_large_aside(db, jobs)
+    db.insert("jobs", (*_WHOLE, "notes"), [(*_whole(job), _notes(job)) for job in jobs])
+    for job, args in large:
+        job.args = args
+
+
+def insert_plain(db: Database, jobs: list[Job], now: float) -> None:
+    """The same for jobs that are queued at once and have no notes: most of them."""
+    _set_large_aside(db, jobs)
+    fixed = {"state": "queued", "created_at": now, "due_at": now}
+    db.insert("jobs", _PLAIN, list(map(_plain, jobs)), fixed)
+
+
+def update(db: Database, jobs: list[Job]) -> None:
+    db.update("jobs", ("seq", *_CHANGING, "notes"), [(*_changing(j), _notes(j)) for j in jobs])
+
+
+def _notes(job: Job) -> str | None:
+    return None if job.notes is None else msgspec.json.encode(job.notes).decode()
+
+
+def _set_large_aside(db: Database, jobs: list[Job]) -> list[tuple[Job, str]]:
+    large = [(job, job.args) for job in jobs if job.args and len(job.args) > LARGE_ARGS]
+    if large:
+        db.insert("payloads", ("seq", "args"), [(job.seq, args) for job, args in large])
+        for job, args in large:
+            job.args, job.size = None, len(args)
+    return large

@@ -1,0 +1,116 @@
+"""The tables, as steps from one format version to the next. A released step never changes.
+
+`{key}` stands for the database's 64-bit integer primary key.
+"""
+
+from workerd.core.errors import StoreError
+
+STEPS = [
+    """
+    CREATE TABLE jobs (
+        seq {key},
+        state TEXT NOT NULL,
+        task TEXT NOT NULL,
+        queue TEXT NOT NULL,
+        id TEXT NOT NULL,
+        priority INTEGER NOT NULL,
+        source TEXT NOT NULL,
+        created_at DOUBLE PRECISION NOT NULL,
+        due_at DOUBLE PRECISION NOT NULL,
+        wake_at DOUBLE PRECISION,
+        attempts INTEGER NOT NULL DEFAULT 0,
+        started_at DOUBLE PRECISION,
+        finished_at DOUBLE PRECISION,
+        pid INTEGER,
+        host TEXT,
+        unique_key TEXT,
+        lock_key TEXT,
+        lock_turn BIGINT,
+        parent BIGINT,
+        size BIGINT,
+        notes TEXT,
+        args TEXT,
+        progress TEXT,
+        error TEXT,
+        saved TEXT,
+        result TEXT
+    );
+    CREATE UNIQUE INDEX jobs_by_id ON jobs (id);
+    CREATE INDEX jobs_by_task ON jobs (task, seq);
+    -- A plain job that succeeds never enters the indexes below.
+    CREATE INDEX jobs_by_state ON jobs (state, seq)
+        WHERE state <> 'queued' AND state <> 'succeeded';
+    CREATE INDEX jobs_by_timer ON jobs (wake_at) WHERE wake_at IS NOT NULL;
+    CREATE INDEX jobs_by_lock ON jobs (lock_key, lock_turn) WHERE lock_turn IS NOT NULL;
+    CREATE INDEX jobs_by_unique ON jobs (unique_key)
+        WHERE unique_key IS NOT NULL AND started_at IS NULL AND finished_at IS NULL;
+    CREATE INDEX jobs_by_parent ON jobs (parent, finished_at) WHERE parent IS NOT NULL;
+
+    -- Large arguments, which an update of the job would otherwise write again.
+    CREATE TABLE payloads (seq {key}, args TEXT NOT NULL);
+
+    -- Every attempt but a silent success, which the job's own row describes.
+    CREATE TABLE attempts (
+        seq BIGINT NOT NULL,
+        number INTEGER NOT NULL,
+        outcome TEXT NOT NULL,
+        pid INTEGER,
+        host TEXT,
+        started_at DOUBLE PRECISION,
+        finished_at DOUBLE PRECISION,
+        error TEXT,
+        output BYTEA,
+        PRIMARY KEY (seq, number)
+    );
+
+    -- Queued jobs that no host holds, in bundles of those that joined together.
+    CREATE TABLE line (
+        turn {key},
+        queue TEXT NOT NULL,
+        lane TEXT NOT NULL,
+        priority INTEGER NOT NULL,
+        due_at DOUBLE PRECISION NOT NULL,
+        seqs TEXT NOT NULL
+    );
+    CREATE INDEX line_by_turn ON line (queue, lane, priority DESC, turn);
+    CREATE INDEX line_by_age ON line (queue, due_at);
+
+    CREATE TABLE edges (
+        needs BIGINT NOT NULL,
+        job BIGINT NOT NULL,
+        met INTEGER NOT NULL,
+        PRIMARY KEY (needs, job)
+    );
+    CREATE INDEX edges_by_job ON edges (job, met);
+
+    -- Jobs whose files in replies/ are behind.
+    CREATE TABLE replies (turn {key}, home TEXT NOT NULL, seq BIGINT NOT NULL);
+    CREATE INDEX replies_by_job ON replies (seq);
+
+    CREATE TABLE hosts (home TEXT PRIMARY KEY, holdings TEXT NOT NULL);
+    CREATE TABLE queues (
+        name TEXT PRIMARY KEY,
+        paused INTEGER NOT NULL DEFAULT 0,
+        next_start DOUBLE PRECISION NOT NULL DEFAULT 0
+    );
+    CREATE TABLE schedules (name TEXT PRIMARY KEY, standing TEXT NOT NULL);
+    CREATE TABLE counts (
+        state TEXT NOT NULL,
+        queue TEXT NOT NULL,
+        jobs BIGINT NOT NULL,
+        PRIMARY KEY (state, queue)
+    );
+    CREATE TABLE counter (last BIGINT NOT NULL);
+    INSERT INTO counter VALUES (0);
+    """,
+]
+VERSION = len(STEPS)
+
+
+def steps_from(version: int, store: str) -> list[str]:
+    if version > VERSION:
+        raise StoreError(
+            f"{store} has format {version}, made by a newer workerd; this one reads up to "
+            f"{VERSION}. Upgrade workerd; the store was left untouched"
+        )
+    return STEPS[version:]

@@ -1,0 +1,109 @@
+"""Everything that follows from a job's end, in the same transaction as the end itself."""
+
+from msgspec.json import encode
+
+from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK
+from workerd.core.job import Job, State, noted
+from workerd.core.record import record_of
+from workerd.store import cursors, family, rows
+from workerd.store.accept import accept
+from workerd.store.admit import admit_when_due, fail_for, needs_of, start
+from workerd.store.transaction import Transaction
+
+_FAILURE = "@failure."
+
+
+def settle(tx: Transaction) -> None:
+    """One end can bring others, so go on until none does."""
+    while tx.ended or tx.ended_plain or tx.expanding:
+        ended, plain = tx.ended, tx.ended_plain
+        tx.ended, tx.ended_plain = [], []
+        if ended:
+            _follow_up(tx, ended)
+            _pass_locks(tx, ended)
+            cursors.record_ends(tx.db, ended)
+            if needy := [job.seq for job in ended if needs_of(job)]:
+                tx.db.run("DELETE FROM edges WHERE job IN ?", needy)
+        if ended or plain:
+            _wake_dependents(tx, plain + [job.seq for job in ended])
+        if parents := {job.parent for job in ended if job.parent}:
+            family.gather(tx, list(parents))
+        if tx.expanding and not tx.ended:
+            parent = tx.expanding.pop(0)
+            if parent.state == State.WAITING:
+                family.expand(tx, parent)
+
+
+def _pass_locks(tx: Transaction, ended: list[Job]) -> None:
+    holders = [job.seq for job in ended if job.lock_turn == 0]
+    for job in ended:
+        if job.lock_turn is not None:
+            job.lock_turn = None
+            tx.touch(job)
+    if not holders:
+        return
+    heirs = (
+        "SELECT (SELECT seq FROM jobs AS heir WHERE heir.lock_key = holder.lock_key "
+        "AND heir.lock_turn > 0 ORDER BY heir.lock_turn LIMIT 1) "
+        "FROM jobs AS holder WHERE holder.seq IN ?"
+    )
+    for heir in tx.find(f"WHERE seq IN ({heirs})", holders):
+        heir.lock_turn, heir.due_at = 0, tx.now
+        start(tx, heir)
+
+
+def _wake_dependents(tx: Transaction, ended: list[int]) -> None:
+    if len(ended) > 20 and not tx.db.rows("SELECT 1 FROM edges LIMIT 1"):
+        return
+    edges = tx.db.rows(
+        "UPDATE edges SET met = 1 WHERE needs IN ? AND met = 0 RETURNING job, needs", ended
+    )
+    if not edges:
+        return
+    tx.load({seq for edge in edges for seq in edge})
+    hopeful = set()
+    for seq, needs in sorted(edges):
+        job, need = tx.loaded[seq], tx.loaded[needs]
+        if job.state != State.WAITING:
+            continue
+        if noted(job).merged_into:
+            job.result, job.error, job.started_at = need.result, need.error, need.started_at
+            job.pid, job.host = need.pid, need.host
+            tx.end(job, State(need.state))
+        elif need.state == State.SUCCEEDED:
+            hopeful.add(seq)
+        else:
+            fail_for(tx, job, need.id, need)
+    unmet = "SELECT 1 FROM edges WHERE job = jobs.seq AND met = 0"
+    ready = tx.find(f"WHERE seq IN ? AND NOT EXISTS ({unmet}) ORDER BY seq", list(hopeful))
+    admit_when_due(tx, [job for job in ready if job.state == State.WAITING])
+
+
+def _follow_up(tx: Transaction, ended: list[Job]) -> None:
+    """Callbacks and `on_failure` tasks are jobs of their own, so neither can rerun the work."""
+    tasks, followers = tx.catalog.tasks, []
+    for job in ended:
+        task, notes = tasks.get(job.task), job.notes
+        callback = notes.callback if notes else None
+        own_failure = job.state == State.FAILED and not (notes and notes.merged_into)
+        handler = task.on_failure if task and own_failure and _FAILURE not in job.id else ""
+        if not callback and not handler:
+            continue
+        record = record_of(rows.with_args(tx.db, [job])[0])
+        if notes and callback:
+            grab = task is not None and task.builtin == "grab"
+            args = encode(
+                {"url": callback.url, "format": callback.format, "record": record, "grab": grab}
+            )
+            id = f"{job.id}@callback.{tx.numbers(1)}"
+            followers.append(Job(id, CALLBACK_TASK, CALLBACK_QUEUE, 0, "callback", args.decode()))
+            notes.deliveries = [*(notes.deliveries or ()), id]
+            tx.touch(job)
+        if handler in tasks:
+            target = tasks[handler]
+            args = encode([record] if target.call else record)
+            id = f"{job.id}{_FAILURE}{tx.numbers(1)}"
+            followers.append(
+                Job(id, handler, target.queue, target.priority, "on_failure", args.decode())
+            )
+    accept(tx, followers, fresh_ids=True)

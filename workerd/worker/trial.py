@@ -1,0 +1,55 @@
+"""`workerd try`: one job, run as a worker would run it, with the terminal as its log."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+from workerd import hooks
+from workerd.context import RunningJob
+from workerd.core import wire
+from workerd.linux import libc, processes
+from workerd.linux.files import write_all
+from workerd.worker.attempt import Attempts
+from workerd.worker.surroundings import Surroundings
+from workerd.worker.tasks import load_tasks
+from workerd.worker.template import read_setup
+
+
+class _Terminal:
+    def __init__(self, spool: str) -> None:
+        self.spool = spool
+
+    def progress(self, seq: int, report: str) -> None:
+        done, total, message = json.loads(report).values()
+        print(f"progress: {done}{f'/{total}' if total else ''} {message or ''}", file=sys.stderr)
+
+    def checkpoint(self, seq: int, saved: str) -> bool:
+        return True
+
+
+def main() -> None:
+    setup = read_setup()
+    catalog, (report, lifeline) = setup["catalog"], setup["descriptors"]
+    for descriptor in setup["descriptors"]:
+        os.set_inheritable(descriptor, False)
+    libc.become_subreaper()
+    processes.die_with(lifeline)
+    os.dup2(2, 1)
+    libc.drop_capabilities()
+    tasks, _, problems = load_tasks(catalog)
+    assert not problems, problems
+    id, name, args = setup["job"]
+    for hook in hooks.START:
+        hook()
+    surroundings = Surroundings(os.dup(1))
+    surroundings.enter(tasks[name])
+    job = RunningJob(_Terminal(catalog["spool"]), 0, id, name, 1, None)
+    ending = Attempts(catalog["limits"]).run(tasks[name], job, args)
+    surroundings.leave()
+    for hook in hooks.EXIT:
+        hook()
+    processes.end_children()
+    write_all(report, wire.message(*ending))
+    os._exit(0)
