@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def wall_offset() -> float:
-    """The wall clock less the time since boot. Only a step changes it; slewing or sleep does not."""
+    """The wall clock less the time since boot. A step changes it; slewing or sleep does not."""
     while True:
         before, wall = time.clock_gettime(time.CLOCK_BOOTTIME), time.time()
         if time.clock_gettime(time.CLOCK_BOOTTIME) - before < 0.001:  # else we were interrupted

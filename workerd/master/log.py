@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import threading
 import time
 
@@ -117,7 +118,9 @@ class Log:
     def _write(self) -> None:
         reported = 0
         while self._has_lines.wait():
-            time.sleep(0.01)  # lets a batch form, and leaves the processor to the job in hand
+            # Lets a batch form, and leaves the processor to the job in hand. Not time.sleep,
+            # which libfaketime breaks when it fakes the wall clock alone.
+            select.select((), (), (), 0.01)
             with self._lock:
                 self._has_lines.clear()
                 text, self._pending, self._size = "".join(self._pending), [], 0

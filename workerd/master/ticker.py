@@ -86,7 +86,7 @@ class Ticker(Duty):
         if tx.db.shared:
             step += store_offset - self._store_offset
             self._store_offset = store_offset
-        elif abs(step) > _STEP and abs(store_offset) > abs(step) / 2:
+        elif self._heap and abs(step) > _STEP and abs(store_offset) > abs(step) / 2:
             return None
         self._wall_offset = wall_offset
         return step if abs(step) > _STEP and self._heap else 0
@@ -106,9 +106,11 @@ class Ticker(Duty):
 
     def families(self, catalog: Catalog) -> Iterator[Family]:
         """Called at a scrape, off the keeper's thread."""
-        skipped = {(n, str(why)): self._skipped[n, why] for n in catalog.schedules for why in Skip}
+        skipped: dict[tuple[str, ...], float] = {
+            (name, str(why)): self._skipped[name, why] for name in catalog.schedules for why in Skip
+        }
         text = "Ticks that became no job."
-        yield Family("counter", "schedule_skipped_ticks", text, ("schedule", "reason"), {**skipped})
+        yield Family("counter", "schedule_skipped_ticks", text, ("schedule", "reason"), skipped)
         try:
             with closing(open_database(catalog, write=False)) as db, db.reading():
                 stored = cursors.load(db)
