@@ -1,8 +1,8 @@
 import pytest
 
 from workerd.config.load import load_catalog
-from workerd.config.schedules import zone_of
 from workerd.core.errors import CatalogError
+from workerd.core.zones import zone_of
 
 CATALOG = """\
 timezone: Asia/Kolkata

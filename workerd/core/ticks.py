@@ -25,6 +25,7 @@ class Skip(StrEnum):
     MISSED = "missed"
     OVERLAP = "overlap"
     PAUSED = "paused"
+    REJECTED = "rejected"  # by the store, for its `unique` or `after`
 
 
 class Every(Struct, frozen=True):
@@ -97,9 +98,19 @@ def timetable_of(schedule: Schedule, zone: tzinfo | None) -> Timetable:
     return AtBoot() if cron.is_reboot(schedule.cron) else cron.parse(schedule.cron, zone)
 
 
-def start_at(timetable: Timetable, moment: float) -> Cursor:
-    """The cursor of a schedule that is new at `moment`, and so has missed nothing."""
-    return Cursor(timetable.at_or_before(moment) if isinstance(timetable, Every) else moment)
+def timing_of(timetable: Timetable) -> str:
+    """Text that changes when the ticks do."""
+    if isinstance(timetable, Cron):
+        return f"{timetable.fields} {timetable.zone or ''}"
+    return f"{timetable.period}ms" if isinstance(timetable, Every) else cron.REBOOT
+
+
+def start_at(timetable: Timetable, moment: float, former: Cursor | None = None) -> Cursor:
+    """The cursor of a schedule that is new or changed at `moment`, and so has missed nothing."""
+    at = timetable.at_or_before(moment) if isinstance(timetable, Every) else moment
+    if former is None:
+        return Cursor(at)
+    return _rewound(former, at) if former.at > moment else replace(former, at=at)
 
 
 def next_tick(timetable: Timetable, cursor: Cursor) -> float:
