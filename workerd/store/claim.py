@@ -167,7 +167,8 @@ class _Round:
             ticket = tickets[0]
             if ticket.task != name:
                 name, task = ticket.task, tasks.get(ticket.task)
-                cost = costs.get(name, horizon)
+                # A job that may never start twice is not lined up behind another.
+                cost = costs.get(name, horizon) if task and task.on_crash == "rerun" else horizon
             if task is None:
                 ticket.queue = queue
                 self._foreign.append(tickets.popleft())
