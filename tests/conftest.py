@@ -9,3 +9,13 @@ def site(tmp_path):
     made = Site(tmp_path)
     yield made
     made.close()
+
+
+@pytest.fixture(scope="module")
+def shared(request, tmp_path_factory):
+    """One running daemon for a module's tests, configured by the module's `CATALOG`."""
+    made = Site(tmp_path_factory.mktemp("shared"))
+    try:
+        yield made.start(**getattr(request.module, "CATALOG", {}))
+    finally:
+        made.close()

@@ -12,6 +12,7 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -37,6 +38,15 @@ def until(condition, seconds=30, what=None):
         time.sleep(pause)
         pause = min(pause * 1.5, 0.05)
     return value
+
+
+def moment(stamp):
+    """A record's time as Unix seconds."""
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+def outcomes(job):
+    return [attempt["outcome"] for attempt in job["history"]]
 
 
 def free_port():
@@ -200,6 +210,15 @@ class Site:
         """The reason for a rejected file, once it is in rejected/."""
         until(lambda: os.path.lexists(self.rejected / name), what=f"{name} to be rejected")
         return (self.rejected / f"{name}.reason").read_text()
+
+    def refusal(self, job):
+        """Drop a job that cannot run, and return the reason."""
+        return self.reason(self.drop(job).name)
+
+    def reply(self, id):
+        file = self.replies / f"{id}.json"
+        until(file.exists, what=f"the reply to {id}")
+        return json.loads(file.read_text())
 
     def lines(self, name="ledger"):
         """What sample tasks have appended to a file."""
