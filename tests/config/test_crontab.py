@@ -57,6 +57,12 @@ def test_variable_reaches_only_later_lines_and_is_not_expanded(imported, tmp_pat
     ]
 
 
+def test_job_waits_for_what_it_sends_to_the_background(imported, tmp_path):
+    catalog, _ = imported(f"HOME={tmp_path}\n@reboot sh -c 'sleep 0.2; touch done' >log 2>&1 &\n")
+    outputs(catalog)
+    assert (tmp_path / "done").exists()
+
+
 def test_timing_keeps_its_meaning(imported):
     catalog, _ = imported(
         "@reboot /bin/a\nCRON_TZ=Asia/Tokyo\nRANDOM_DELAY=5\n */5\t09 * *  mon /bin/a\n"
@@ -95,7 +101,7 @@ def test_word_that_may_be_a_user_or_a_program_is_not_guessed(imported):
     ("line", "note"),
     [
         ("MAILTO=ops\n@daily /bin/a", "tab:2: MAILTO=ops does not carry over"),
-        ("@daily /bin/a &", "tab:1: the final &"),
+        ("@daily /bin/a &", "tab:1: a job lasts until what its & started"),
         ("TZ=UTC\n@daily /bin/a", "tab:2: TZ reaches commands only"),
         ("0 0 31 2 * /bin/a", 'tab:1: left out: "0 0 31 2 *" names a date that never comes'),
         ("0 0 * * /bin/a b", 'tab:1: left out: "/BIN/A" is not a valid day of the week'),

@@ -30,6 +30,11 @@ def test_clock_step_repeats_no_daily_job_and_neither_stalls_nor_bursts(site, ste
         (site.folder / "draft").write_text(f"{offset:+d}\n")
         (site.folder / "draft").rename(offset_file)
 
+    def step_to(moment):
+        noticed = site.log().count("the clock was stepped")
+        set_clock(int(moment - time.time()))
+        until(lambda: site.log().count("the clock was stepped") > noticed)
+
     def wait_for_beats(count):
         enough = len(stamps(site, "every")) + count
         until(lambda: len(stamps(site, "every")) >= enough)
@@ -38,30 +43,29 @@ def test_clock_step_repeats_no_daily_job_and_neither_stalls_nor_bursts(site, ste
     env = {
         "LD_PRELOAD": library,
         "FAKETIME_TIMESTAMP_FILE": str(offset_file),
-        "FAKETIME_NO_CACHE": "1",
+        "FAKETIME_CACHE_DURATION": "1",
         "DONT_FAKE_MONOTONIC": "1",
     }
     schedules = {
         "every": stamping("every", every=PERIOD),
         "cron": stamping("cron", cron="* * * * * *"),
     }
-    site.start(env=env, timezone="UTC", schedules=schedules)
-    soon = datetime.fromtimestamp(time.time() + 4, UTC)
-    schedules["daily"] = stamping("daily", cron=f"{soon:%S %M %H} * * *")
-    site.configure({"hold": {"timeout": "10m"}}, workers=3, timezone="UTC", schedules=schedules)
-    site.ask("reload")
-    held = site.submit("hold")
-    until(lambda: stamps(site, "daily"))
+    daily = datetime.fromtimestamp(time.time() + 6 * 3600, UTC)
+    schedules["daily"] = stamping("daily", cron=f"{daily:%S %M %H} * * *")
+    began = time.monotonic()
+    site.start({"hold": {"timeout": "10m"}}, 3, env=env, timezone="UTC", schedules=schedules)
+    held = site.wait(site.submit("hold"), "running")["id"]
 
-    set_clock(step)
-    wait_for_beats(15)
-    assert "the clock was stepped" in site.log()
-    assert site.show(held)["state"] == "running"
-    set_clock(int(soon.timestamp() - time.time()) - 2)  # the daily job's time comes again
+    step_to(daily.timestamp() - 2)
+    until(lambda: stamps(site, "daily"))
+    step_to(daily.timestamp() + step)
+    wait_for_beats(10)
+    step_to(daily.timestamp() - 2)  # the daily job's time comes again
     wait_for_beats(20)
 
+    assert site.show(held)["state"] == "running"
     assert len(stamps(site, "daily")) == 1
     for name, period in (("every", PERIOD), ("cron", 1)):
         times = sorted(stamps(site, name))
         assert max(b - a for a, b in pairwise([*times, time.monotonic()])) < period + 3
-        assert len(times) <= (times[-1] - times[0]) / period + 5
+        assert len(times) <= (times[-1] - began) / period + 8

@@ -19,6 +19,7 @@ _HEADER = """\
 # defaults. Unlike cron's, jobs wait for a free worker: see pool.size.
 """
 _FEED_STDIN = 'printf %s "$2" | "$0" -c "$1"'
+_BACKGROUND = re.compile(r"(?<![&<>|\\])&(?:\s|$)")
 _GUARD = re.compile(r"\W*(?:(?:if|elif)\s+)?(?:\[|(?:test|cd|command|sleep|source|export)\s)")
 _NO_PROGRAM = re.compile(r"\$\(.*\)|'[^']*'|\bflock\s+(?:-\S+\s+)*\S+")
 _WRAPPER = re.compile(
@@ -73,9 +74,13 @@ class Translation:
         }
         env |= entry.env | {"LOGNAME": user}
         shell = shutil.which(env["SHELL"]) if "/" not in env["SHELL"] else None
-        command = [shell or env["SHELL"], "-c", entry.command]
+        line = entry.command
+        if _BACKGROUND.search(line):  # what a job leaves running is ended with it
+            line = f"trap wait EXIT; {line}"
+            self._note(entry, "a job lasts until what its & started has ended", once=False)
+        command = [shell or env["SHELL"], "-c", line]
         if entry.stdin:
-            command = ["/bin/sh", "-c", _FEED_STDIN, command[0], entry.command, entry.stdin]
+            command = ["/bin/sh", "-c", _FEED_STDIN, command[0], line, entry.stdin]
         if entry.user == "root":
             self._note(entry, "root's lines run as the daemon's user; most need that to be root")
         elif entry.user and (user != self._owner.pw_name or self._owner.pw_uid == 0):
@@ -102,12 +107,6 @@ class Translation:
             )
         if "TZ" in entry.env and "CRON_TZ" not in entry.env:
             self._note(entry, "TZ reaches commands only, as in cron; for ticks, set timezone")
-        if re.search(r"(?<![&>|\\])&\s*$", entry.command):
-            self._note(
-                entry,
-                "the final & ends the job at once, so nothing watches what it started; remove it",
-                once=False,
-            )
 
     def _note(self, entry: Entry, message: str, once: bool = True) -> None:
         if not (once and message in self._said):

@@ -10,7 +10,7 @@ def wall_offset() -> float:
     """The wall clock less the time since boot. A step changes it; slewing or sleep does not."""
     while True:
         before, wall = time.clock_gettime(time.CLOCK_BOOTTIME), time.time()
-        if time.clock_gettime(time.CLOCK_BOOTTIME) - before < 0.001:  # else we were interrupted
+        if time.clock_gettime(time.CLOCK_BOOTTIME) - before < 0.1:  # else we were interrupted
             return wall - before
 
 

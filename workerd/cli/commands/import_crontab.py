@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     if system is None and (path.parent.name == "cron.d" or path.match("etc/crontab")):
         system = True
     translation = Translation(read_crontab(_read(args.file, name), name, system), name)
-    print(translation.catalog(), end="")
+    sys.stdout.buffer.write(translation.catalog().encode())  # a catalog is UTF-8 in any locale
     for note in translation.notes:
         print(note, file=sys.stderr)
     return 1 if translation.left_out else 0
