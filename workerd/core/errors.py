@@ -27,6 +27,10 @@ class StoreError(WorkerdError):
     """The store cannot be opened, read or written now."""
 
 
+class StoreUnreachable(StoreError):
+    """Its server is down or out of reach, which may pass by itself."""
+
+
 def quoted(value: object, limit: int = 80) -> str:
     """A caller's value, short and printable, for use in a message."""
     text = str(value)

@@ -1,0 +1,381 @@
+"""Drive the store's rules through a random history, and check what must hold after each commit.
+
+Hosts, workers and the clock are simulated; the rules and the database are real.
+"""
+
+import json
+import time
+from collections import Counter, defaultdict
+from random import Random
+
+from workerd.core.attempt import Ending, Outcome, Sighting
+from workerd.core.catalog import (
+    CALLBACK_QUEUE,
+    CALLBACK_TASK,
+    Catalog,
+    Pool,
+    Queue,
+    Retention,
+    Task,
+)
+from workerd.core.demand import RATE_SLACK, Demand
+from workerd.core.errors import StoreError
+from workerd.core.job import ENDED, Error, Job, State
+from workerd.core.request import decode
+from workerd.core.validate import Validator
+from workerd.store import actions, line, outcomes, retention, rows, stop
+from workerd.store.claim import Claimer
+from workerd.store.settle import settle
+from workerd.store.submit import submit
+from workerd.store.transaction import Transaction
+
+QUEUES = {
+    "default": Queue(),
+    "narrow": Queue(slots=2),
+    "paced": Queue(rate=2),
+    "both": Queue(slots=1, rate=5),
+}
+TASKS = {
+    "plain": Task(call="m:f"),
+    "patient": Task(call="m:f", retries=2, backoff=1, queue="narrow"),
+    "once": Task(call="m:f", on_crash="fail", on_failure="plain"),
+    "shared": Task(call="m:f", concurrency=3),
+    "pinned": Task(call="m:f", hosts=["host0"]),
+    "multi": Task(builtin="multi", timeout=30),
+}
+ENDINGS = [Ending.SUCCEEDED] * 12 + list(Ending)
+
+
+class Daemon:
+    def __init__(self, number):
+        self.home = f"home{number}"
+        self.catalog = Catalog(
+            host=f"host{number}",
+            tasks={**TASKS, CALLBACK_TASK: Task(call="m:f", concurrency=2, queue=CALLBACK_QUEUE)},
+            queues={**QUEUES, CALLBACK_QUEUE: Queue()},
+            pool=Pool(queues=["default", "narrow"] if number == 2 else []),
+            retention=Retention(succeeded=20, failed=60),
+        )
+        self.claimer = Claimer()
+        self.tickets = {}  # by seq
+        self.started = set()  # seqs that the store knows to be running
+        self.stale = []  # tickets that were taken from it
+
+
+class Model:
+    def __init__(self, db, seed):
+        self.db, self.random, self.now = db, Random(seed), 1_800_000_000.0
+        self.daemons = [Daemon(number) for number in range(3 if db.shared else 1)]
+        self.jobs = {}  # by id, as of the last commit
+        self.accepted = set()
+        self.claims = defaultdict(list)  # by queue: when each job was handed out
+        self.seen = Counter()
+        self._ids = 0
+
+    def run(self, steps):
+        weights = {
+            self.submit: 16,
+            self.claim: 26,
+            self.sight: 8,
+            self.finish: 26,
+            self.release: 3,
+            self.crash: 2,
+            self.report_late: 2,
+            self.cancel: 4,
+            self.retry: 4,
+            self.pause: 2,
+            self.prune: 2,
+            self.fail_to_commit: 2,
+        }
+        for step in self.random.choices(list(weights), list(weights.values()), k=steps):
+            self.now += self.random.choice([0, 0, 0.01, 0.3, 2])
+            step(self.random.choice(self.daemons))
+        self.drain()
+
+    def transact(self, daemon, work):
+        with self.db.writing():
+            tx = Transaction(self.db, daemon.catalog, self.now, daemon.home)
+            answer = work(tx)
+            settle(tx)
+            stop.fire_timers(tx)
+            settle(tx)
+            tx.close()
+        return answer
+
+    def commit(self, daemon, work, then=lambda answer: None):
+        then(self.transact(daemon, work))
+        self.check()
+
+    def some(self, items, most=4):
+        items = list(items)
+        return self.random.sample(items, min(len(items), self.random.randint(1, most)))
+
+    # Steps
+
+    def request(self, known, depth=0):
+        choice, chance = self.random.choice, self.random.random
+        job = {"task": choice([name for name in TASKS if name != "multi" or depth < 2])}
+        job["args"] = choice([None, None, None, [1], ['"\\\n\0é{,}'], ["x" * 3000]])
+        if job["task"] == "multi":
+            job["args"] = [self.request([], depth + 1) for _ in range(choice([0, 1, 3]))]
+        if chance() < 0.3:
+            return job
+        options = {
+            "queue": choice(list(QUEUES)),
+            "priority": choice([-1, 1, 5]),
+            "delay": choice([0, 1, 5]),
+            "expires_in": choice([5, 10]),
+            "unique": choice("uv"),
+            # A child that needs a lock, under a parent that holds another, can deadlock.
+            "lock": choice("ab") if job["task"] != "multi" else choice([None, "c"][: 2 - depth]),
+            "after": self.some(known[-12:], 2),
+            "reply": True,
+            "callback": "https://example.org/",
+        }
+        job |= {name: value for name, value in options.items() if chance() < 0.2}
+        if not depth:
+            self._ids += 1
+            job["id"] = f"j{self._ids}" if chance() < 0.95 else f"j{self._ids // 2}"
+            known.append(job["id"])
+        return job
+
+    def submitting(self):
+        known = [id for id in self.jobs if id[0] == "j" and "@" not in id]
+        jobs = [self.request(known) for _ in range(self.random.randint(1, 5))]
+        requests = [decode(json.dumps(job).encode()) for job in jobs]
+        return lambda tx: submit(tx, Validator(tx.catalog), [(requests, "model", tx.now)])
+
+    def submit(self, daemon):
+        def note(results):
+            self.accepted |= {job.id for job in results if isinstance(job, Job)}
+
+        self.commit(daemon, self.submitting(), note)
+
+    def claiming(self, daemon, workers):
+        costs = self.random.choice([{}, {"plain": 0.02, "patient": 0.01}])
+        demand = Demand(0.05 * workers, costs=costs, seats={CALLBACK_TASK: 2})
+        return lambda tx: daemon.claimer.claim(tx, demand).tickets
+
+    def claim(self, daemon, workers=None):
+        def hold(tickets):
+            for ticket in tickets:
+                assert all(ticket.seq not in each.tickets for each in self.daemons), "given twice"
+                assert ticket.queue not in paused
+                assert ticket.due_at <= self.now
+                assert ticket.args is not None
+                if self.db.shared:
+                    assert ticket.task != "pinned" or daemon.catalog.host == "host0"
+                    served = daemon.catalog.pool.queues or list(QUEUES)
+                    assert ticket.queue in (*served, CALLBACK_QUEUE)
+                daemon.tickets[ticket.seq] = ticket
+                self.claims[ticket.queue].append(self.now)
+
+        paused = self.paused
+        self.commit(daemon, self.claiming(daemon, workers or self.random.randint(1, 5)), hold)
+
+    def sight(self, daemon, tickets=None):
+        tickets = tickets or self.some(daemon.tickets.values())
+        news = [
+            Sighting(each, time.monotonic(), 7, *self.random.choice([(), (b"\0\xff", "{}", "1")]))
+            for each in tickets
+        ]
+        daemon.started |= {ticket.seq for ticket in tickets}
+        self.commit(daemon, lambda tx: outcomes.record_sightings(tx, news))
+
+    def outcome(self, ticket, ending):
+        now, good = time.monotonic(), ending in (Ending.SUCCEEDED, Ending.YIELDED)
+        return Outcome(
+            *(ticket, ending, now, now, 7),
+            result=json.dumps(ticket.id) if ending is Ending.SUCCEEDED else None,
+            output=self.random.choice([None, b"printed"]),
+            error=None if good else Error("exception", "it broke\0"),
+        )
+
+    def finish(self, daemon, endings=ENDINGS, most=4):
+        tickets = self.some(daemon.tickets.values(), most)
+        if unconfirmed := [t for t in tickets if t.task == "once" and t.seq not in daemon.started]:
+            self.sight(daemon, unconfirmed)
+        ends = [self.outcome(ticket, self.random.choice(endings)) for ticket in tickets]
+        self.let_go(daemon, tickets)
+        self.commit(daemon, lambda tx: outcomes.record_outcomes(tx, ends))
+        for end in ends:
+            job = self.jobs[end.ticket.id]
+            if end.ending is Ending.SUCCEEDED:
+                assert (job.state, job.result) == (State.SUCCEEDED, end.result)
+            elif job.task == "once" and end.ending in (Ending.CRASH, Ending.INTERRUPTED):
+                assert job.state == State.FAILED
+
+    def let_go(self, daemon, tickets):
+        for ticket in tickets:
+            del daemon.tickets[ticket.seq]
+            daemon.started.discard(ticket.seq)
+        daemon.stale += tickets  # a commit that is in doubt is sent again
+
+    def release(self, daemon):
+        tickets = self.some(daemon.tickets.values())
+        self.let_go(daemon, tickets)
+        self.commit(daemon, lambda tx: outcomes.release(tx, tickets))
+
+    def crash(self, daemon):
+        """It starts again, or another host takes its jobs back."""
+        tickets = list(daemon.tickets.values())
+        once = [t.id for t in tickets if t.task == "once" and t.seq in daemon.started]
+        self.let_go(daemon, tickets)
+        daemon.claimer = Claimer()
+
+        def recover(tx):
+            if host := tx.hosts.by_home.get(daemon.home):
+                outcomes.recover(tx, host)
+
+        self.commit(self.random.choice(self.daemons), recover)
+        assert all(self.jobs[id].state == State.FAILED for id in once)
+
+    def report_late(self, daemon):
+        self.commit(daemon, lambda tx: None)  # the timers that are due
+        before, tickets = self.jobs, self.some(daemon.stale[-20:])
+
+        def report(tx):
+            news = [Sighting(each, 0, 7, saved='"late"') for each in tickets]
+            assert not outcomes.record_sightings(tx, news)
+            outcomes.record_outcomes(tx, [self.outcome(t, Ending.SUCCEEDED) for t in tickets])
+            outcomes.release(tx, tickets)
+
+        self.commit(daemon, report)
+        assert self.jobs == before
+
+    def cancel(self, daemon):
+        ids = self.some(id for id, job in self.jobs.items() if job.state not in ENDED)
+        self.commit(daemon, lambda tx: actions.cancel(tx, ids))
+
+    def retry(self, daemon):
+        ids = self.some(id for id, job in self.jobs.items() if job.state in ENDED - {"succeeded"})
+        self.commit(daemon, lambda tx: actions.retry(tx, ids))
+
+    def pause(self, daemon):
+        queue, paused = self.random.choice(list(QUEUES)), self.random.random() < 0.4
+        self.commit(daemon, lambda tx: actions.pause(tx, queue, paused))
+
+    def prune(self, daemon):
+        def forget(_):
+            for id, job in self.jobs.items():
+                kept = 20 if job.state == State.SUCCEEDED else 60
+                if job.state in ENDED and job.finished_at < self.now - kept:
+                    self.accepted.discard(id)
+
+        def work(tx):
+            tx.db.run("DELETE FROM replies WHERE home = ?", tx.home)
+            retention.prune(tx, 0)
+
+        self.commit(daemon, work, forget)
+
+    def fail_to_commit(self, daemon):
+        before, parts = self.jobs, [self.submitting(), self.claiming(daemon, 3)]
+
+        def work(tx):
+            for part in parts:
+                part(tx)
+                settle(tx)
+            tx.close()
+            raise StoreError("the disk is full")
+
+        try:
+            self.transact(daemon, work)
+        except StoreError as error:
+            assert str(error) == "the disk is full"
+        self.check()
+        assert self.jobs == before
+
+    def drain(self):
+        """With nothing paused and every attempt a success, each job comes to an end."""
+        for queue in QUEUES:
+            self.commit(self.daemons[0], lambda tx, queue=queue: actions.pause(tx, queue, False))
+        idle = 0
+        while unended := [job for job in self.jobs.values() if job.state not in ENDED]:
+            assert idle < 8, f"stranded: {unended}"
+            self.now += 1 + 3 * idle
+            idle += 1
+            for daemon in self.daemons:
+                self.claim(daemon, 20)
+                while daemon.tickets:
+                    idle = 0
+                    self.finish(daemon, [Ending.SUCCEEDED], 100)
+
+    # What must hold
+
+    paused = frozenset()
+
+    def check(self):
+        db = self.db
+        with db.reading():
+            jobs = rows.select(db, "ORDER BY seq")
+            counts = db.rows("SELECT state, queue, jobs FROM counts WHERE jobs <> 0")
+            bundles = db.rows("SELECT queue, priority, due_at, seqs FROM line")
+            edges = db.rows("SELECT needs, job, met FROM edges")
+            self.paused = {name for (name,) in db.rows("SELECT name FROM queues WHERE paused = 1")}
+            apart = {seq for (seq,) in db.rows("SELECT seq FROM payloads")}
+            tried = {seq for (seq,) in db.rows("SELECT seq FROM attempts")}
+            hosts = Transaction(db, self.daemons[0].catalog, self.now).hosts.by_home
+        before, self.jobs = self.jobs, {job.id: job for job in jobs}
+        by_seq = {job.seq: job for job in jobs}
+        self.seen.update(job.state for job in jobs)
+
+        assert self.accepted <= self.jobs.keys(), "a job is lost"
+        for id, old in before.items():
+            assert old.state in ENDED or id in self.jobs, f"{id} is lost"
+            if old.state == State.SUCCEEDED and old.seq in by_seq:
+                assert by_seq[old.seq] == old
+        assert {row[:2]: row[2] for row in counts} == Counter((j.state, j.queue) for j in jobs)
+        assert apart == {job.seq for job in jobs if job.size} and tried <= by_seq.keys()
+        held = self.check_holdings(hosts, by_seq)
+        lined_up = [(seq, *key) for *key, seqs in bundles for seq in line.decode_seqs(seqs)]
+        assert sorted(lined_up) == [
+            (job.seq, job.queue, job.priority, job.due_at)
+            for job in jobs
+            if job.state == State.QUEUED and job.seq not in held
+        ]
+        self.check_limits(jobs, [by_seq[seq] for seq in held])
+        self.check_waits(jobs, by_seq, edges)
+
+    def check_holdings(self, hosts, by_seq):
+        held, running = set(), set()
+        for daemon in self.daemons:
+            host = hosts.get(daemon.home)
+            seqs = {seq for each in host.held.values() for seq in each} if host else set()
+            assert seqs == daemon.tickets.keys()
+            assert all(map(host.holds, daemon.tickets.values())) if host else not seqs
+            assert not host or (host.running.keys() == daemon.started and host.cancelling <= seqs)
+            held |= seqs
+            running |= daemon.started
+        assert running == {seq for seq, job in by_seq.items() if job.state == State.RUNNING}
+        assert all(by_seq[seq].state == State.QUEUED for seq in held - running)
+        return held
+
+    def check_limits(self, jobs, held):
+        in_use = Counter(job.queue for job in held)
+        for name, queue in QUEUES.items():
+            assert in_use[name] <= (queue.slots or len(held))
+            times = self.claims[name][-12:]
+            for count, first in enumerate(reversed(times), 1) if queue.rate else ():
+                assert count <= 1.01 + (times[-1] - first + RATE_SLACK) * queue.rate
+        active = [job for job in jobs if job.state in (State.QUEUED, State.RUNNING)]
+        assert all(job.lock_turn == 0 for job in active if job.lock_key)
+        holders = Counter(job.lock_key for job in jobs if job.lock_turn == 0)
+        assert set(holders.values()) <= {1}
+        assert all(job.lock_key in holders for job in jobs if job.lock_turn)
+
+    def check_waits(self, jobs, by_seq, edges):
+        """Each job that does not run has a reason, which something will remove."""
+        unmet = {job for needs, job, met in edges if not met and by_seq[needs].state not in ENDED}
+        parents = {job.parent for job in jobs if job.state not in ENDED}
+        assert all(by_seq[job].state not in ENDED for _, job, _ in edges)
+        for job in jobs:
+            assert (job.finished_at is not None) == (job.state in ENDED), job
+            if job.state in ENDED:
+                assert job.lock_turn is None and job.wake_at is None, job
+            elif job.state == State.SCHEDULED:
+                assert job.wake_at is not None and job.wake_at <= job.due_at, job
+            elif job.state == State.WAITING:
+                gathering = job.notes.expanded and job.seq in parents
+                assert job.lock_turn or job.seq in unmet or gathering, job
+            elif job.notes and job.notes.after:
+                assert all(self.jobs[id].state == State.SUCCEEDED for id in job.notes.after), job
