@@ -1,0 +1,1 @@
+"""Job runners side by side, each driven through one small adapter."""

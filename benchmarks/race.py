@@ -1,0 +1,79 @@
+"""workerd and its peers, side by side: `python -m benchmarks.race [RUNNER ...]`."""
+
+import json
+import math
+import statistics
+import sys
+import time
+
+from benchmarks.peers import procs
+from benchmarks.peers.rig import Runner, rig
+
+ROUNDS = 3
+# Each peer has the settings under which it drains fastest while it syncs all that it can.
+RUNNERS = {
+    "workerd, bulk files": Runner("workerd_spool", None, 100_000, {"bulk": 1000}),
+    "workerd, one file a job": Runner("workerd_spool", None, 30_000, {"bulk": 1}),
+    "workerd, PostgreSQL": Runner("workerd_spool", "postgres", 100_000, {"bulk": 1000}),
+    "uWSGI spooler": Runner("uwsgi_spooler", None, 30_000, {}),
+    "PgQueuer": Runner("pgqueuer_pg", "postgres", 10_000, {"prefetch": 500}),
+    "Huey, SQLite": Runner("huey_any", None, 5_000, {"poll_ms": 1}),
+    "Huey, Redis": Runner("huey_any", "redis", 3_000, {}),
+    "Taskiq": Runner("taskiq_redis_stream", "redis", 5_000, {"prefetch": 100}),
+    "Dramatiq": Runner("dramatiq_redis", "redis", 5_000, {"prefetch": 1024, "threads": 4}),
+    "Celery": Runner("celery_redis", "redis", 2_000, {"prefetch": 64}),
+    "RQ": Runner("rq_redis", "redis", 500, {"fork": 0}),
+}
+
+
+def singly(runner: Runner, **options: int) -> Runner:
+    return runner._replace(options=runner.options | {"bulk": 1} | options)
+
+
+def drain(runner: Runner, jobs: int, env: dict[str, str] | None = None) -> float:
+    """Seconds from the launch to the last of `jobs` jobs that were waiting."""
+    with rig(runner, env=env) as r:
+        r.submit(0, jobs)
+        launched = r.launch()
+        last = max(r.wait_for(jobs).values())
+        r.check_stored(jobs)
+    return (last - launched) / 1e9
+
+
+def throughput(runner: Runner, env: dict[str, str] | None = None) -> dict[str, float]:
+    """Counted from the launch, less the time to start, so that intake is included."""
+    start = statistics.median(drain(singly(runner), 1, env) for _ in range(ROUNDS))
+    whole = statistics.median(drain(runner, runner.jobs, env) for _ in range(ROUNDS))
+    return {"jobs_per_s": runner.jobs / (whole - start), "first_job_ms": start * 1000}
+
+
+def at_rest(runner: Runner, jobs: int = 200) -> dict[str, float]:
+    """From the submit call to the job's start, then memory and wake-ups, the broker's included."""
+    with rig(singly(runner, socket=1)) as r:
+        warm = r.launch_warm()
+        sent = r.submit(0, jobs, 0.02)
+        started = r.wait_for(warm + jobs)
+        waits = sorted((started[n] - sent[n]) / 1e6 for n in range(jobs))
+        r.end_producer()
+        time.sleep(1)
+        memory, switches = procs.pss_mib(r.pids()), procs.context_switches(r.pids())
+        time.sleep(2)
+        return {
+            **{f"pickup_p{p}_ms": waits[math.ceil(jobs * p / 100) - 1] for p in (50, 99)},
+            "memory_mib": memory,
+            "wake_ups_per_s": (procs.context_switches(r.pids()) - switches) / 2,
+        }
+
+
+def measure(names: list[str] | None = None) -> dict[str, dict[str, float]]:
+    procs.adopt_orphans()
+    figures = {}
+    for name, runner in RUNNERS.items():
+        if not names or any(part.lower() in name.lower() for part in names):
+            figures[name] = throughput(runner) | at_rest(runner)
+            print(name, json.dumps(figures[name]), file=sys.stderr, flush=True)
+    return figures
+
+
+if __name__ == "__main__":
+    measure(sys.argv[1:])
