@@ -4,6 +4,7 @@ A field's annotation holds its parser, if it needs one, and its description.
 A field with no description is filled in by the loader and cannot be written in YAML.
 """
 
+import re
 from typing import Annotated, Any, Literal
 
 from msgspec import Struct, field
@@ -27,6 +28,13 @@ Address = Annotated[str, values.address]
 
 def _address_or_off(value: object) -> str:
     return "" if str(value).lower() in ("false", "no", "off") else values.address(value)
+
+
+def _url_prefix(value: object) -> str:
+    parts = [part for part in str(value).strip().split("/") if part]
+    if not all(re.fullmatch(r"[\w~-][\w.~-]*", part, re.ASCII) for part in parts):
+        raise ValueError("write only a path, of letters, digits and . _ ~ -, such as /workerd")
+    return "".join(f"/{part}" for part in parts)
 
 
 class Task(Struct, kw_only=True):
@@ -114,8 +122,11 @@ class Http(Struct, kw_only=True):
     token_file: Annotated[Path, "A file of tokens, one a line"] = ""
     certificate: Annotated[Path, "A PEM certificate chain, for TLS"] = ""
     private_key: Annotated[Path, "The certificate's key"] = ""
-    prefix: Annotated[str, "The path that a proxy serves it under, such as `/workerd`"] = ""
+    prefix: Annotated[str, _url_prefix, "The path that a proxy passes on, such as `/workerd`"] = ""
     max_body: Annotated[Size, "The largest request body"] = 16 * MB
+    client_timeout: Annotated[
+        Period, "How long a client may take over a request's head, its body or the answer"
+    ] = 75
 
 
 class Retention(Struct, kw_only=True):

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from setproctitle import setproctitle, setthreadtitle
 
@@ -40,6 +40,9 @@ from workerd.master.ticker import Ticker
 from workerd.spool.pickup import ignore_lease_breaks
 from workerd.store import open_database
 
+if TYPE_CHECKING:
+    from workerd.master.web import Web
+
 _NEED_A_RESTART = ("spool", "state", "store", "user", "host", "metrics.listen")
 _STALLED_AFTER = 30.0
 
@@ -52,6 +55,7 @@ class Master:
         self._failure: WorkerdError | None = None
         self._when_ready: list[Callable[[], object]] = []
         self._reloads: list[Done] = []
+        self._web: Web | None = None
 
         self._premises = Premises(catalog)
         server = (
@@ -68,7 +72,8 @@ class Master:
         self._load(loader, self._on_started)
 
         self._janitor, waits = Janitor(), Waits()
-        self._intake = Intake(catalog, self._premises.repair_spool, self._janitor, log, metrics)
+        repair, locks = self._premises.repair_spool, [self._premises.workers_lock]
+        self._intake = Intake(catalog, repair, self._janitor, log, metrics, locks)
         self._replies = Replies(catalog.spool, self._janitor)
         self._ticker = Ticker()
         duties: list[Duty] = [
@@ -108,11 +113,13 @@ class Master:
         try:
             while not (self.pool.stopping and not self.pool.workers):
                 self.loop.turn(self._dispatcher.step())
-                while self._when_ready and self.pool.ready and not self.pool.stopping:
+                while self._when_ready and self._settled():
                     self._when_ready.pop(0)()
             self._finish()
         finally:
             self._control.close()
+            if self._web:
+                self._web.close()
             self.pool.close()
             deadline = time.monotonic() + 1
             while self.loop.children and time.monotonic() < deadline and not self.pool.workers:
@@ -120,6 +127,9 @@ class Master:
             processes.end_children()
             self._premises.release()
             self.log.flush()
+
+    def _settled(self) -> bool:
+        return self.pool.ready and not self.pool.stopping and (not self._web or self._web.ready)
 
     def _finish(self) -> None:
         if self._keeper.thread.is_alive():
@@ -140,6 +150,12 @@ class Master:
 
     def _load(self, loader: Loader, done: Done) -> None:
         loader.catalog.outbound.secret_file = secret_file(loader.catalog)
+        if loader.catalog.http and not self._web:
+            from workerd.master.web import Web  # a plain catalog does not pay for it
+
+            self._web = Web(self.loop, self.log, None if self._ready else self._on_started)
+        if self._web:
+            self._web.prepare(loader.catalog)
         self.pool.load(loader, done)
 
     def _on_started(self, error: WorkerdError | None) -> None:
@@ -149,6 +165,8 @@ class Master:
         elif not self.pool.stopping:
             self._keeper.thread.start()
             self._mailbox.ring()
+            if self._web:
+                self._web.apply()
 
     def _announce(self) -> None:
         self._ready = True
@@ -195,6 +213,7 @@ class Master:
             "spool": self._intake.problem or self._replies.problem or self._janitor.problem,
             "pool": self.pool.problem if serving else "stopping" if self._ready else "starting",
             "log": self.log.problem,
+            **({"http": self._web.problem} if self._web else {}),
         }
 
     def reload(self, done: Done) -> None:
@@ -223,6 +242,8 @@ class Master:
             self._on_reloaded(waiting, WorkerdError(str(error)))
 
     def _on_reloaded(self, waiting: list[Done], error: WorkerdError | None) -> None:
+        if self._web:
+            (self._web.discard if error else self._web.apply)()
         if error:
             self.log.error("reload failed; the old catalog and code go on", error=str(error))
         else:
@@ -303,11 +324,16 @@ class Master:
         }
 
 
-def run(file: str, detached: bool = False, on_ready: Callable[[], object] = lambda: None) -> None:
+def run(
+    file: str,
+    detached: bool = False,
+    on_ready: Callable[[], object] = lambda: None,
+    load: Callable[[str], Loader] = Loader,
+) -> None:
     """Be the daemon until it is stopped."""
     notifier = Notifier()
     try:
-        loader = Loader(file)
+        loader = load(file)
         os.chdir("/")
         os.umask(0o022)
         become_user(loader.catalog)

@@ -1,0 +1,1 @@
+"""The HTTP API and the dashboard, in a process of their own."""

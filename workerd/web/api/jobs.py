@@ -1,0 +1,96 @@
+"""One job: its record, what it printed, and mending it."""
+
+from typing import Annotated, Any
+
+from aiohttp import web
+from msgspec import Struct
+
+from workerd.core import values
+from workerd.core.errors import quoted
+from workerd.core.job import ENDED
+from workerd.core.record import Attempt, Record
+from workerd.web import answers
+from workerd.web.answers import Problem, Refusal
+from workerd.web.api.queries import Wait
+from workerd.web.backend import Backend
+from workerd.web.endpoint import NoQuery, Parameter, endpoint
+
+
+class Details(Record, kw_only=True):
+    """A job's record, with each attempt, why it waits, its children by state and its callbacks."""
+
+    history: list[Attempt]
+    waiting_for: str | None
+    children: dict[str, int] | None
+    callbacks: list[dict[str, Any]]
+
+
+class LogQuery(Struct):
+    attempt: Annotated[
+        int | None,
+        Parameter(values.positive, {"type": "integer", "minimum": 1}, "Only this attempt"),
+    ] = None
+
+
+def _no_such_job(id: str) -> Refusal:
+    return Refusal(404, f"there is no job {quoted(id)}; it may be past its retention")
+
+
+async def _details(backend: Backend, id: str) -> dict[str, Any]:
+    details = await backend.read(lambda reader: reader.details(id))
+    if details is None:
+        raise _no_such_job(id)
+    return details
+
+
+@endpoint("GET /jobs/{id}", "read", {200: Details, 404: Problem})
+async def get_job(backend: Backend, request: web.Request, query: Wait) -> web.Response:
+    """Read a job.
+
+    With `wait`, the answer comes when the job has ended or the time is up; `state` tells which.
+    """
+    id = request.match_info["id"]
+    details = await _details(backend, id)
+    if query.wait and details["state"] not in ENDED:
+        await backend.link.wait_for_end(id, query.wait)
+        details = await _details(backend, id)
+    return answers.json(details)
+
+
+@endpoint("GET /jobs/{id}/log", "read", {200: str, 404: Problem})
+async def get_log(backend: Backend, request: web.Request, query: LogQuery) -> web.Response:
+    """Read what a job has printed so far."""
+    id = request.match_info["id"]
+    found = await backend.read(lambda reader: reader.output(id))
+    if found is None:
+        raise _no_such_job(id)
+    printed = {number: kept.decode(errors="replace") for number, kept in found[1].items()}
+    if query.attempt:
+        return answers.text(printed.get(query.attempt, ""))
+    if list(printed) == [1]:
+        return answers.text(printed[1])
+    parts = (f"--- attempt {n}\n" + text.removesuffix("\n") + "\n" for n, text in printed.items())
+    return answers.text("".join(parts))
+
+
+@endpoint("POST /jobs/{id}/retry", "operate", {200: Details, 404: Problem, 409: Problem})
+async def retry_job(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
+    """Run a failed, cancelled or expired job again."""
+    return await _act(backend, "retry", request.match_info["id"])
+
+
+@endpoint("POST /jobs/{id}/cancel", "operate", {200: Details, 404: Problem, 409: Problem})
+async def cancel_job(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
+    """Cancel a job.
+
+    One that is running stays `running` until its worker has let go of it.
+    """
+    return await _act(backend, "cancel", request.match_info["id"])
+
+
+async def _act(backend: Backend, op: str, id: str) -> web.Response:
+    skipped = (await backend.link.ask(op, ids=[id]))["skipped"]
+    details = await _details(backend, id)
+    if skipped:
+        raise Refusal(409, f"job {quoted(id)}: {skipped[id]}")
+    return answers.json(details)
