@@ -48,6 +48,14 @@ class Piece:
         return self._spans[index]
 
 
+def lone_job(data: bytes) -> Piece | None:
+    """The commonest file needs no splitting: it is one well-formed job."""
+    try:
+        return Piece([decode_exact(data)], [(1, 0, len(data))])
+    except UNDECODABLE:
+        return None
+
+
 class Splitter:
     def __init__(
         self, read: Callable[[int, int], bytes], size: int, limit: int, at: Position | None = None

@@ -15,6 +15,7 @@ from workerd.core.request import Rejection
 from workerd.core.split import Piece, Span
 from workerd.core.validate import Validator
 from workerd.linux.files import sync_folder
+from workerd.master.courier import Courier
 from workerd.master.duty import Duty
 from workerd.master.janitor import Janitor
 from workerd.master.log import Log
@@ -41,10 +42,12 @@ class Intake(Duty):
         janitor: Janitor,
         log: Log,
         metrics: Metrics,
+        locks: list[int],
     ) -> None:
         self._spool, self._janitor, self._log, self._metrics = catalog.spool, janitor, log, metrics
         self.watcher = Watcher(os.fsencode(f"{catalog.spool}/incoming"), repair)
         self._pickup = Pickup(catalog.spool, self.watcher, self._refuse)
+        self._courier = Courier(self._pickup, self.watcher, locks)
         self.problem = ""
         self.open = True
         self._retry_at = 0.0
@@ -60,7 +63,7 @@ class Intake(Duty):
             return float("inf")
         if self.problem or self._janitor.backlog > _MOST_CHORES:
             return max(self._retry_at - time.monotonic(), 0.005)
-        return 0 if any(self._lanes) else self.watcher.wait()
+        return 0 if any(self._lanes) or self._courier.out else self.watcher.wait()
 
     def claim_files(self) -> bool:
         """Before a transaction. Returns whether there is anything to store."""
@@ -69,15 +72,22 @@ class Intake(Duty):
             return False
         try:
             self.watcher.refresh()
-            if self.watcher.ready and not self._lanes[0] and self._janitor.backlog <= _MOST_CHORES:
-                self._add(self._pickup.claim(MOST_FILES, WHOLE_FILE))
-                if any(self._lanes):  # or a power cut could undo a claim whose jobs are stored
-                    sync_folder(self._pickup.folder)
+            if not self._lanes[0] and self._janitor.backlog <= _MOST_CHORES:
+                self._claim()
             self.problem = ""
         except OSError as error:
             self._trouble(error)
             return True
         return any(self._lanes)
+
+    def _claim(self) -> None:
+        assert self._catalog
+        files, own_share = self._courier.collect() if self._courier.out else ([], MOST_FILES)
+        if self.watcher.ready and (own := self._pickup.claim(own_share, WHOLE_FILE)):
+            files += own
+            sync_folder(self._pickup.folder)  # or a power cut could undo a claim once it is stored
+        self._courier.order(self._catalog, MOST_FILES, WHOLE_FILE)
+        self._add(files)
 
     def _trouble(self, error: OSError) -> None:
         if not self.problem:
@@ -144,14 +154,14 @@ class Intake(Duty):
                 reading = lane[0]
                 assert self._marks
                 self._marks[index] = reading.mark
-                before = reading.splitter.at.offset
+                before = reading.offset
                 while True:
                     piece = reading.next_piece()
                     pieces.append((reading, piece))
                     jobs += len(piece.requests)
                     if reading.mark.position is None or reading.file.size > WHOLE_FILE:
                         break
-                size += reading.splitter.at.offset - before
+                size += reading.offset - before
                 if reading.mark.position is None:
                     self._finished.append(lane.popleft())
         return pieces
@@ -169,9 +179,8 @@ class Intake(Duty):
                     reading.mark.good -= 1
                     faults.setdefault(reading, []).append((piece.span(index), result.reason))
                     if result.reply:
-                        replies.write_record(
-                            self._spool, record_of_rejection(result, reading.source, tx.now)
-                        )
+                        write = replies.write_conflict if result.id_taken else replies.write_record
+                        write(self._spool, record_of_rejection(result, reading.source, tx.now))
             start += count
         for reading in self._finished:
             if not reading.mark.good:
@@ -188,6 +197,7 @@ class Intake(Duty):
             self._janitor.add(partial(self._reject, *faulty))
 
     def failed(self) -> None:
+        self._courier.dismiss()
         self._marks, self._finished = None, []
         for lane in self._lanes:
             lane.clear()

@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from workerd.core.split import Piece, Position, Span, Splitter
+from workerd.core.split import Piece, Position, Span, Splitter, lone_job
 from workerd.linux.files import sync_folder
 from workerd.spool import rejected
 from workerd.spool.pickup import Claimed
@@ -27,19 +27,31 @@ class Bookmark(Struct, gc=False):
 class Reading:
     """Bad jobs are noted in a journal beside the file, so that a crash forgets none."""
 
-    __slots__ = ("file", "mark", "source", "splitter")
+    __slots__ = ("_largest_job", "_splitter", "file", "mark", "source")
 
     def __init__(self, file: Claimed, largest_job: int, mark: Bookmark | None = None) -> None:
         self.file = file
         self.source = rejected.shown(file.name)
-        self.mark = mark = mark or Bookmark(file.serial, Position())
-        read = partial(_read, file)
-        self.splitter = Splitter(read, file.size, largest_job, mark.position)
+        self.mark = mark or Bookmark(file.serial, Position())
+        self._largest_job = largest_job
+        self._splitter: Splitter | None = None
+
+    @property
+    def offset(self) -> int:
+        return self.mark.position.offset if self.mark.position else self.file.size
 
     def next_piece(self) -> Piece:
-        piece = self.splitter.next_piece()
-        if self.splitter.done:
-            self.mark.position = None
+        file, mark = self.file, self.mark
+        if self._splitter is None:
+            if file.data and (piece := lone_job(file.data)):
+                mark.position = None
+                return piece
+            self._splitter = Splitter(
+                partial(_read, file), file.size, self._largest_job, mark.position
+            )
+        piece = self._splitter.next_piece()
+        if self._splitter.done:
+            mark.position = None
         return piece
 
     def note(self, faults: list[_Fault]) -> None:

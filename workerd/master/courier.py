@@ -1,0 +1,136 @@
+"""The courier: a process that claims files during a flood, while the keeper stores the last batch.
+
+Claiming a file costs more than storing its job, and a thread could not do it at the same time.
+The courier takes only what plainly is a finished file, and hands every other name back.
+"""
+
+import contextlib
+import marshal
+import os
+import signal
+import socket
+import sys
+import time
+from itertools import islice
+
+import msgspec
+from setproctitle import setproctitle
+
+from workerd.core import wire
+from workerd.core.catalog import Catalog
+from workerd.linux.files import sync_folder
+from workerd.linux.processes import wait_for_exit
+from workerd.master.spawn import spawn
+from workerd.spool.pickup import Claimed, Pickup, ignore_lease_breaks
+from workerd.spool.watch import Watcher
+
+FLOOD = 2000  # waiting files that are worth a process
+_REST = 10.0  # after a courier that was of no use
+_Names = dict[bytes, bool]
+_Order = tuple[_Names, int, int, int]  # with the last serial, the largest file, the most bytes
+_Load = tuple[list[Claimed], _Names, int]  # what it took, what it left, the last serial
+
+
+class Courier:
+    """The keeper's side. While a batch is out, nobody else may claim: serials must rise."""
+
+    def __init__(self, pickup: Pickup, watcher: Watcher, locks: list[int]) -> None:
+        self._pickup, self._watcher, self._locks = pickup, watcher, locks
+        self._socket: socket.socket | None = None
+        self._pid = 0
+        self._ready = False
+        self._rest_until = 0.0
+        self.out = False
+
+    def order(self, catalog: Catalog, most_files: int, most_bytes: int) -> None:
+        """Have the next files claimed, if they are many."""
+        ready = self._watcher.ready
+        if self._socket is None:
+            if len(ready) >= FLOOD and time.monotonic() >= self._rest_until:
+                self._start(catalog)
+        elif not ready:
+            self.dismiss()
+        elif self._has_booted(self._socket):
+            names = {name: ready.pop(name) for name in list(islice(ready, most_files))}
+            self.out = True
+            _send(self._socket, (names, self._pickup.serial, self._pickup.largest, most_bytes))
+
+    def _start(self, catalog: Catalog) -> None:
+        self._rest_until = time.monotonic() + _REST
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.suppress(OSError):  # the keeper can do without
+            # It holds the workers' lock, so the next daemon starts only after its last claim.
+            self._pid = spawn(__name__, catalog, {}, [theirs.fileno(), *self._locks])
+            self._socket, self._ready = ours, False
+
+    def _has_booted(self, connection: socket.socket) -> bool:
+        if not self._ready:
+            with contextlib.suppress(BlockingIOError):
+                self._ready = bool(connection.recv(1, socket.MSG_DONTWAIT))
+                connection.settimeout(5)
+                if not self._ready:
+                    self.dismiss()
+        return self._ready
+
+    def collect(self) -> tuple[list[Claimed], int]:
+        """Its claims, already synced, and how many names it has put back at the front.
+
+        Raises OSError if the courier has failed; what it claimed is then left over.
+        """
+        assert self._socket
+        load = msgspec.msgpack.decode(_receive(self._socket), type=_Load)
+        files, left, self._pickup.serial = load
+        self.out = False
+        if left:
+            self._watcher.ready = left | self._watcher.ready
+        if files:
+            self._rest_until = 0
+        else:
+            self._rest_until = time.monotonic() + _REST
+            self.dismiss()
+        return files, len(left)
+
+    def dismiss(self) -> None:
+        if self._socket:
+            if self.out:  # it must have stopped before anybody looks at what is left over
+                self._rest_until = time.monotonic() + _REST
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(self._pid, signal.SIGKILL)
+                    wait_for_exit(self._pid, None)
+                self._watcher.rescan()
+            self._socket.close()
+            self._socket, self.out = None, False
+
+
+def _send(connection: socket.socket, value: _Order | _Load) -> None:
+    body = msgspec.msgpack.encode(value)
+    connection.sendall(wire.LENGTH.pack(len(body)) + body)
+
+
+def _receive(connection: socket.socket) -> bytes:
+    buffer = bytearray()
+    while not (bodies := wire.split_messages(buffer)):
+        if not (data := connection.recv(1 << 18)):
+            raise ConnectionResetError("the process that claims files has ended")
+        buffer += data
+    return bodies[0]
+
+
+def main() -> None:
+    setproctitle("workerd: courier")
+    ignore_lease_breaks()
+    setup = marshal.loads(sys.stdin.buffer.read())
+    keeper, unwatched = socket.socket(fileno=setup["descriptors"][0]), Watcher(b"", lambda: None)
+    pickup = Pickup(setup["catalog"]["spool"], unwatched, refuse=lambda *_: None)
+    with contextlib.suppress(OSError):  # the keeper meets the same error, and reports it
+        keeper.sendall(b"!")
+        while True:
+            order = msgspec.msgpack.decode(_receive(keeper), type=_Order)
+            names, pickup.serial, pickup.largest, most_bytes = order
+            # With no events to go by, only a lease can show that a file is finished.
+            unwatched.ready, unwatched.writing = dict(names), set(names)
+            files = pickup.claim(len(names), most_bytes)
+            sync_folder(pickup.folder)
+            for file in files:
+                del names[file.name]
+            _send(keeper, (files, names, pickup.serial))
