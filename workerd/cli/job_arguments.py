@@ -8,8 +8,8 @@ from typing import Any
 from workerd.core.errors import UsageError, printable, quoted
 
 
-def add_job_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("task", help="the task's name")
+def add_job_arguments(parser: ArgumentParser, optional_task: bool = False) -> None:
+    parser.add_argument("task", nargs="?" if optional_task else None, help="the task's name")
     parser.add_argument(
         "pairs",
         nargs="*",

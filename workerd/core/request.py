@@ -87,6 +87,7 @@ class Rejection(Struct):
     id: str | None = None
     task: str | None = None
     reply: bool = False
+    id_taken: bool = False
 
 
 def reject(request: Request, reason: str) -> Rejection:

@@ -19,8 +19,13 @@ def write_all(descriptor: int, data: bytes) -> None:
         written += os.write(descriptor, memoryview(data)[written:])
 
 
-def publish(draft: str, path: str, data: bytes, *, sync: bool, mode: int = 0o644) -> None:
-    """Write `data` under a name that readers ignore, then rename it to `path`."""
+def publish(
+    draft: str, path: str, data: bytes, *, sync: bool, mode: int = 0o644, link: str = ""
+) -> None:
+    """Write `data` under a name that readers ignore, then rename it to `path`.
+
+    `link` is a second name for the file, which it has before it has `path`.
+    """
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode)
     try:
         try:
@@ -30,10 +35,13 @@ def publish(draft: str, path: str, data: bytes, *, sync: bool, mode: int = 0o644
                 os.fsync(descriptor)
         finally:
             os.close(descriptor)
+        if link:
+            os.link(draft, link)
         os.rename(draft, path)
     except BaseException:
-        if os.path.lexists(draft):
-            os.unlink(draft)
+        for name in (draft, link):
+            if os.path.lexists(name):
+                os.unlink(name)
         raise
 
 

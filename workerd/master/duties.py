@@ -75,6 +75,7 @@ class Replies(Duty):
         self._due = 0.0
         self._jobs: list[Job] = []
         self._stale: list[str] = []
+        self._running: dict[int, int] = {}  # by seq, the attempt that a state file shows
 
     def wait(self) -> float:
         return min(self._due, self._sync_at) - time.monotonic()
@@ -115,9 +116,11 @@ class Replies(Duty):
             for job in jobs:
                 if job.finished_at:
                     replies.write_record(self._spool, record_of(job))
+                    self._running.pop(job.seq, None)
                     if job.progress:
                         replies.remove(self._spool, f"{job.id}.progress")
                 else:
+                    self._show_state(job)
                     replies.remove(self._spool, f"{job.id}.json")
                     if job.progress:
                         replies.write_progress(self._spool, job.id, job.progress)
@@ -127,6 +130,14 @@ class Replies(Duty):
         if jobs:
             self.problem, self._written = "", self._selected
             self._sync_at = min(self._sync_at, time.monotonic() + SCAN_PERIOD)
+
+    def _show_state(self, job: Job) -> None:
+        """Not again for each report of progress, since a record holds the arguments."""
+        running = job.state == "running"
+        if self._running.pop(job.seq, None) != job.attempts or not running:
+            replies.write_state(self._spool, record_of(job))
+        if running:
+            self._running[job.seq] = job.attempts
 
     def failed(self) -> None:
         self._jobs, self._cleared, self._due = [], 0, 0
@@ -141,6 +152,10 @@ class Waits(Duty):
         self._deadlines: list[tuple[float, int, str]] = []
         self._order = itertools.count()
         self._ended: list[str] = []
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self._waiting)
 
     def add(self, id: str, seconds: float, then: Callable[[bool], object]) -> None:
         key = next(self._order)

@@ -82,7 +82,7 @@ class Template:
 
     def _loaded(self, found: dict[str, Any], problems: list[str]) -> None:
         try:
-            if self.catalog.discover and not problems:
+            if (self.catalog.discover or found) and not problems:
                 self.loader.add_discovered(found)
         except CatalogError as error:
             problems = list(error.problems)

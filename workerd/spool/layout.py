@@ -5,8 +5,9 @@ import os
 
 from workerd.core.errors import WorkerdError
 
-# Submitters may add to incoming/ and read replies/, and nothing else.
+# Submitters may add to incoming/ and receipts/, and read replies/, and nothing else.
 _MODES = {"": 0o755, "incoming": 0o3770, "replies": 0o2750, "rejected": 0o700, ".claimed": 0o700}
+_MODES["receipts"] = _MODES["incoming"]
 _ENDINGS = (b".json", b".jsonl", b".ndjson")
 
 

@@ -13,6 +13,19 @@ from workerd.linux.files import publish
 
 def write_record(spool: str, record: Record) -> None:
     _write(spool, f"{record.id}.json", encode(record))
+    remove(spool, f"{record.id}.state")
+    # A submitter's link to its job file, which told other processes of the job until now.
+    remove(spool, f"../receipts/{record.id}.json")
+
+
+def write_state(spool: str, record: Record) -> None:
+    """The record of a job that has not ended, once it has moved on from its first state."""
+    _write(spool, f"{record.id}.state", encode(record))
+
+
+def write_conflict(spool: str, record: Record) -> None:
+    """The rejection of a job whose id, and so whose reply, belongs to another."""
+    _write(spool, f"{record.id}.conflict", encode(record))
 
 
 def write_progress(spool: str, id: str, progress: str) -> None:

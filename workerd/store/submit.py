@@ -35,5 +35,5 @@ def submit(tx: Transaction, validator: Validator, sent: list[Sent]) -> list[Job 
         asking = [each for each in results if isinstance(each, Rejection) and each.reply]
         taken = tx.by_id(each.id for each in asking if each.id)
         for each in asking:
-            each.reply = each.id not in taken
+            each.id_taken = each.id in taken
     return results

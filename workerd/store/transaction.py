@@ -7,7 +7,7 @@ from msgspec.json import encode
 
 from workerd.core.catalog import Catalog
 from workerd.core.events import Event
-from workerd.core.job import NEW, TRANSITIONS, Error, Job, State
+from workerd.core.job import EVERY_HOME, NEW, TRANSITIONS, Error, Job, State
 from workerd.store import line, rows
 from workerd.store.database import Database
 from workerd.store.hosts import Host, Hosts
@@ -17,7 +17,7 @@ class Transaction:
     def __init__(self, db: Database, catalog: Catalog, now: float, home: str = "") -> None:
         """`home` identifies the daemon by its spool. A command that runs without one has none."""
         self.db, self.catalog, self.now, self.home = db, catalog, now, home
-        self.hosts = Hosts(db)
+        self.hosts = Hosts(db, home)
         self.host = self.hosts.by_home.setdefault(home, Host(catalog.host)) if home else Host()
         self.loaded: dict[int, Job] = {}  # so that a job has one object
         self.tally: defaultdict[tuple[str, str], int] = defaultdict(int)  # by state and queue
@@ -25,6 +25,11 @@ class Transaction:
         self.accepted = 0
         self.finished: list[str] = []  # the id of every job that ended
         self.stale_replies: list[str] = []  # ids whose reply file speaks of an earlier job
+        self.reply_home = home  # of the jobs that it accepts
+        # What other hosts may want to hear of:
+        self.stirred = False  # a job has moved, or a queue has opened
+        self.cancels = False
+        self.owed: set[str] = set()  # the homes that have new replies to write
         # Work for `settle`:
         self.ended: list[Job] = []
         self.ended_plain: list[int] = []
@@ -71,6 +76,7 @@ class Transaction:
         else:
             self.tally[job.state, job.queue] -= 1
             self.touch(job)
+            self.update_reply(job)
         self.tally[state, job.queue] += 1
         job.state = state
         expires_at = job.notes.expires_at if job.notes else None
@@ -107,16 +113,24 @@ class Transaction:
             self._changed.clear()
         for front, joining in enumerate(self._joining):
             if joining:
+                self.stirred = True
                 queued = (job for job in joining.values() if job.state == State.QUEUED)
                 line.join(self.db, queued, self.numbers, bool(front))
                 joining.clear()
         if self._replies:
-            turns = enumerate(self._replies.items(), self.numbers(len(self._replies)))
+            owed = list(self._replies.items())
+            if EVERY_HOME in self._replies.values():
+                homes = self.db.rows("SELECT home FROM leases WHERE daemon <> ''")
+                everywhere = {self.home, *(home for (home,) in homes)} - {""}
+                owed = [(s, h) for s, to in owed for h in (everywhere if to == EVERY_HOME else [to])]
+            self.owed.update(home for _, home in owed)
+            turns = enumerate(owed, self.numbers(len(owed)))
             self.db.insert("replies", ("turn", "seq", "home"), [(t, *rest) for t, rest in turns])
             self._replies.clear()
 
     def flush_counts(self) -> None:
         if changes := [(str(state), queue, n) for (state, queue), n in self.tally.items() if n]:
+            self.stirred = True
             add = "ON CONFLICT (state, queue) DO UPDATE SET jobs = counts.jobs + excluded.jobs"
             self.db.insert("counts", ("state", "queue", "jobs"), changes, on_conflict=add)
         self.tally.clear()

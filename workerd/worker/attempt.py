@@ -14,6 +14,7 @@ from workerd.worker.failures import Ended, Terminated, failure
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+    from collections.abc import Callable
     from typing import Any
 
     from workerd.worker.tasks import Task
@@ -35,6 +36,15 @@ class Attempts:
 
             self._loop = asyncio.new_event_loop()
         return self._loop
+
+    def close(self) -> None:
+        if self._loop:
+            self._loop.close()
+
+    def run_hooks(self, functions: list[Callable[[], object]]) -> None:
+        for hook in functions:
+            if hasattr(type(returned := hook()), "__await__"):
+                self.loop.run_until_complete(_awaited(returned))
 
     def run(self, task: Task, job: RunningJob, args: str) -> tuple[int, bytes]:
         CURRENT.set(job)

@@ -48,8 +48,7 @@ class Runner:
             self._show("starting")
             signal.signal(signal.SIGTERM, self._on_term)
             libc.become_subreaper()
-            for hook in hooks.START:
-                hook()
+            self._attempts.run_hooks(hooks.START)
             os.register_at_fork(after_in_child=self._on_fork)
             self._own_children = processes.children(os.getpid())
             self._surroundings = Surroundings(self._channel.frames)
@@ -57,8 +56,7 @@ class Runner:
             self._channel.send(wire.READY, os.getpid())
             with contextlib.suppress(Closed):
                 self._channel.send(wire.RETIRING, body=self._work().encode())
-            for hook in hooks.EXIT:
-                hook()
+            self._attempts.run_hooks(hooks.EXIT)
             sys.stdout.flush()
         except BaseException as error:
             with contextlib.suppress(BaseException):  # for a timeout, this shows where it hung

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import sys
 from types import FunctionType
 
 from workerd.worker.failures import describe, format_traceback
@@ -26,6 +27,7 @@ class Task:
         self.cwd: str = os.path.realpath(settings["cwd"] or catalog["folder"])
         self.is_command = bool(settings["command"])
         self.signature_of: Callable[..., Any] | None = None
+        self.declared: dict[str, Any] | None = None  # the options of its decorator
         self.run: Callable[[Any], Any]
         if not os.path.isdir(self.cwd):
             raise ValueError(f"cwd: there is no folder {self.cwd}")
@@ -53,6 +55,8 @@ class Task:
                 public = [each for each in dir(target) if not each.startswith("_")]
                 raise ValueError(f"{call}: {unknown('name', name, public)}")
             owner, target = target, getattr(target, name)
+        if "workerd.declare" in sys.modules or "django.tasks" in sys.modules:
+            target = self._undecorated(target)
         if isinstance(target, type):
             if "__call__" not in dir(target):
                 raise ValueError(f"the class has no __call__; name a method, as in {call}.run")
@@ -68,6 +72,18 @@ class Task:
             return target  # type: ignore[no-any-return]
         self.signature_of = target.__get__(owner)  # bound, so without `self`
         return lambda *args, **named: target(owner(), *args, **named)  # one object a job
+
+    def _undecorated(self, target: Any) -> Any:
+        from workerd.worker.discover import declaration
+
+        if not (declared := declaration(target)):
+            return target
+        _, function, self.declared = declared
+        if callable(target):
+            return function
+        from workerd.django.running import runnable
+
+        return runnable(target)
 
     def _check_async(self, function: Callable[..., Any]) -> None:
         if self.settings["concurrency"] > 1 and self.settings["builtin"] != "callback":
@@ -117,6 +133,10 @@ def load_tasks(
         set_up_imports(catalog["path"], catalog["virtualenv"])
     except ValueError as error:
         return {}, {}, [f"{catalog['file']}: virtualenv: {error}"]
+    try:
+        django = _set_up_django()
+    except BaseException as error:
+        return {}, {}, [f"{catalog['file']}: Django cannot be set up: {_explain(error, catalog)}"]
     if catalog["discover"]:
         from workerd.worker.discover import discover
 
@@ -126,18 +146,46 @@ def load_tasks(
             problems.append(f"{catalog['file']}: discover: {_explain(error, catalog)}")
     for name in dict.fromkeys([*catalog["tasks"], *found]):
         settings = catalog["tasks"].get(name, catalog["blank_task"])
-        if name in found:
-            stated = {key: settings[key] for key in settings["stated"]}
-            settings = {**settings, **found[name], **stated}
-        if settings["builtin"] == "multi" or not any(
-            settings[k] for k in ("call", "command", "builtin")
-        ):
+        runs = name in found or any(settings[key] for key in ("call", "command", "builtin"))
+        if settings["builtin"] == "multi" or not runs:
             continue  # the store runs the first; the master reports the second
         try:
-            tasks[name] = Task(name, settings, catalog)
+            task = Task(name, _merged(settings, found.get(name), catalog), catalog)
+            if task.declared and name not in found:  # `call` names a decorated function
+                found[name] = task.declared
+                task = Task(name, _merged(settings, task.declared, catalog), catalog)
+            tasks[name] = task
         except BaseException as error:
-            problems.append(f"{settings['place']}: tasks.{name}: {_explain(error, catalog)}")
+            place = settings["place"] or found[name]["place"]
+            problems.append(f"{place}: tasks.{name}: {_explain(error, catalog)}")
+    if django:
+        django.disconnect()
     return tasks, found, problems
+
+
+def _merged(
+    settings: dict[str, Any], options: dict[str, Any] | None, catalog: dict[str, Any]
+) -> dict[str, Any]:
+    """What the catalog states wins over what the code declares."""
+    if not options:
+        return settings
+    from workerd.worker.discover import parsed
+
+    stated = {key: settings[key] for key in settings["stated"]}
+    return {**settings, **parsed(options, catalog["folder"]), **stated}
+
+
+def _set_up_django() -> Any:
+    if not os.environ.get("DJANGO_SETTINGS_MODULE"):
+        return None
+    from importlib.util import find_spec
+
+    if not find_spec("django"):  # the variable is meant for commands
+        return None
+    from workerd.django import lifecycle
+
+    lifecycle.set_up()
+    return lifecycle
 
 
 def _explain(error: BaseException, catalog: dict[str, Any]) -> str:

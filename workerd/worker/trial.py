@@ -41,15 +41,14 @@ def main() -> None:
     tasks, _, problems = load_tasks(catalog)
     assert not problems, problems
     id, name, args = setup["job"]
-    for hook in hooks.START:
-        hook()
+    attempts = Attempts(catalog["limits"])
+    attempts.run_hooks(hooks.START)
     surroundings = Surroundings(os.dup(1))
     surroundings.enter(tasks[name])
     job = RunningJob(_Terminal(catalog["spool"]), 0, id, name, 1, None)
-    ending = Attempts(catalog["limits"]).run(tasks[name], job, args)
+    ending = attempts.run(tasks[name], job, args)
     surroundings.leave()
-    for hook in hooks.EXIT:
-        hook()
+    attempts.run_hooks(hooks.EXIT)
     processes.end_children()
     write_all(report, wire.message(*ending))
     os._exit(0)

@@ -6,11 +6,19 @@ from workerd.config.find import find_catalog
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """It takes none."""
+    parser.add_argument(
+        "--watch", action="store_true", help="reload when the catalog or a Python file changes"
+    )
 
 
 def run(args: Namespace) -> int:
     from workerd.master import daemon
 
-    daemon.run(find_catalog(args.config))
+    file = find_catalog(args.config)
+    if args.watch:
+        from workerd.cli.code_watch import CodeWatch
+
+        daemon.run(file, on_ready=CodeWatch(file).start)
+    else:
+        daemon.run(file)
     return 0

@@ -1,56 +1,133 @@
-"""Submit a job. Prints its id, or with --wait its result."""
+"""Submit a job. Prints its id, or with --wait its result.
 
+With no task, the jobs are read from stdin, as JSON. With --each, every line of stdin makes a job.
+If any job is at fault, none is submitted.
+"""
+
+import math
+import os
 import time
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec import Raw
 
 from workerd.cli import output
-from workerd.cli.job_arguments import add_job_arguments, args_of, print_result
+from workerd.cli.job_arguments import add_job_arguments, args_of
 from workerd.cli.locate import catalog_of
-from workerd.client import Client, JobFailed
+from workerd.client import Client
+from workerd.client.batch import Batch
+from workerd.client.spool import Spool
 from workerd.config.nodes import describes
+from workerd.core import values
+from workerd.core.catalog import Catalog, Limits, Task
 from workerd.core.errors import UsageError
 from workerd.core.jsontext import encode
-from workerd.core.request import OPTIONS, Rejection, Request, decode
+from workerd.core.request import OPTIONS, Rejection, Request
 from workerd.core.validate import Validator
-from workerd.spool.layout import make_spool
 
 _FLAGS = [name for name in OPTIONS if name != "meta"]
+_MOST_PROBLEMS = 20
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_job_arguments(parser)
-    parser.add_argument(
-        "--wait", action="store_true", help="wait for the end; fail if the job does"
-    )
+    add_job_arguments(parser, optional_task=True)
+    add = parser.add_argument
+    add("--each", nargs="?", const="", metavar="KEY", help="a job a line of stdin, given as KEY")
+    add("-0", "--null", action="store_true", help="with --each: NUL ends a line, as from -print0")
+    add("--json-lines", action="store_true", help="with --each: a line is JSON, not text")
+    add("--wait", action="store_true", help="wait for the end; fail if a job does")
+    add("--timeout", type=values.duration, default=math.inf, help="how long --wait waits")
+    add("--spool", metavar="DIR", help="drop the jobs here, and read no catalog")
+    add("--url", help="send the jobs to this API, with the token in $WORKERD_TOKEN")
     for name in _FLAGS:
         action = {"reply": "store_const", "after": "append"}.get(name, "store")
         text = describes(Request.__annotations__[name]).replace("`", "")
-        parser.add_argument(
-            f"--{name.replace('_', '-')}", action=action, const=name == "reply" or None, help=text
-        )
+        add(f"--{name.replace('_', '-')}", action=action, const=name == "reply" or None, help=text)
     output.add_json_flag(parser)
 
 
 def run(args: Namespace) -> int:
-    catalog = catalog_of(args)
-    args.reply = args.reply or args.wait or None
-    job = {"task": args.task, "args": args_of(args)}
-    job |= {name: getattr(args, name) for name in _FLAGS if getattr(args, name) is not None}
-    checked: object = decode(encode(job).encode())
-    if isinstance(checked, Request) and not catalog.discover:
-        checked = Validator(catalog).job(checked, "", "", time.time())
-    if isinstance(checked, Rejection):
-        raise UsageError(checked.reason)
-    make_spool(catalog.spool)
-    handle = Client(catalog.spool).submit_many([job])[0]
-    if not args.wait:
-        output.print_json({"id": handle.id}) if args.json else print(handle.id)
-        return 0
-    record = handle.wait()
+    catalog = None if args.spool or args.url else catalog_of(args)
+    args.many = args.each is not None or args.task in (None, "-")
+    batch = _batch(_requests(args, catalog.limits if catalog else Limits()), args, catalog)
+    if catalog and not catalog.user and not os.path.lexists(catalog.spool):
+        from workerd.spool.layout import make_spool
+
+        make_spool(catalog.spool, catalog.submitters)
+    client = Client(catalog.spool if catalog else args.spool, url=args.url)
+    handles = client.send(batch)
+    if args.wait:
+        from workerd.cli.waiting import Absence, wait_for
+
+        file = client.route.file_of(batch) if isinstance(client.route, Spool) else ""
+        return wait_for(handles, args, Absence(catalog.state if catalog else "", file))
     if args.json:
-        output.print_json(record)
-    if record["state"] != "succeeded":
-        raise JobFailed(record)
-    if not args.json:
-        print_result(record["result"])
+        output.print_json({"ids": batch.ids} if args.many else {"id": batch.ids[0]})
+    elif handles:
+        print("\n".join(batch.ids))
     return 0
+
+
+def _requests(args: Namespace, limits: Limits) -> Iterable[tuple[str, Request | Rejection]]:
+    if args.each is None and (args.null or args.json_lines):
+        raise UsageError("-0 and --json-lines go with --each")
+    if not args.wait and args.timeout != math.inf:
+        raise UsageError("--timeout goes with --wait; a task's own timeout is in the catalog")
+    if not args.many:
+        try:
+            return [("", Request(args.task, Raw(encode(args_of(args)))))]
+        except ValueError as error:
+            raise UsageError(f"args: {error}") from None
+    from workerd.cli import piped_jobs
+
+    if args.id:
+        raise UsageError("--id names one job; with several, give each its own in JSON")
+    if args.each is None:
+        if args.pairs or args.args:
+            raise UsageError("arguments need a task; jobs from stdin bring their own")
+        return piped_jobs.whole_jobs(limits.job)
+    if args.task in (None, "-") or "=" in args.each:
+        raise UsageError("write: workerd submit TASK [KEY=VALUE ...] --each [KEY]")
+    return piped_jobs.one_a_line(args)
+
+
+def _batch(
+    requests: Iterable[tuple[str, Request | Rejection]], args: Namespace, catalog: Catalog | None
+) -> Batch:
+    """Flags give the fields that a job leaves out."""
+    batch, problems, now = Batch(), [], time.time()
+    flags = {name: getattr(args, name) for name in _FLAGS if getattr(args, name) is not None}
+    validators: dict[tuple[str, Any], Validator] = {}
+    for place, request in requests:
+        checked: object = request
+        if isinstance(request, Request):
+            given = {n: each for n in OPTIONS if (each := getattr(request, n)) is not None}
+            fields = flags | given | ({"reply": True} if args.wait else {})
+            key = (request.task, str(fields.get("queue")))
+            if key not in validators:
+                validators[key] = _validator(catalog, *key)
+            checked = validators[key].job(
+                Request(request.task, request.args, **fields), "", "", now
+            )
+            if not isinstance(checked, Rejection):
+                line = msgspec.json.format(request.args, indent=-1).decode()
+                batch.add({"task": request.task, **fields}, line)
+        if isinstance(checked, Rejection):
+            problems.append(place + checked.reason)
+            if len(problems) == _MOST_PROBLEMS:
+                break
+    if problems:
+        raise UsageError("\n".join(problems + ["nothing was submitted"] * args.many))
+    return batch
+
+
+def _validator(catalog: Catalog | None, task: str, queue: str) -> Validator:
+    """Takes on trust the names that only the daemon can know."""
+    if catalog is None:
+        return Validator(Catalog(tasks={task: Task()}, queues=dict.fromkeys([queue])))  # type: ignore[arg-type]
+    if catalog.discover and task not in catalog.tasks:
+        catalog = msgspec.structs.replace(catalog, tasks={**catalog.tasks, task: Task()})
+    return Validator(catalog)
