@@ -1,6 +1,6 @@
 """The numbers behind the metrics. They live in the master, so replacing a worker resets none."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -18,9 +18,14 @@ class Histogram:
         self.total = 0.0
 
     def observe(self, values: list[float]) -> None:
-        counts = self.counts
-        for value in values:
-            counts[bisect_left(BUCKETS, value)] += 1
+        """Sorts `values`, and then costs one step for each bucket that they touch."""
+        values.sort()
+        start = 0
+        while start < len(values):
+            bucket = bisect_left(BUCKETS, values[start])
+            end = bisect_right(values, BUCKETS[bucket]) if bucket < len(BUCKETS) else len(values)
+            self.counts[bucket] += end - start
+            start = end
         self.total += sum(values)
 
 
