@@ -52,6 +52,8 @@ def act(catalog: Catalog, op: str, **args: object) -> Any:
         try:
             return ask(catalog.state, op, None, **args)
         except NotRunning:
+            if catalog.store:  # which has a lock of its own
+                return _act_alone(catalog, op, args)
             os.makedirs(catalog.state, 0o700, exist_ok=True)
             lock = try_lock(f"{catalog.state}/{control.PID_FILE}")
             if lock is not None:
@@ -68,15 +70,22 @@ def act(catalog: Catalog, op: str, **args: object) -> Any:
 def _act_alone(catalog: Catalog, op: str, args: dict[str, object]) -> Any:
     from workerd.store import open_database, outcomes
     from workerd.store.actions import ACTIONS
+    from workerd.store.postgres import news
+    from workerd.store.postgres.outlines import Outlines
     from workerd.store.settle import settle
     from workerd.store.transaction import Transaction
 
     with closing(open_database(catalog, write=True)) as db, db.writing() as now:
         tx = Transaction(db, catalog, now)
-        for host in () if db.shared else tx.hosts.by_home.values():
-            outcomes.recover(tx, host)
+        if db.shared:
+            Outlines().join(tx)
+        else:
+            for host in tx.hosts.by_home.values():
+                outcomes.recover(tx, host)
         settle(tx)
         answer = ACTIONS[op](tx, **args)
         settle(tx)
+        if db.shared:
+            news.announce(tx)
         tx.close()
     return answer

@@ -18,6 +18,7 @@ class State(StrEnum):
 
 
 NEW = ""  # the state of a job that is not stored yet
+EVERY_HOME = "*"  # where the reply of a job that came through no spool goes
 PENDING = frozenset({State.SCHEDULED, State.WAITING, State.QUEUED})
 UNSUCCESSFUL = frozenset({State.FAILED, State.CANCELLED, State.EXPIRED})
 ENDED = UNSUCCESSFUL | {State.SUCCEEDED}
@@ -74,6 +75,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     expanded: bool = False  # ... whose children exist
     closing: Literal["", "cancel", "timeout"] = ""  # ... and are being ended
     merged_into: str | None = None
+    invalid: bool = False  # only the record of a rejection, which must never run
     deliveries: list[str] | None = None  # the ids of the jobs that send its callback
 
 

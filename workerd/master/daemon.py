@@ -41,6 +41,7 @@ from workerd.spool.pickup import ignore_lease_breaks
 from workerd.store import open_database
 
 if TYPE_CHECKING:
+    from workerd.master.cluster import Cluster
     from workerd.master.web import Web
 
 _NEED_A_RESTART = ("spool", "state", "store", "user", "host", "metrics.listen")
@@ -56,6 +57,7 @@ class Master:
         self._when_ready: list[Callable[[], object]] = []
         self._reloads: list[Done] = []
         self._web: Web | None = None
+        self._cluster: Cluster | None = None
 
         self._premises = Premises(catalog)
         server = (
@@ -83,15 +85,24 @@ class Master:
             self._replies,
             waits,
         ]
+        db, home = open_database(catalog, write=True), self._premises.home
+        if db.shared:
+            from workerd.master import cluster
+
+            cluster.check_store(catalog, db)
+            self._cluster = cluster.Cluster(
+                catalog, home, loop, log, metrics, self._mailbox, self._dispatcher, waits
+            )
+            duties.append(self._cluster)
         self._keeper = Keeper(
-            open_database(catalog, write=True),
+            db,
             catalog,
-            self._premises.home,
+            home,
             self._mailbox,
             (self._intake, Calls(loop, waits), duties),
             loop,
             log,
-            self._dispatcher.deliver,
+            (self._cluster or self._dispatcher).deliver,
         )
         self._control = ControlServer(loop, catalog.state, self._on_call)
         metrics.sources += [
@@ -139,6 +150,8 @@ class Master:
             self._mailbox.ring()
             self._keeper.thread.join(10)
             self._janitor.finish(10)
+        if self._cluster:
+            self._cluster.stop()
         if self._keeper.thread.is_alive():
             cause = self._keeper.problem or "it does not answer"
             raise WorkerdError(
@@ -163,6 +176,8 @@ class Master:
             self._failure = None if self.pool.stopping else error
             self.pool.stop()
         elif not self.pool.stopping:
+            if self._cluster:
+                self._cluster.start(self._status)
             self._keeper.thread.start()
             self._mailbox.ring()
             if self._web:
@@ -209,7 +224,9 @@ class Master:
         """By part, what is wrong with it; empty if nothing is."""
         serving = self._ready and not self.pool.stopping
         return {
-            "store": self._keeper.problem or "a write hangs" * self._stalled(_STALLED_AFTER),
+            "store": self._keeper.problem
+            or (self._cluster.problem if self._cluster else "")
+            or "a write hangs" * self._stalled(_STALLED_AFTER),
             "spool": self._intake.problem or self._replies.problem or self._janitor.problem,
             "pool": self.pool.problem if serving else "stopping" if self._ready else "starting",
             "log": self.log.problem,
@@ -266,6 +283,8 @@ class Master:
         """Drain. A second call, or the end of `stop_timeout`, cuts running jobs off."""
         again, self._intake.open = self.pool.stopping, False
         self._ticker.open = False
+        if self._cluster:
+            self._cluster.open = False
         if not again:
             seconds = self.catalog.pool.stop_timeout
             self.log.info("stopping", running=sum(bool(each.jobs) for each in self.pool.workers))

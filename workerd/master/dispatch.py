@@ -9,7 +9,7 @@ import math
 import time
 
 from workerd.core import wire
-from workerd.core.attempt import Outcome, Sighting, Ticket
+from workerd.core.attempt import Ending, Outcome, Sighting, Ticket
 from workerd.core.catalog import CALLBACK_TASK, Catalog
 from workerd.core.demand import HORIZON, Demand
 from workerd.master import watch
@@ -28,6 +28,7 @@ class Dispatcher:
         self._pool, self._mailbox, self._ledger, self.catalog = pool, mailbox, ledger, catalog
         self.mail = Mail()
         self.urgent = False  # somebody waits for the mail to be committed
+        self.suspended = False  # this host has no lease, so it may run nothing
         self._mail_since = 0.0
         self._horizon = HORIZON
         self._cycle = 0.0
@@ -47,7 +48,7 @@ class Dispatcher:
             self._unanswered = None if claim.tickets else delivery.demand
             if claim.tickets:
                 self._seen += 1
-                self._place(claim.tickets)
+                (self._release if self.suspended else self._place)(claim.tickets)
                 self._cycle += (min(delivery.seconds, _LONGEST_HORIZON) - self._cycle) / 8
                 self._horizon = min(max(HORIZON, 3 * self._cycle), _LONGEST_HORIZON)
             if claim.outranked:
@@ -62,6 +63,17 @@ class Dispatcher:
             if any(worker.holds(seq) for seq in delivery.cancelling):
                 self._release(self._recall(worker))
                 watch.cancel(worker, delivery.cancelling)
+
+    def suspend(self) -> None:
+        """Give every job up at once: other hosts are about to take them."""
+        self.suspended = True
+        for worker in self._pool.workers:
+            self._release(self._recall(worker))
+            for ticket in list(worker.jobs.values()):
+                watch.end(worker, worker.run_of(ticket), Ending.INTERRUPTED)
+            if worker.jobs:
+                worker.retiring = watch.LEASE_LAPSED
+                worker.kill()
 
     def _on_sighting(self, sighting: Sighting, stored: bool) -> None:
         ticket = sighting.ticket
@@ -299,7 +311,7 @@ class Dispatcher:
 
     def _demand(self) -> Demand | None:
         pool, tasks = self._pool, self.catalog.tasks
-        if pool.stopping or pool.template is None:
+        if pool.stopping or pool.template is None or self.suspended:
             return None
         demand = Demand(0, self._horizon, self._ledger.costs)
         sharing = [w for w in pool.workers if w.sharing in tasks and not w.retiring]

@@ -12,6 +12,9 @@ class Duty:
         """Seconds until this needs a transaction; 0 or less for now."""
         return math.inf
 
+    def begin(self, tx: Transaction) -> None:
+        """Called in every transaction, before any job changes."""
+
     def before_claim(self, tx: Transaction) -> None:
         """Called in every transaction. The place to add or move jobs."""
 

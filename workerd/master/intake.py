@@ -129,6 +129,9 @@ class Intake(Duty):
         sync_folder(self._pickup.folder)
         self._marks = list(marks)
 
+    def begin(self, tx: Transaction) -> None:
+        self._began = time.time()
+
     def before_claim(self, tx: Transaction) -> None:
         if tx.catalog is not self._catalog:
             self._catalog, self._validator = tx.catalog, Validator(tx.catalog)
@@ -167,7 +170,8 @@ class Intake(Duty):
         return pieces
 
     def _store(self, tx: Transaction, pieces: list[tuple[Reading, Piece]]) -> None:
-        sent = [(piece.requests, each.source, each.file.dropped_at) for each, piece in pieces]
+        skew = tx.now - self._began if tx.db.shared else 0  # a file's time is by this host's clock
+        sent = [(p.requests, each.source, each.file.dropped_at + skew) for each, p in pieces]
         results, start = submit(tx, self._validator, sent), 0
         faults: dict[Reading, list[tuple[Span, str]]] = {}
         all_good = Rejection not in set(map(type, results))

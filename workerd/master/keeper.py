@@ -90,7 +90,7 @@ class Keeper:
 
     def _cycle(self) -> None:
         try:
-            self._db = self._db or open_database(self.catalog, write=True, create=False)
+            self._db = self._db or open_database(self.catalog, write=True, create=not self._joined)
             with self._db.writing() as now:
                 tx = Transaction(self._db, self.catalog, now, self._home)
                 delivery = self._transact(tx)
@@ -115,6 +115,8 @@ class Keeper:
     def _transact(self, tx: Transaction) -> Delivery:
         offset, mail = tx.now - time.monotonic(), self._mail
         self._collect()
+        for duty in self._duties:
+            duty.begin(tx)
         if not self._joined:
             for home, host in tx.hosts.by_home.items():
                 if home == self._home or not tx.db.shared:

@@ -12,6 +12,7 @@ from workerd.linux.processes import describe_exit, signal_name
 from workerd.master.worker import GRACE, Run, Worker
 
 SHORTEST_RUN = 0.01  # a job that ends sooner is never stored as running
+LEASE_LAPSED = "lease"  # a reason to retire
 _PROGRESS_PERIOD = 0.1
 _OUTPUT_PERIOD = 0.25
 _MOST_MISSES = 10
@@ -114,7 +115,9 @@ def account_for_death(worker: Worker, code: int) -> list[Outcome]:
         outcome = Outcome(run.ticket, run.ending or Ending.CRASH, run.started, now, worker.pid)
         death = f"its worker {describe_exit(code)}"
         if run.ending is Ending.INTERRUPTED:
-            outcome.error = Error("interrupted", "the daemon stopped before it ended")
+            outcome.lost = worker.retiring == LEASE_LAPSED
+            cause = "its host lost touch with the store" if outcome.lost else "the daemon stopped"
+            outcome.error = Error("interrupted", f"{cause} before it ended")
         elif run.ending is Ending.CANCELLED:
             pass
         elif crowded or (worker.signalled and not run.ending):

@@ -20,4 +20,8 @@ def open_database(catalog: Catalog, *, write: bool, create: bool = True) -> Data
         return Postgres(catalog.store, write=write, create=create)
     from workerd.store.sqlite import Sqlite
 
-    return Sqlite(f"{catalog.state}/jobs.db", write=write, create=create)
+    return Sqlite(sqlite_path(catalog), write=write, create=create)
+
+
+def sqlite_path(catalog: Catalog) -> str:
+    return f"{catalog.state}/jobs.db"

@@ -45,8 +45,9 @@ def _store(tx: Transaction, jobs: list[Job], by_id: dict[str, Job]) -> None:
     for seq, job in enumerate(jobs, tx.numbers(len(jobs))):
         job.seq, job.created_at = seq, tx.now
         job.due_at = job.due_at or tx.now
+        if job.notes and (job.notes.reply or job.notes.gathers):  # children inherit the home
+            job.notes.home = job.notes.home or tx.reply_home
         if job.notes and job.notes.reply:
-            job.notes.home = job.notes.home or tx.home
             tx.stale_replies.append(job.id)
     admit(tx, jobs, by_id)
     tx.accepted += len(jobs)

@@ -36,6 +36,12 @@ def cancel(tx: Transaction, ids: list[str]) -> dict[str, Any]:
 def retry(tx: Transaction, ids: list[str]) -> dict[str, Any]:
     rule = "only a failed, cancelled or expired job can be retried"
     jobs, answer = _choose(tx, ids, lambda job: job.state in UNSUCCESSFUL, rule)
+    if invalid := {job.id for job in jobs if job.notes and job.notes.invalid}:
+        jobs = [job for job in jobs if job.id not in invalid]
+        answer["done"] = [job.id for job in jobs]
+        answer["skipped"] |= dict.fromkeys(
+            invalid, "it was rejected; put it right and send it again"
+        )
     for job in jobs:
         tx.note(INFO, "job retried", job)
     family.readmit(tx, jobs)
@@ -47,6 +53,7 @@ def pause(tx: Transaction, queue: str, paused: bool) -> None:
         raise UsageError(unknown("queue", queue, tx.catalog.queues))
     upsert = "ON CONFLICT (name) DO UPDATE SET paused = excluded.paused"
     tx.db.insert("queues", ("name", "paused"), [(queue, int(paused))], on_conflict=upsert)
+    tx.stirred = True
     tx.events.append(Event(INFO, "queue paused" if paused else "queue resumed", {"queue": queue}))
 
 

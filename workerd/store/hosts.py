@@ -30,9 +30,12 @@ _decode = msgspec.json.Decoder(Host).decode
 
 
 class Hosts:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, home: str = "") -> None:
+        """Those that hold jobs, and `home`. Others may be long gone, and many."""
         self._db = db
-        self._stored = dict(db.rows("SELECT home, holdings FROM hosts"))
+        self._stored = dict(
+            db.rows("SELECT home, holdings FROM hosts WHERE busy = 1 OR home = ?", home)
+        )
         self.by_home = {home: _decode(text) for home, text in self._stored.items()}
 
     def holder(self, queue: str, seq: int) -> Host | None:
@@ -58,6 +61,8 @@ class Hosts:
             host.held = {queue: held for queue, held in host.held.items() if held}
             text = msgspec.json.encode(host).decode()
             if text != self._stored.get(home):
-                changed.append((home, text))
-        upsert = "ON CONFLICT (home) DO UPDATE SET holdings = excluded.holdings"
-        self._db.insert("hosts", ("home", "holdings"), changed, on_conflict=upsert)
+                changed.append((home, int(bool(host.held)), text))
+        upsert = (
+            "ON CONFLICT (home) DO UPDATE SET busy = excluded.busy, holdings = excluded.holdings"
+        )
+        self._db.insert("hosts", ("home", "busy", "holdings"), changed, on_conflict=upsert)

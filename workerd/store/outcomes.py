@@ -100,7 +100,7 @@ def _save_attempts(tx: Transaction, attempts: list[Row]) -> None:
 
 def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: float) -> list[Row]:
     """End one attempt, and move its job on. Returns the attempt's row, if it needs one."""
-    task = Task(on_crash="fail") if outcome.lost and host.running[job.seq] else None
+    task = Task(on_crash="fail") if outcome.lost and host.running.get(job.seq) else None
     task = task or tx.catalog.tasks.get(job.task) or Task()
     succeeded = outcome.ending is Ending.SUCCEEDED
     state, wait = verdict(task, Notes() if succeeded else noted(job), outcome, _random)

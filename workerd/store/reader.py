@@ -14,6 +14,7 @@ from workerd.core.record import Attempt, Record, raw, record_of, rfc3339
 from workerd.core.values import show_duration
 from workerd.store import line, open_database, rows
 from workerd.store.hosts import Hosts
+from workerd.store.postgres import leases, outlines
 from workerd.store.schedule_status import ScheduleStatus, list_schedules
 
 _INDEXED_STATES = "state <> 'queued' AND state <> 'succeeded'"
@@ -197,6 +198,8 @@ class Reader:
         queue = self._queues(now)[job.queue]
         if Hosts(self.db).holder(job.queue, job.seq):
             return "the worker that it was given to"
+        if self.db.shared and (lack := outlines.lack_for(self.db, job)):
+            return lack
         return {
             "paused": f'the queue "{queue.name}", which is paused; `workerd resume {queue.name}`',
             "full": f'a slot of the queue "{queue.name}": all {queue.slots} are in use',
@@ -217,6 +220,10 @@ class Reader:
     def schedules(self, count: int = 3, start: float | None = None) -> list[ScheduleStatus]:
         """Each schedule, with its next `count` ticks after `start`, or else after now."""
         return list_schedules(self.db, self.catalog, count, start)
+
+    def hosts(self) -> list[dict[str, Any]]:
+        """Every daemon on a shared store, each as its own `status` has it."""
+        return leases.list_hosts(self.db) if self.db.shared else []
 
     def queues(self) -> dict[str, QueueStatus]:
         with self.db.reading() as now:

@@ -87,7 +87,7 @@ STEPS = [
     CREATE TABLE replies (turn {key}, home TEXT NOT NULL, seq BIGINT NOT NULL);
     CREATE INDEX replies_by_job ON replies (seq);
 
-    CREATE TABLE hosts (home TEXT PRIMARY KEY, holdings TEXT NOT NULL);
+    CREATE TABLE hosts (home TEXT PRIMARY KEY, busy INTEGER NOT NULL, holdings TEXT NOT NULL);
     CREATE TABLE queues (
         name TEXT PRIMARY KEY,
         paused INTEGER NOT NULL DEFAULT 0,

@@ -85,7 +85,9 @@ def _follow_up(tx: Transaction, ended: list[Job]) -> None:
     for job in ended:
         task, notes = tasks.get(job.task), job.notes
         callback = notes.callback if notes else None
-        own_failure = job.state == State.FAILED and not (notes and notes.merged_into)
+        own_failure = job.state == State.FAILED and not (
+            notes and (notes.merged_into or notes.invalid)
+        )
         handler = task.on_failure if task and own_failure and _FAILURE not in job.id else ""
         if not callback and not handler:
             continue

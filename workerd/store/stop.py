@@ -19,6 +19,7 @@ def cancel(tx: Transaction, jobs: list[Job]) -> None:
             continue
         if host := tx.hosts.holder(job.queue, job.seq):
             host.cancelling.add(job.seq)
+            tx.cancels = True
         elif job.notes and job.notes.expanded:
             parents.append(job)
         else:

@@ -122,7 +122,9 @@ class Transaction:
             if EVERY_HOME in self._replies.values():
                 homes = self.db.rows("SELECT home FROM leases WHERE daemon <> ''")
                 everywhere = {self.home, *(home for (home,) in homes)} - {""}
-                owed = [(s, h) for s, to in owed for h in (everywhere if to == EVERY_HOME else [to])]
+                owed = [
+                    (s, h) for s, to in owed for h in (everywhere if to == EVERY_HOME else [to])
+                ]
             self.owed.update(home for _, home in owed)
             turns = enumerate(owed, self.numbers(len(owed)))
             self.db.insert("replies", ("turn", "seq", "home"), [(t, *rest) for t, rest in turns])

@@ -5,6 +5,7 @@ from typing import Any
 
 from workerd.cli import output
 from workerd.cli.locate import running_catalog_of
+from workerd.core.errors import StoreError
 from workerd.core.values import show_duration, show_size
 from workerd.operate import ask
 from workerd.store.reader import QueueStatus, Reader, totals
@@ -17,13 +18,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     catalog = running_catalog_of(args)
     status = ask(catalog.state, "status", 10)
-    queues = Reader(catalog).queues()
-    status |= {"jobs": totals(queues), "queues": queues}
+    try:
+        reader = Reader(catalog)
+        queues = reader.queues()
+        status |= {"jobs": totals(queues), "queues": queues, "hosts": reader.hosts()}
+    except StoreError as error:  # the workers are still worth showing
+        status |= {"jobs": None, "queues": {}, "hosts": []}
+        status["problems"].setdefault("store", str(error))
     if args.json:
         output.print_json(status)
     else:
         output.show(*describe(status))
-    return 0 if status["state"] == "ready" else 1
+    return 0 if status["state"] == "ready" and status["jobs"] else 1
 
 
 def describe(status: dict[str, Any]) -> list[Any]:
@@ -61,10 +67,20 @@ def describe(status: dict[str, Any]) -> list[Any]:
         "FAILED",
     )
     parts += ["", output.table(headings, map(_queue_row, status["queues"].values()))]
+    if status.get("hosts"):
+        columns = ("HOST", "STATE", "PID", "WORKERS", "SEEN", "JOBS")
+        parts += ["", output.table(columns, map(_host_row, status["hosts"]))]
     if status["lingering"]:
         note = "Left in incoming/ (a job file's name ends in .json, .jsonl or .ndjson): "
         parts += ["", output.cell(note + ", ".join(status["lingering"]))]
     return parts
+
+
+def _host_row(host: dict[str, Any]) -> list[object]:
+    jobs = [worker["job"] for worker in host["workers"] if worker["job"]]
+    busy = f"{len(jobs)}/{len(host['workers'])} busy"
+    seen = output.local_time(host["seen_at"])
+    return [host["host"], host["state"], str(host["pid"]), busy, seen, ", ".join(jobs) or None]
 
 
 def _queue_row(queue: QueueStatus) -> list[object]:

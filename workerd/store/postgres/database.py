@@ -13,11 +13,10 @@ from workerd.store import schema
 from workerd.store.database import Row
 from workerd.store.postgres.address import name_of, settings_of
 from workerd.store.postgres.connection import Connection
+from workerd.store.postgres.names import LOCK, NOW
 from workerd.store.postgres.parameters import Column
 from workerd.store.postgres.schema import statements_from
 
-LOCK = int.from_bytes(b"wrkd")
-NOW = "date_part('epoch', clock_timestamp())"
 LONGEST_TURN = 300  # seconds; a frozen holder of the lock is evicted much sooner: see `leases`
 _LARGEST_STATEMENT = 200_000_000  # characters; a message may have 1 GB
 

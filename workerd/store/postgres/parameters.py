@@ -44,7 +44,7 @@ def _array(values: Sequence[Any]) -> bytes:
         # But for its brackets and its escapes of control characters, JSON is an array literal.
         json = encode(list(values))
         if not _CONTROL_ESCAPE.search(json):
-            return b"{%b}" % memoryview(json)[1:-1]
+            return b"{%b}" % json[1:-1]
     return b"{%b}" % b",".join(map(_element, map(text_of, values)))
 
 
