@@ -26,6 +26,14 @@ lint: $(VENV)/installed
 demo: $(VENV)/installed
 	$(BIN)/python docs/examples/demo.py
 
+# Each builds a package into dist/, for this machine's system and Python.
+.PHONY: deb rpm dashboard
+deb rpm:
+	packaging/build.sh $@
+
+dashboard: $(VENV)/installed
+	$(BIN)/python etc/grafana/dashboard.py >etc/grafana/workerd.json
+
 # Needs uv. The lock file pins every version that tests and packages are built with.
 lock:
 	uv pip compile --quiet --universal --all-extras --python-version 3.11 --no-header \
