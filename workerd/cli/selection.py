@@ -1,7 +1,6 @@
 """Choosing jobs on the command line: by id, or by filter."""
 
 import sys
-import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 
@@ -9,21 +8,18 @@ from msgspec.structs import replace
 
 from workerd.cli import output
 from workerd.cli.locate import running_catalog_of
-from workerd.core import values
 from workerd.core.errors import UsageError, printable
 from workerd.core.job import State
+from workerd.core.since import read_since
 from workerd.operate import act
 from workerd.store.reader import Filter, Reader
 
 
 def _since(text: str) -> float:
     try:
-        return time.time() - values.duration(text)
-    except ValueError:
-        try:
-            return values.timestamp(text)
-        except ValueError as error:
-            raise ArgumentTypeError(f"{error}; or a duration, such as 2h") from None
+        return read_since(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
 
 
 def add_filters(parser: ArgumentParser) -> None:

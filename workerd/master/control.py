@@ -20,6 +20,7 @@ _Size = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=86400)]
 _OPS: dict[str, dict[str, Any]] = {
     "status": {},
+    "totals": {},
     "reload": {},
     "stop": {"now": bool},
     "scale": {"size": _Size},

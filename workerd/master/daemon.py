@@ -302,6 +302,8 @@ class Master:
     def _on_call(self, call: Call) -> None:
         if call.op == "status":
             call.answer(self._status(), None)
+        elif call.op == "totals":
+            call.answer(self.metrics.totals(), None)
         elif call.op == "reload":
             self.reload(partial(call.answer, None))
         elif call.op == "stop":

@@ -1,9 +1,13 @@
 """The numbers behind the metrics. They live in the master, so replacing a worker resets none."""
 
+import time
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
+
+from workerd.core.activity import Totals
+from workerd.core.attempt import Ending
 
 RESTART_REASONS = ("crash", "timeout", "cancel", "max_jobs", "max_memory", "reload", "leftovers")
 BUCKETS = (
@@ -47,3 +51,18 @@ class Metrics:
         self.waits: defaultdict[str, Histogram] = defaultdict(Histogram)  # by queue
         self.rejected = 0
         self.sources: list[Callable[[], Iterable[Family]]] = []  # called off the loop, at a scrape
+
+    def totals(self) -> Totals:
+        by_ending = Counter[str]()
+        for (_, ending), count in self.attempts.items():
+            by_ending[ending] += count
+        failed = sum(by_ending[each] for each in (Ending.FAILED, Ending.TIMEOUT, Ending.CRASH))
+        durations, waits = _merged(self.durations), _merged(self.waits)
+        return Totals(
+            time.monotonic(), by_ending[Ending.SUCCEEDED], failed, BUCKETS, durations, waits
+        )
+
+
+def _merged(histograms: Mapping[str, Histogram]) -> list[int]:
+    counts = [each.counts for each in (Histogram(), *histograms.values())]
+    return list(map(sum, zip(*counts, strict=True)))

@@ -1,17 +1,14 @@
 """Route requests to the endpoints, and turn whatever goes wrong into a problem."""
 
 import logging
-from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
 from workerd.core.errors import NotRunning, StoreError, UsageError, quoted
+from workerd.web import api, dashboard  # noqa: F401  # `api` fills ENDPOINTS
 from workerd.web.answers import Refusal
-from workerd.web.api import jobs, submit  # noqa: F401  # importing registers their endpoints
 from workerd.web.backend import Backend
 from workerd.web.endpoint import ENDPOINTS, Endpoint, parse_query, rights_of
-
-Route = Callable[[web.Request], Awaitable[web.Response]]
 
 
 def make_app(backend: Backend) -> web.Application:
@@ -19,15 +16,20 @@ def make_app(backend: Backend) -> web.Application:
     for each in ENDPOINTS:
         by_path.setdefault(each.path, {})[each.method] = each
     routes = {path: _route(backend, methods) for path, methods in by_path.items()}
+    files = dashboard.routes()
     # A proxy may pass the prefix on or strip it.
     for prefix in dict.fromkeys([backend.http.prefix, ""]):
         for path, route in routes.items():
             app.router.add_route("*", prefix + path, route, expect_handler=_hold_body)
+        for path, route in files.items():
+            app.router.add_get(prefix + path, route)
+    if backend.http.prefix:
+        app.router.add_get(backend.http.prefix, _add_slash)
     app.router.add_route("*", r"/{path:[\s\S]*}", _not_found, expect_handler=_hold_body)
     return app
 
 
-def _route(backend: Backend, methods: dict[str, Endpoint]) -> Route:
+def _route(backend: Backend, methods: dict[str, Endpoint]) -> dashboard.Route:
     async def serve(request: web.Request) -> web.Response:
         try:
             endpoint = methods.get(request.method)
@@ -57,6 +59,11 @@ def _refusal_for(error: Exception) -> Refusal:
 
 async def _hold_body(request: web.Request) -> None:
     """`100 Continue` is sent only once a body is wanted, so a refused one is never uploaded."""
+
+
+async def _add_slash(request: web.Request) -> web.Response:
+    """The dashboard's links are relative."""
+    return web.Response(status=308, headers={"Location": f"{request.path}/"})
 
 
 async def _not_found(request: web.Request) -> web.Response:

@@ -10,6 +10,7 @@ from workerd.config.http import Tokens
 from workerd.core.catalog import Catalog, Http
 from workerd.core.errors import StoreError
 from workerd.store.reader import Reader
+from workerd.web.history import History
 from workerd.web.link import Link
 
 T = TypeVar("T")
@@ -19,6 +20,7 @@ class Backend:
     def __init__(self, link: Link, catalog: Catalog, tokens: Tokens) -> None:
         self.link = link
         self.catalog, self.tokens = catalog, tokens  # a reload replaces them
+        self.history = History()
         self.large_body = asyncio.Lock()
         # Apart, so that no number of searches delays a caller who wants its result.
         self._lookups = ThreadPoolExecutor(2, "lookup")

@@ -83,7 +83,8 @@ async def _serve(channel: socket.socket, server: socket.socket) -> None:
             load_certificate(backend.http, tls)
             to_master.write(wire.message("serving", _url(backend.http)))
 
-    endings = [asyncio.create_task(each) for each in (follow_reloads(), link.lost.wait())]
+    duties = (follow_reloads(), link.lost.wait(), backend.history.record(link))
+    endings = list(map(asyncio.create_task, duties))
     for ended in (await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED))[0]:
         ended.result()
     link.end_waits()

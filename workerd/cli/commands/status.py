@@ -5,10 +5,10 @@ from typing import Any
 
 from workerd.cli import output
 from workerd.cli.locate import running_catalog_of
-from workerd.core.errors import StoreError
 from workerd.core.values import show_duration, show_size
 from workerd.operate import ask
-from workerd.store.reader import QueueStatus, Reader, totals
+from workerd.store.reader import QueueStatus
+from workerd.store.status import complete_status
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,14 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     catalog = running_catalog_of(args)
-    status = ask(catalog.state, "status", 10)
-    try:
-        reader = Reader(catalog)
-        queues = reader.queues()
-        status |= {"jobs": totals(queues), "queues": queues, "hosts": reader.hosts()}
-    except StoreError as error:  # the workers are still worth showing
-        status |= {"jobs": None, "queues": {}, "hosts": []}
-        status["problems"].setdefault("store", str(error))
+    status = complete_status(ask(catalog.state, "status", 10), catalog)
     if args.json:
         output.print_json(status)
     else:

@@ -1,0 +1,138 @@
+"""The daemon as a whole: its status, its activity, its queues and its schedules."""
+
+import asyncio
+from typing import Annotated, Any
+
+from aiohttp import web
+from msgspec import Struct
+
+from workerd.config.http import Right
+from workerd.core import values
+from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK
+from workerd.core.errors import unknown
+from workerd.store.reader import QueueStatus, Reader
+from workerd.store.schedule_status import ScheduleStatus
+from workerd.store.status import complete_status
+from workerd.web import answers
+from workerd.web.answers import Problem, Refusal
+from workerd.web.api.submit import Accepted
+from workerd.web.backend import Backend
+from workerd.web.endpoint import NoQuery, Parameter, endpoint, rights_of
+from workerd.web.history import LONGEST_SPAN, Point
+
+
+class Status(Struct):
+    """As `workerd status --json`. Only the chief fields are listed."""
+
+    pid: int
+    version: str
+    host: str
+    state: str
+    problems: dict[str, str]
+    workers: list[dict[str, Any]]
+    jobs: dict[str, int] | None
+    queues: dict[str, QueueStatus]
+    hosts: list[dict[str, Any]]
+
+
+class Access(Struct):
+    """What a token may do. The names are there only if it may read."""
+
+    rights: list[Right]
+    tasks: list[str] = []
+    queues: list[str] = []
+
+
+class Paused(Struct):
+    paused: bool
+
+
+class Span(Struct):
+    span: Annotated[
+        float,
+        Parameter(
+            lambda text: min(values.positive_duration(text), LONGEST_SPAN),
+            {"type": "string", "pattern": "^[1-9][0-9]{0,3}(s|m|h)?$"},
+            "How far back, up to an hour; 5m by default",
+        ),
+    ] = 300
+
+
+@endpoint("GET /status", "read", {200: Status})
+async def get_status(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
+    """Read the state of the workers and the queues."""
+    status = await backend.link.ask("status")
+    return answers.json(await asyncio.to_thread(complete_status, status, backend.catalog))
+
+
+@endpoint("GET /activity", "read", {200: list[Point]})
+async def get_activity(backend: Backend, request: web.Request, query: Span) -> web.Response:
+    """Read this host's recent throughput and latency."""
+    return answers.json(backend.history.points(query.span))
+
+
+@endpoint("GET /access", None, {200: Access})
+async def get_access(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
+    """Find out what this token may do."""
+    access = Access(sorted(rights_of(request, backend.tokens)))
+    if "read" in access.rights:
+        access.tasks = sorted(backend.catalog.tasks.keys() - {CALLBACK_TASK})
+        access.queues = sorted(backend.catalog.queues.keys() - {CALLBACK_QUEUE})
+    return answers.json(access)
+
+
+def _named(kind: str, request: web.Request, known: dict[str, Any]) -> str:
+    name = request.match_info["name"]
+    if name not in known:
+        raise Refusal(404, unknown(kind, name, known))
+    return name
+
+
+async def _pause_queue(backend: Backend, request: web.Request, paused: bool) -> web.Response:
+    queue = _named("queue", request, backend.catalog.queues)
+    await backend.link.ask("pause", queue=queue, paused=paused)
+    return answers.json(Paused(paused))
+
+
+@endpoint("POST /queues/{name}/pause", "operate", {200: Paused, 404: Problem})
+async def pause_queue(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
+    """Start no more jobs of a queue."""
+    return await _pause_queue(backend, request, True)
+
+
+@endpoint("POST /queues/{name}/resume", "operate", {200: Paused, 404: Problem})
+async def resume_queue(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
+    """Let a queue's jobs start again."""
+    return await _pause_queue(backend, request, False)
+
+
+@endpoint("GET /schedules", "read", {200: list[ScheduleStatus]})
+async def list_schedules(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
+    """List the schedules, with their next ticks and last outcomes."""
+    return answers.json(await backend.scan(Reader.schedules))
+
+
+@endpoint("POST /schedules/{name}/run", "operate", {202: Accepted, 404: Problem, 409: Problem})
+async def run_schedule(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
+    """Make a schedule's job now."""
+    name = _named("schedule", request, backend.catalog.schedules)
+    id = await backend.link.ask("run_schedule", name=name)
+    return answers.json(Accepted(id=id, ids=[id]), 202)
+
+
+async def _pause_schedule(backend: Backend, request: web.Request, paused: bool) -> web.Response:
+    name = _named("schedule", request, backend.catalog.schedules)
+    await backend.link.ask("pause_schedule", name=name, paused=paused)
+    return answers.json(Paused(paused))
+
+
+@endpoint("POST /schedules/{name}/pause", "operate", {200: Paused, 404: Problem})
+async def pause_schedule(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
+    """Skip a schedule's ticks."""
+    return await _pause_schedule(backend, request, True)
+
+
+@endpoint("POST /schedules/{name}/resume", "operate", {200: Paused, 404: Problem})
+async def resume_schedule(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
+    """Let a schedule tick again."""
+    return await _pause_schedule(backend, request, False)

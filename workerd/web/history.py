@@ -1,0 +1,47 @@
+"""The last hour of the master's totals, which the charts are drawn from."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections import deque
+
+import msgspec
+
+from workerd.core.activity import Activity, Totals, activity_between
+from workerd.core.errors import NotRunning
+from workerd.web.link import Link
+
+PERIOD, LONGEST_SPAN = 2, 3600
+_MOST_POINTS = 150
+
+
+class Point(Activity):
+    """`at` is the end of the interval, in Unix seconds."""
+
+    at: float
+
+
+class History:
+    def __init__(self) -> None:
+        self._readings: deque[Totals] = deque(maxlen=LONGEST_SPAN // PERIOD + 1)
+        self._taken = 0
+
+    async def record(self, link: Link) -> None:
+        with contextlib.suppress(NotRunning):
+            while True:
+                self._readings.append(msgspec.convert(await link.ask("totals"), Totals))
+                self._taken += 1
+                await asyncio.sleep(PERIOD)
+
+    def points(self, span: float) -> list[Point]:
+        """Oldest first. Intervals keep their edges from call to call, so charts do not shimmer."""
+        stride = max(round(span / PERIOD / _MOST_POINTS), 1)
+        offset, start = time.time() - time.monotonic(), time.monotonic() - span
+        numbered = enumerate(self._readings, self._taken - len(self._readings))
+        edges = [each for number, each in numbered if number % stride == 0]
+        return [
+            Point(*msgspec.structs.astuple(activity_between(a, b)), at=round(b.at + offset, 1))
+            for a, b in itertools.pairwise(edges)
+            if b.at >= start
+        ]
