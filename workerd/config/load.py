@@ -172,6 +172,16 @@ class Loader:
             complain(f"{key}.concurrency", "only an async Python task can share a worker")
         if complete and task.on_failure and task.on_failure not in catalog.tasks:
             complain(f"{key}.on_failure", unknown("task", task.on_failure, catalog.tasks))
+        if task.roots and not task.builtin and kinds:
+            complain(f"{key}.roots", "it has no effect here: only built-ins check their paths")
+        if task.result == "none" and kinds and not (task.command or task.builtin == "script"):
+            complain(f"{key}.result", "it has no effect here: only a command or script has stdout")
+        if task.builtin == "multi" and task.retries:
+            complain(f"{key}.retries", "it has no effect on multi; set it on the children's tasks")
+        if task.builtin == "multi" and task.args and complete:
+            job = Validator(catalog).job(Request(key.removeprefix("tasks.")), "", "", 0)
+            if isinstance(job, Rejection):
+                complain(key, job.reason)
         self._check_env(f"{key}.env", task.env)
 
     def _check_schedules(self, complete: bool) -> None:

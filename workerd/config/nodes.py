@@ -213,8 +213,9 @@ class Builder:
             "stated": list(given),
             "place": self.places.get(key, self.file),
         }
+        filled_in = set(kind.__struct_fields__) - hints.keys()
         try:
-            return kind(**given, **{n: v for n, v in extras.items() if n in kind.__struct_fields__})
+            return kind(**given, **{n: v for n, v in extras.items() if n in filled_in})
         except TypeError as error:
             return self._complain_at(node, key, str(error).replace("argument", "key").lower())
 

@@ -18,6 +18,10 @@ from workerd.core.values import show_size
 MAX_CHILDREN = 1_000_000
 _NO_OPTIONS = (None,) * len(OPTIONS)
 _TIMING = ("delay", "run_at", "expires_in", "expires_at")
+_NOT_BY_NAME = "args must be an object, since the catalog fixes some by name"
+_decode_children = msgspec.json.Decoder(list[Raw] | dict[str, list[Raw]] | None).decode
+
+Elders = tuple[Job, ...]  # the multi jobs that a child lies inside
 
 
 class Validator:
@@ -33,7 +37,9 @@ class Validator:
             if not (task.args or task.command or task.builtin == "multi")
         }
 
-    def job(self, request: Request, id: str, source: str, dropped_at: float) -> Job | Rejection:
+    def job(
+        self, request: Request, id: str, source: str, dropped_at: float, elders: Elders = ()
+    ) -> Job | Rejection:
         """`id` serves if the request has none. Delays count from `dropped_at`."""
         try:
             args = str(request.args, "utf-8")
@@ -49,7 +55,7 @@ class Validator:
             if options != _NO_OPTIONS:
                 self._apply(job, options, dropped_at)
             if job.task not in self._free_form:
-                self._check_args(job, task, args)
+                self._check_args(job, task, args, elders)
         except UnicodeDecodeError:
             return reject(request, "args is not UTF-8; save the file as UTF-8")
         except ValueError as error:
@@ -90,36 +96,37 @@ class Validator:
             if notes.expires_at is not None and notes.expires_at < job.due_at:
                 raise ValueError("it would expire before it is due; both count from the drop")
 
-    def _check_args(self, job: Job, task: Task, text: str) -> None:
+    def _check_args(self, job: Job, task: Task, text: str, elders: Elders) -> None:
         if task.builtin == "multi":
             noted(job).gathers = True
-            self.children(job, text, 0.0)
+            if task.args and any(elder.task == job.task for elder in elders):
+                raise ValueError(f'the task "{job.task}" would be nested in itself without end')
+            self.children(job, text, 0.0, elders)
             return
         args = json.loads(text)
         if task.args:
             if isinstance(args, dict):
-                for name in args.keys() & task.args.keys():
-                    raise ValueError(f"args: {quoted(name)} is fixed by the catalog; leave it out")
-                args |= task.args
+                args = _with_fixed(args, task.args)
             elif args in (None, []):
                 args = task.args
             elif not task.builtin:  # built-ins have short forms, and check those themselves
-                raise ValueError("args must be an object, since the catalog fixes some by name")
+                raise ValueError(_NOT_BY_NAME)
         if task.command:
             placeholders.fill(task.command, args, task.allow_options)
 
-    def children(self, parent: Job, args: str, now: float) -> list[Job]:
+    def children(self, parent: Job, args: str, now: float, elders: Elders = ()) -> list[Job]:
         """The jobs that a multi job stands for. Raises ValueError if any cannot run."""
-        jobs = []
-        for number, request in enumerate(_child_requests(args), 1):
+        jobs, elders = [], (*elders, parent)
+        fixed = self._tasks.get(parent.task, Task()).args
+        for number, request in enumerate(_child_requests(args, fixed), 1):
             if number > MAX_CHILDREN:
                 raise ValueError(f"args: it has over {MAX_CHILDREN:,} children")
             child = request
             if isinstance(request, Request):
-                made = self.job(request, f"{parent.id}@{number}", parent.source, now)
+                made = self.job(request, f"{parent.id}@{number}", parent.source, now, elders)
                 if isinstance(made, Job):
-                    if made.lock_key is not None and made.lock_key == parent.lock_key:
-                        raise ValueError(f"args: child {number} would wait for its parent's lock")
+                    if made.notes:
+                        _check_waits(made, number, elders)
                     if request.priority is None and parent.priority:
                         made.priority = parent.priority
                     jobs.append(made)
@@ -134,9 +141,27 @@ def too_big(limit: int) -> str:
     return f"the job is over {show_size(limit)}; pass a file's path instead, or raise limits.job"
 
 
-def _child_requests(args: str) -> list[Request | Rejection]:
+def _with_fixed(args: dict[str, Any], fixed: dict[str, Any]) -> dict[str, Any]:
+    for name in args.keys() & fixed.keys():
+        raise ValueError(f"args: {quoted(name)} is fixed by the catalog; leave it out")
+    return args | fixed
+
+
+def _check_waits(child: Job, number: int, elders: Elders) -> None:
+    for elder in elders:
+        if child.lock_key is not None and child.lock_key == elder.lock_key:
+            raise ValueError(f"args: child {number} would wait for its parent's lock")
+        if elder.id in (noted(child).after or ()):
+            raise ValueError(f"args: child {number} would wait for its parent, which is a cycle")
+
+
+def _child_requests(args: str, fixed: dict[str, Any]) -> list[Request | Rejection]:
     try:
-        items = msgspec.json.decode(args, type=list[Raw] | dict[str, list[Raw]] | None)
+        items = _decode_children(args)
+        if fixed and isinstance(items, list) and items:
+            raise ValueError(_NOT_BY_NAME)
+        if fixed:
+            items = _decode_children(msgspec.json.encode(_with_fixed(items or {}, fixed)))
     except msgspec.ValidationError:
         raise ValueError('args must be {"TASK": [ARGS, ...]}, or an array of jobs') from None
     if isinstance(items, dict):
