@@ -99,7 +99,7 @@ def verdict(task: Task, notes: Notes, outcome: Outcome, random: Random) -> tuple
 def backoff(task: Task, failures: int, random: Random) -> float:
     """Doubles with each failure. Jitter adds up to a quarter, or at the cap takes that off."""
     wait = task.backoff * 2.0 ** min(failures - 1, 60)
-    cap = max(task.max_backoff, task.backoff)
-    if wait >= cap and wait > task.backoff:
+    cap = max(3600, 16 * task.backoff) if task.max_backoff is None else task.max_backoff
+    if wait >= cap:
         return cap * random.uniform(0.75, 1)
     return min(wait * random.uniform(1, 1.25), cap)

@@ -49,7 +49,9 @@ class Task(Struct, kw_only=True):
     timeout: Annotated[Period, "How long one attempt may run"] = 3600
     retries: Annotated[Count, "Further attempts after an error or a timeout"] = 0
     backoff: Annotated[Duration, "The wait before the first retry; it doubles, with jitter"] = 10
-    max_backoff: Annotated[Duration, "The longest wait between retries"] = 3600
+    max_backoff: Annotated[
+        Duration | None, "The longest wait; default: 1h, or 16 times `backoff` if that is more"
+    ] = None
     on_crash: Annotated[
         Literal["rerun", "fail"], "`rerun` gives up after 3 crashes; `fail` never starts twice"
     ] = "rerun"

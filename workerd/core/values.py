@@ -23,8 +23,6 @@ _SECONDS = {
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _CENTURY = 100 * 365 * 86400
 _YEAR_5000 = 95_617_584_000
-_ZONE_NAMES = "UT UTC GMT Z EST EDT MDT PDT MST PST CDT"  # those of RFC 2822 with one meaning
-_ZONE_OFFSETS = {"CET": "+0100", "CEST": "+0200", "EET": "+0200", "EEST": "+0300", "JST": "+0900"}
 
 
 def _text(value: object) -> str:
@@ -66,10 +64,10 @@ def positive_duration(value: object) -> float:
 
 def size(value: object) -> int:
     """Bytes, from a number or text such as `512MB`. A kilobyte is 1,024 bytes."""
-    match = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])i?)?b?", _text(value))
-    if not match or not float(match[1]):
-        raise ValueError(f"{quoted(value)} is not a size; write bytes, or 64KB, 512MB, 1GB")
-    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+    match = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])i?)?(?:b|bytes?)?", _text(value))
+    if match and (number := int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))):
+        return number
+    raise ValueError(f"{quoted(value)} is not a size; write bytes, or 64KB, 512MB, 1GB")
 
 
 def rate(value: object) -> float:
@@ -115,10 +113,14 @@ def boolean(value: object) -> bool:
 
 def timestamp(value: object) -> float:
     """Unix seconds, from a number or a date with a zone, as common languages print one."""
+    if isinstance(value, dict) and value.keys() >= {"date", "timezone"}:  # PHP's DateTime
+        value = f"{value['date']} {value['timezone']}"
     text = _text(value)
     seconds = _number(text)
     if seconds is None:
-        seconds = _date(value, text.upper())
+        from workerd.core.dates import read_date
+
+        seconds = read_date(text, quoted(value))
     elif seconds > _YEAR_5000:
         raise ValueError(f"{quoted(value)} looks like milliseconds; give Unix seconds")
     elif seconds < _CENTURY / 4:
@@ -129,53 +131,6 @@ def timestamp(value: object) -> float:
     if not 0 <= seconds <= _YEAR_5000:
         raise ValueError(f"{quoted(value)} is not between the years 1970 and 5000")
     return seconds
-
-
-def _date(value: object, text: str) -> float:
-    from datetime import datetime
-    from email.utils import parsedate_to_datetime
-
-    text = re.sub(r"\s*\(.*\)$", "", text)  # JavaScript adds the zone's long name
-    text = re.sub(r"\b(?:GMT|UTC)(?=[+-])", "", text)
-    text = re.sub(r"\b[A-Z]{3,4}\b", lambda name: _ZONE_OFFSETS.get(name[0], name[0]), text)
-    try:
-        if text[:4].isdigit():
-            iso = re.sub(r"\s*(?:UTC|GMT)$", "Z", text.replace("/", "-"))
-            moment = datetime.fromisoformat(re.sub(r"\s+(?=[+-]\d|Z$)", "", iso))
-        else:
-            moment = parsedate_to_datetime(_as_rfc2822(text))
-    except (ValueError, OverflowError):
-        raise ValueError(
-            f"{quoted(value)} is not a time; write 2027-03-01T09:30:00Z or Unix seconds"
-        ) from None
-    if moment.tzinfo is None:
-        raise ValueError(
-            f"{quoted(value)} has no time zone, or one whose name is ambiguous; "
-            "end it with Z or an offset such as +01:00"
-        )
-    return moment.timestamp()
-
-
-def _as_rfc2822(text: str) -> str:
-    """Put the words of `date`, JavaScript's toString() and PHP's formats into one order."""
-    clock = re.search(r"(?<![+\-\d])(\d\d?):(\d\d)(:\d\d)?(?:\s*([AP])M\b)?", text)
-    if not clock:
-        raise ValueError(text)
-    hour = int(clock[1])
-    if clock[4]:
-        hour = hour % 12 + 12 * (clock[4] == "P")
-    day = re.sub(r"\b(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|[,-]", " ", text[: clock.start()]).split()
-    zone = ""
-    for word in text[clock.end() :].split():
-        if word.isdigit():
-            day.append(word)
-        elif word[0] in "+-":
-            zone = word.replace(":", "").ljust(5, "0").replace("-0000", "+0000")
-        elif word in _ZONE_NAMES.split():
-            zone = word
-    if len(day) != 3:
-        raise ValueError(text)
-    return f"{' '.join(day)} {hour:02}:{clock[2]}{clock[3] or ''} {zone}"
 
 
 def address(value: object) -> str:
