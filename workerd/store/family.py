@@ -1,6 +1,8 @@
 """Multi jobs: a parent is a waiting row that becomes children, and later gathers their records."""
 
-from msgspec.json import encode
+from collections import Counter
+
+from msgspec.json import decode, encode
 
 from workerd.core.catalog import Task
 from workerd.core.events import INFO, WARNING
@@ -21,6 +23,8 @@ def expand(tx: Transaction, parent: Job) -> None:
     notes = noted(parent)
     made = tx.find("WHERE parent = ? ORDER BY seq", parent.seq)
     if made:
+        done = sum(child.state == State.SUCCEEDED for child in made)
+        parent.progress = _progress(done, len(made))
         readmit(tx, [child for child in made if child.state in UNSUCCESSFUL])
     else:
         args = rows.with_args(tx.db, [parent])[0].args or "null"
@@ -29,12 +33,27 @@ def expand(tx: Transaction, parent: Job) -> None:
         except ValueError as error:  # the catalog has changed since
             tx.end(parent, State.FAILED, Error("rejected", str(error)))
             return
+        parent.progress = _progress(0, len(children))
         _accept_children(tx, parent, children)
     notes.expanded, notes.closing, notes.expires_at = True, "", None
     parent.attempts, parent.started_at = parent.attempts + 1, tx.now
     parent.wake_at = tx.now + _timeout(tx, parent)
     tx.touch(parent)
     gather(tx, [parent.seq])
+
+
+def _progress(done: int, total: int) -> str:
+    return encode({"done": min(done, total), "total": total, "message": None}).decode()
+
+
+def count_ends(tx: Transaction, ends: Counter[int]) -> None:
+    """Add children that have ended to their parents' progress, which is cheaper than a count."""
+    for parent in tx.load(ends):
+        if parent.progress and parent.state == State.WAITING:
+            report = decode(parent.progress)
+            parent.progress = _progress(report["done"] + ends[parent.seq], report["total"])
+            tx.touch(parent)
+            tx.update_reply(parent)
 
 
 def _timeout(tx: Transaction, parent: Job) -> float:

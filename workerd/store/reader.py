@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Raw, Struct
-from msgspec.json import encode
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from workerd.core.catalog import CALLBACK_QUEUE, Catalog, Queue
 from workerd.core.errors import printable
-from workerd.core.job import ENDED, Job, State
+from workerd.core.job import Job, State
 from workerd.core.record import Attempt, Record, raw, record_of, rfc3339
 from workerd.core.values import show_duration
 from workerd.store import line, open_database, rows
@@ -128,10 +127,6 @@ class Reader:
             record, notes = self._records([job])[0], job.notes
             by_state = "SELECT state, count(*) FROM jobs WHERE parent = ? GROUP BY state"
             children = dict(self.db.rows(by_state, job.seq)) if notes and notes.gathers else None
-            if children:
-                done = sum(count for state, count in children.items() if state in ENDED)
-                progress = {"done": done, "total": sum(children.values()), "message": None}
-                record.progress = Raw(encode(progress))
             sent = notes.deliveries if notes else None
             deliveries = rows.select(self.db, "WHERE id IN ? ORDER BY seq", sent) if sent else []
             return asdict(record) | {

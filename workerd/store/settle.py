@@ -1,5 +1,7 @@
 """Everything that follows from a job's end, in the same transaction as the end itself."""
 
+from collections import Counter
+
 from msgspec.json import encode
 
 from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK
@@ -26,7 +28,8 @@ def settle(tx: Transaction) -> None:
                 tx.db.run("DELETE FROM edges WHERE job IN ?", needy)
         if ended or plain:
             _wake_dependents(tx, plain + [job.seq for job in ended])
-        if parents := {job.parent for job in ended if job.parent}:
+        if parents := Counter(job.parent for job in ended if job.parent):
+            family.count_ends(tx, parents)
             family.gather(tx, list(parents))
         if tx.expanding and not tx.ended:
             parent = tx.expanding.pop(0)
