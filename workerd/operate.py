@@ -52,6 +52,9 @@ def act(catalog: Catalog, op: str, **args: object) -> Any:
         try:
             return ask(catalog.state, op, None, **args)
         except NotRunning:
+            from workerd.account import become_owner_of_state
+
+            become_owner_of_state(catalog)
             if catalog.store:  # which has a lock of its own
                 return _act_alone(catalog, op, args)
             os.makedirs(catalog.state, 0o700, exist_ok=True)

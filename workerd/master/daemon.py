@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from setproctitle import setproctitle, setthreadtitle
 
 import workerd
+from workerd.account import become_user
 from workerd.config.load import Loader
 from workerd.core.attempt import Ending
 from workerd.core.errors import WorkerdError
@@ -35,7 +36,7 @@ from workerd.master.mail import Call, Mailbox
 from workerd.master.metrics import Metrics
 from workerd.master.notify import Notifier
 from workerd.master.pool import Done, Pool
-from workerd.master.premises import Premises, become_user, secret_file
+from workerd.master.premises import Premises, secret_file
 from workerd.master.ticker import Ticker
 from workerd.spool.pickup import ignore_lease_breaks
 from workerd.store import open_database

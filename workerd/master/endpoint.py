@@ -11,12 +11,17 @@ from workerd.master.metrics import Metrics
 _MOST_CLIENTS = 16
 
 
-def listen(address: str, key: str) -> socket.socket:
+def bind(address: str) -> socket.socket:
     host, _, port = address.rpartition(":")
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    return socket.create_server((host.strip("[]"), int(port)), family=family, backlog=1024)
+
+
+def listen(address: str, key: str) -> socket.socket:
     try:
-        return socket.create_server((host.strip("[]"), int(port)), family=family, backlog=1024)
+        return bind(address)
     except OSError as error:
+        port = address.rpartition(":")[2]
         cause = (error.strerror or str(error)).partition(" (while")[0]
         raise WorkerdError(
             f"{key}: cannot listen on {address}: {cause}; stop what uses that port "

@@ -49,8 +49,13 @@ def store_families(catalog: Catalog) -> Iterator[Family]:
     try:
         with closing(Reader(catalog)) as reader:
             queues, size = reader.queues(), reader.db.size()
+            with reader.db.reading():
+                ((identity,),) = reader.db.rows("SELECT name FROM identity")
     except StoreError:
         return
+    # Hosts that share a store each export its gauges; queries group by this to count them once.
+    store = f"{'shared' if catalog.store else catalog.host}-{identity}"
+    yield Family("gauge", "store_info", "Names the store that is used.", ("store",), {(store,): 1})
     for name, text, value in (
         ("depth", "Jobs that are due and wait for a worker.", lambda q: q.depth),
         ("oldest_seconds", "How long the oldest of those has waited.", lambda q: q.oldest_seconds),

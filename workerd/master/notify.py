@@ -1,5 +1,6 @@
 """Tell systemd how the daemon is doing."""
 
+import faulthandler
 import os
 import time
 
@@ -18,6 +19,8 @@ class Notifier:
                 self._notifier.socket.settimeout(1)  # it would block for ever on a full socket
             if os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid()):
                 self.watchdog = int(os.environ.get("WATCHDOG_USEC", "0")) / 1e6
+            if self.watchdog:
+                faulthandler.enable()  # its ABRT then shows in the journal where each thread hung
         for name in ("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"):
             os.environ.pop(name, None)
 

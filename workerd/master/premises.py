@@ -1,48 +1,17 @@
-"""What a daemon must have before it serves: its user, its folders, and their locks."""
+"""What a daemon must have before it serves: its folders and their locks."""
 
 import base64
 import contextlib
 import os
-import pwd
 import resource
 import time
 
 from workerd.core.catalog import Catalog
 from workerd.core.control import PID_FILE
 from workerd.core.errors import WorkerdError
-from workerd.linux import libc
 from workerd.linux.files import publish, sync_folder
 from workerd.linux.locks import try_lock
 from workerd.spool.layout import make_spool
-
-
-def become_user(catalog: Catalog, make_folders: bool = True) -> None:
-    """As root with `user:`, hand that user the folders that are missing, then become it."""
-    if not catalog.user:
-        return
-    try:
-        account = (
-            pwd.getpwuid(int(catalog.user))
-            if catalog.user.isdigit()
-            else pwd.getpwnam(catalog.user)
-        )
-    except KeyError:
-        raise WorkerdError(f'{catalog.file}: user: there is no user "{catalog.user}"') from None
-    owner = (account.pw_uid, account.pw_gid)
-    if os.geteuid() == account.pw_uid:
-        return
-    if os.geteuid():
-        if make_folders:
-            raise WorkerdError(
-                f"the catalog says user: {catalog.user}; start it as that user or as root"
-            )
-        return
-    if make_folders:
-        make_spool(catalog.spool, catalog.submitters, owner)
-        if not os.path.isdir(catalog.state):
-            os.makedirs(catalog.state, 0o700)
-            os.chown(catalog.state, *owner)
-    libc.become_user(*owner, os.getgrouplist(account.pw_name, account.pw_gid))
 
 
 def _lock(path: str, seconds: float) -> int | None:
@@ -97,7 +66,7 @@ class Premises:
                 sync_folder(folder)
 
     def _wait_for_old_workers(self) -> int:
-        """Every worker holds this lock, so no job starts while a killed master's are still dying."""
+        """Every worker holds this lock, so no job starts while a killed master's still die."""
         path = f"{self._catalog.state}/workers.lock"
         lock = _lock(path, 10)
         if lock is None:

@@ -2,12 +2,15 @@
 
 import grp
 import os
+import stat
 
-from workerd.core.errors import WorkerdError
+from workerd.core.errors import CatalogError, WorkerdError
+from workerd.linux import acls
 
 # Submitters may add to incoming/ and receipts/, and read replies/, and nothing else.
-_MODES = {"": 0o755, "incoming": 0o3770, "replies": 0o2750, "rejected": 0o700, ".claimed": 0o700}
-_MODES["receipts"] = _MODES["incoming"]
+MODES = {"": 0o755, "incoming": 0o3770, "replies": 0o2750, "rejected": 0o700, ".claimed": 0o700}
+MODES[".claimed/kept"] = 0o700
+MODES["receipts"] = MODES["incoming"]
 _ENDINGS = (b".json", b".jsonl", b".ndjson")
 
 
@@ -20,12 +23,31 @@ def make_spool(spool: str, submitters: str = "", owner: tuple[int, int] = (-1, -
     try:
         group = grp.getgrnam(submitters).gr_gid if submitters else None
     except KeyError:
-        raise WorkerdError(f"submitters: there is no such group; groupadd {submitters}") from None
-    for name, mode in _MODES.items():
+        raise CatalogError(f"submitters: there is no such group; groupadd {submitters}") from None
+    for name, mode in MODES.items():
         folder = os.path.join(spool, name)
         if not os.path.isdir(folder):
-            os.makedirs(folder, exist_ok=True)
-            os.chown(folder, *owner)
-            os.chmod(folder, mode)
-        if group is not None and mode & 0o2000 and os.stat(folder).st_gid != group:
-            os.chown(folder, -1, group, follow_symlinks=False)
+            _make(folder, mode, owner)
+        if group is not None and mode & stat.S_ISGID and os.stat(folder).st_gid != group:
+            try:
+                os.chown(folder, -1, group, follow_symlinks=False)
+            except PermissionError:
+                raise WorkerdError(
+                    f"submitters: {folder} cannot be given to {submitters}; the daemon's user "
+                    "must own it and be in that group, and `workerd doctor` prints the fix"
+                ) from None
+    incoming = f"{spool}/incoming"
+    ours = submitters and 0 < os.geteuid() == os.stat(incoming).st_uid
+    if ours and acls.has_default(incoming) is False:
+        acls.share_new_files(incoming, os.geteuid())
+
+
+def _make(folder: str, mode: int, owner: tuple[int, int]) -> None:
+    os.makedirs(folder, exist_ok=True)
+    # Root may be doing this in the user's folder, where a symlink could take its place.
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        os.fchown(descriptor, *owner)
+        os.fchmod(descriptor, mode)
+    finally:
+        os.close(descriptor)

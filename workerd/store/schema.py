@@ -1,7 +1,9 @@
 """The tables, as steps from one format version to the next. A released step never changes.
 
-`{key}` stands for the database's 64-bit integer primary key.
+`{key}` stands for the database's 64-bit integer primary key, and `{random}` for a new name.
 """
+
+import os
 
 from workerd.core.errors import StoreError
 
@@ -102,6 +104,10 @@ STEPS = [
     );
     CREATE TABLE counter (last BIGINT NOT NULL);
     INSERT INTO counter VALUES (0);
+
+    -- Tells this store from every other, by whatever address a host reaches it.
+    CREATE TABLE identity (name TEXT NOT NULL);
+    INSERT INTO identity VALUES ('{random}');
     """,
 ]
 VERSION = len(STEPS)
@@ -113,4 +119,4 @@ def steps_from(version: int, store: str) -> list[str]:
             f"{store} has format {version}, made by a newer workerd; this one reads up to "
             f"{VERSION}. Upgrade workerd; the store was left untouched"
         )
-    return STEPS[version:]
+    return [step.replace("{random}", os.urandom(4).hex()) for step in STEPS[version:]]

@@ -1,13 +1,14 @@
 """Validate the catalog, import each callable and find each command."""
 
+import re
 from argparse import ArgumentParser, Namespace
 
+from workerd.account import become_user
 from workerd.cli import output
 from workerd.config.find import find_catalog
 from workerd.config.load import Loader
 from workerd.core.catalog import CALLBACK_TASK
 from workerd.core.errors import CatalogError
-from workerd.master.premises import become_user
 from workerd.master.template import load_task_code
 
 
@@ -28,7 +29,7 @@ def run(args: Namespace) -> int:
         tasks = [name for name in loader.catalog.tasks if name != CALLBACK_TASK]
     except CatalogError as error:
         problems += error.problems
-    problems = list(dict.fromkeys(problems))
+    problems = sorted(dict.fromkeys(problems), key=_place)
     if args.json:
         output.print_json({"file": file, "tasks": tasks, "problems": problems})
         return CatalogError.exit_status if problems else 0
@@ -36,3 +37,8 @@ def run(args: Namespace) -> int:
         raise CatalogError(*problems)
     print(f"{file} is fine: {len(tasks)} task{'s' * (len(tasks) != 1)}")
     return 0
+
+
+def _place(problem: str) -> tuple[str, int]:
+    found = re.match(r"(.*?):(\d+): ", problem)
+    return (found[1], int(found[2])) if found else ("", 0)

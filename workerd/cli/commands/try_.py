@@ -9,6 +9,7 @@ import sys
 import time
 from argparse import ArgumentParser, Namespace
 
+from workerd.account import become_user
 from workerd.cli import output
 from workerd.cli.job_arguments import add_job_arguments, args_of, print_result
 from workerd.config.environment import task_environment
@@ -24,7 +25,6 @@ from workerd.core.request import Request, decode
 from workerd.core.validate import Validator
 from workerd.core.values import show_duration
 from workerd.linux import libc, processes
-from workerd.master.premises import become_user
 from workerd.master.spawn import spawn
 from workerd.master.template import load_task_code
 

@@ -1,0 +1,16 @@
+"""What a check has to say."""
+
+import shlex
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Finding(Struct, frozen=True):
+    level: Literal["problem", "warning"]  # a problem keeps jobs from running, or lets others in
+    message: str
+    fix: str  # a line for root's shell
+
+
+def command(*words: object) -> str:
+    return shlex.join(map(str, words))

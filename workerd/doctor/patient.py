@@ -1,0 +1,64 @@
+"""The daemon under examination: its catalog, and the user that it runs as."""
+
+import contextlib
+import os
+import pwd
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+
+from workerd.account import account_of
+from workerd.core.catalog import Catalog
+
+_NOBODY = 65534
+
+
+class Patient:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.folders = {"spool": catalog.spool, "state": catalog.state}
+        account = account_of(catalog)
+        if account:
+            self.uid = account.pw_uid
+        else:
+            self.uid = (
+                os.stat(catalog.state).st_uid if os.path.isdir(catalog.state) else os.geteuid()
+            )
+        try:
+            account = pwd.getpwuid(self.uid)
+            self.name, self.gid = account.pw_name, account.pw_gid
+            self.groups = os.getgrouplist(self.name, self.gid)
+        except KeyError:  # a container's arbitrary uid
+            self.name, self.gid, self.groups = str(self.uid), os.getegid(), os.getgroups()
+
+    def as_daemon(self) -> AbstractContextManager[None]:
+        return _acting_as(self.uid, self.gid, self.groups)
+
+    def as_member_of(self, gid: int) -> AbstractContextManager[None]:
+        return _acting_as(_NOBODY, gid, [gid])
+
+
+@contextlib.contextmanager
+def _acting_as(uid: int, gid: int, groups: list[int]) -> Iterator[None]:
+    """Lets the kernel judge access, ACLs and all. Only root can be anyone else."""
+    if os.geteuid() or not uid:
+        yield
+        return
+    own_gid, own_groups = os.getegid(), os.getgroups()
+    os.setgroups(groups)
+    os.setegid(gid)
+    os.seteuid(uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(own_gid)
+        os.setgroups(own_groups)
+
+
+def may(path: str, mode: int) -> bool:
+    return os.access(path, mode, effective_ids=True)
+
+
+def nearest(path: str) -> str:
+    """`path`, or the folder that it would be made in."""
+    return path if os.path.exists(path) else nearest(os.path.dirname(path))

@@ -1,0 +1,61 @@
+"""Whether the daemon could watch its spool and listen on its ports. Each is really tried."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from workerd.core.errors import NotRunning
+from workerd.doctor.findings import Finding, command
+from workerd.doctor.patient import Patient
+from workerd.linux import inotify
+from workerd.master.endpoint import bind
+from workerd.operate import connect
+
+_INOTIFY_LIMITS = {errno.EMFILE: "max_user_instances", errno.ENOSPC: "max_user_watches"}
+
+
+def inotify_limits(patient: Patient) -> Iterator[Finding]:
+    try:
+        with patient.as_daemon(), closing(inotify.Watch()) as watch:
+            watch.add(os.fsencode("/"), inotify.CREATE)
+    except OSError as error:
+        limit = _INOTIFY_LIMITS[error.errno or 0]
+        setting = f"fs.inotify.{limit}={2 * int(Path('/proc/sys/fs/inotify', limit).read_text())}"
+        yield Finding(
+            "warning",
+            f"{patient.name} has used up fs.inotify.{limit}, so a new daemon would have to poll",
+            f"echo {setting} >>/etc/sysctl.d/60-workerd.conf && sysctl -w {setting}",
+        )
+
+
+def ports(patient: Patient) -> Iterator[Finding]:
+    catalog = patient.catalog
+    addresses = {"metrics.listen": catalog.metrics.listen}
+    if catalog.http:
+        addresses["http.listen"] = catalog.http.listen
+    if _is_running(catalog.state):
+        return  # it holds them itself
+    for key, address in addresses.items():
+        if not address or address.startswith("unix:"):
+            continue
+        try:
+            with patient.as_daemon():
+                bind(address).close()
+        except OSError as error:
+            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            if error.errno == errno.EADDRINUSE:
+                port = address.rpartition(":")[2]
+                fix = f"ss -ltnp sport = {port}  # then stop that process, or change {key}"
+            else:
+                fix = f"${{EDITOR:-vi}} {command(catalog.file)}  # and change {key}"
+            yield Finding("problem", f"{key}: cannot listen on {address}: {cause}", fix)
+
+
+def _is_running(state: str) -> bool:
+    try:
+        connect(state).close()
+    except NotRunning:
+        return False
+    return True
