@@ -69,6 +69,40 @@ _ADDITIONS = [
         END $$
         """,
         "REVOKE ALL ON FUNCTION enqueue FROM PUBLIC",
+        "CREATE INDEX inbox_by_id ON inbox USING hash (id)",
+        """
+        CREATE FUNCTION rfc3339(seconds double precision) RETURNS text LANGUAGE sql STABLE
+        RETURN to_char(to_timestamp(seconds) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')
+        """,
+        # A job's record, for an app that has only its connection. One statement, so that a job
+        # on its way from the inbox is seen in one place or the other.
+        r"""
+        CREATE FUNCTION job_record(job_id text) RETURNS text
+        LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+        SELECT coalesce(
+            (SELECT replace(json_build_object(
+                'id', id, 'task', sent -> 'task', 'queue', sent -> 'queue', 'args', sent -> 'args',
+                'state', 'queued', 'priority', sent -> 'priority', 'attempts', 0, 'result', NULL,
+                'error', NULL, 'progress', NULL, 'pid', NULL, 'host', NULL, 'source', 'sql',
+                'merged_into', NULL, 'created_at', workerd.rfc3339(sent_at), 'due_at', NULL,
+                'started_at', NULL, 'finished_at', NULL
+            )::text, E'\\uFdD0', E'\\u0000')
+            FROM workerd.inbox, CAST(replace(job, E'\\u0000', E'\\uFdD0') AS json) AS sent
+            WHERE id = job_id LIMIT 1),
+            (SELECT json_build_object(
+                'id', id, 'task', task, 'queue', queue,
+                'args', coalesce(jobs.args, payloads.args)::json, 'state', state,
+                'priority', priority, 'attempts', attempts, 'result', result::json,
+                'error', error::json, 'progress', progress::json, 'pid', pid, 'host', host,
+                'source', source, 'merged_into', substring(notes FROM '"merged_into":"([^"]*)"'),
+                'created_at', workerd.rfc3339(created_at), 'due_at', workerd.rfc3339(due_at),
+                'started_at', workerd.rfc3339(started_at),
+                'finished_at', workerd.rfc3339(finished_at)
+            )::text
+            FROM workerd.jobs LEFT JOIN workerd.payloads USING (seq) WHERE id = job_id)
+        ) $$
+        """,
+        "REVOKE ALL ON FUNCTION job_record FROM PUBLIC",
     ]
 ]
 
