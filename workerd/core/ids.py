@@ -14,6 +14,11 @@ def new_id() -> str:
     return f"{time.time_ns() // 1000:013x}{os.urandom(4).hex()}"
 
 
+def id_at(nanoseconds: int, home: str) -> str:
+    """Like `new_id`, but always the same for one moment and one spool."""
+    return f"{nanoseconds // 1000:013x}{home[:10]}{nanoseconds % 1000:03x}"
+
+
 def chosen_id(value: object) -> str:
     """A caller's id as text. It can never hold `@`, which marks the ids of workerd's own jobs."""
     if type(value) not in (str, int) or not _CHOSEN.fullmatch(str(value)):

@@ -15,7 +15,8 @@ from workerd.core.attempt import Sighting
 from workerd.core.catalog import Catalog
 from workerd.core.errors import StoreError
 from workerd.master.calls import Calls
-from workerd.master.duty import Duty
+from workerd.master.duty import Duty, Setback
+from workerd.master.head_start import HeadStart
 from workerd.master.intake import Intake
 from workerd.master.log import Log
 from workerd.master.loop import Loop
@@ -42,13 +43,16 @@ class Keeper:
         deliver: Callable[[Delivery], None],
     ) -> None:
         self.catalog = catalog  # the loop replaces it at a reload
-        self.problem = ""
+        self.problem = ""  # stays until the jobs that the store refused are in
+        self._failing = False
         self.busy_since: float | None = None
         self.stopping = False
         self._db: Database | None = db
         self._home, self._mailbox, self._loop, self._log = home, mailbox, loop, log
         self._intake, self._calls, others = duties
-        self._duties = [self._intake, self._calls, *others]
+        self._head_start = HeadStart(mailbox, loop, deliver)
+        self._duties = [self._intake, self._head_start, self._calls, *others]
+        self._backlog = True  # jobs were left waiting for a worker
         self._deliver = deliver
         self._claimer = Claimer()
         self._mail = Mail()
@@ -72,18 +76,26 @@ class Keeper:
         while True:
             self.busy_since = time.monotonic()
             stopping, rung = self.stopping, self._mailbox.hear()
-            files = not self.problem and self._intake.claim_files()
-            if rung or files or stopping or self.problem or self._wait(self._duties[1:]) <= 0:
+            files = not self._failing and self._intake.claim_files()
+            if files and not rung and not self._backlog:
+                self._offer_head_start()
+            if rung or files or stopping or self._failing or self._wait(self._duties[1:]) <= 0:
                 self._cycle()
             self.busy_since = None
-            if self.problem:
+            if self._failing:
                 time.sleep(self._pause)
             elif stopping and self._db:
                 self._cycle()  # settles what the last one left owing
-                self._db.close()
+                if self._db:
+                    self._db.close()
                 return
             elif (wait := self._wait(self._duties)) > 0:
                 poll.poll(min(wait, 3600) * 1000)
+
+    def _offer_head_start(self) -> None:
+        db, catalog = self._db, self.catalog
+        if db and not db.shared and (job := self._intake.lone_job(catalog, self._home)):
+            self._head_start.offer(db, catalog, job)
 
     def _wait(self, duties: list[Duty]) -> float:
         return min(self._claim_at - time.monotonic(), *[duty.wait() for duty in duties])
@@ -95,6 +107,11 @@ class Keeper:
                 tx = Transaction(self._db, self.catalog, now, self._home)
                 delivery = self._transact(tx)
                 tx.close()
+        except Setback:
+            for duty in self._duties:
+                duty.failed()
+            self._mailbox.ring()
+            return
         except (StoreError, OSError) as error:
             self._fail(error)
             return
@@ -108,9 +125,10 @@ class Keeper:
             duty.committed()
         for event in tx.events:
             self._log.event(*event)
-        if self.problem:
+        self._failing, self._pause = False, 0
+        if self.problem and not self._intake.backed_up:
             self._log.info("the store works again")
-            self.problem, self._pause = "", 0
+            self.problem = ""
 
     def _transact(self, tx: Transaction) -> Delivery:
         offset, mail = tx.now - time.monotonic(), self._mail
@@ -123,7 +141,7 @@ class Keeper:
                     outcomes.recover(tx, host)
         for token in self._doubtful:
             outcomes.release_claim(tx, token)
-        if self.problem:
+        if self._failing:
             tx.numbers(1)  # only a real write shows that the store works again
         stored = outcomes.record_sightings(tx, mail.sightings)
         accepted = set(map(id, stored))
@@ -139,7 +157,7 @@ class Keeper:
         if demand:
             claim = self._claimer.claim(tx, demand)
             self._doubtful += [ticket.token for ticket in claim.tickets[:1]]
-            self._claim_at = claim.again_at - offset
+            self._claim_at, self._backlog = claim.again_at - offset, claim.waiting > 0
             settle(tx)
         for duty in self._duties:
             duty.after_claim(tx)
@@ -154,7 +172,7 @@ class Keeper:
         """Outcomes are kept for the next try; files stay where they are; callers are told."""
         if not self.problem:
             self._log.error("the store cannot be written; intake is paused", error=str(error))
-        self.problem = str(error)
+        self.problem, self._failing = str(error), True
         self._pause = min(self._pause * 2 + 0.02, _LONGEST_PAUSE)
         self._collect()
         self._mail.sightings = _latest(self._mail.sightings)
