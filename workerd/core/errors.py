@@ -27,6 +27,10 @@ class StoreError(WorkerdError):
     """The store cannot be opened, read or written now."""
 
 
+class Unstorable(StoreError):
+    """The store works, but refuses what it was given, and always will."""
+
+
 class StoreUnreachable(StoreError):
     """Its server is down or out of reach, which may pass by itself."""
 

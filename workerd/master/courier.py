@@ -21,12 +21,13 @@ from workerd.core.catalog import Catalog
 from workerd.linux.files import sync_folder
 from workerd.linux.processes import wait_for_exit
 from workerd.master.spawn import spawn
-from workerd.spool.pickup import Claimed, Pickup, ignore_lease_breaks
+from workerd.spool.claims import Claimed
+from workerd.spool.pickup import Pickup, Stranded, ignore_lease_breaks
 from workerd.spool.watch import Watcher
 
 FLOOD = 2000  # waiting files that are worth a process
 _REST = 10.0  # after a courier that was of no use
-_Names = dict[bytes, bool]
+_Names = dict[bytes, int]
 _Order = tuple[_Names, int, int, int]  # with the last serial, the largest file, the most bytes
 _Load = tuple[list[Claimed], _Names, int]  # what it took, what it left, the last serial
 
@@ -97,7 +98,7 @@ class Courier:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(self._pid, signal.SIGKILL)
                     wait_for_exit(self._pid, None)
-                self._watcher.rescan()
+                self._watcher.start_over()
             self._socket.close()
             self._socket, self.out = None, False
 
@@ -122,14 +123,14 @@ def main() -> None:
     setup = marshal.loads(sys.stdin.buffer.read())
     keeper, unwatched = socket.socket(fileno=setup["descriptors"][0]), Watcher(b"", lambda: None)
     pickup = Pickup(setup["catalog"]["spool"], unwatched, refuse=lambda *_: None)
-    with contextlib.suppress(OSError):  # the keeper meets the same error, and reports it
+    pickup.only_if_sure = True  # it has no events to go by
+    with contextlib.suppress(OSError, Stranded):  # the keeper meets the same error, and reports it
         keeper.sendall(b"!")
         while True:
             order = msgspec.msgpack.decode(_receive(keeper), type=_Order)
             names, pickup.serial, pickup.largest, most_bytes = order
-            # With no events to go by, only a lease can show that a file is finished.
-            unwatched.ready, unwatched.writing = dict(names), set(names)
-            files = pickup.claim(len(names), most_bytes)
+            unwatched.ready = dict(names)
+            files = pickup.claim(len(names), most_bytes, on_error=lambda _: None)
             sync_folder(pickup.folder)
             for file in files:
                 del names[file.name]

@@ -2,7 +2,17 @@
 
 import math
 
+from workerd.core.errors import StoreError, Unstorable
 from workerd.store.transaction import Transaction
+
+
+class Setback(Exception):
+    """A duty has spoilt the transaction, and has seen to it that the next one goes otherwise."""
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the store is to blame, and not what the transaction tried to do."""
+    return isinstance(error, StoreError) and not isinstance(error, Unstorable)
 
 
 class Duty:

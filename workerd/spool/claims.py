@@ -1,0 +1,90 @@
+"""`.claimed/`: files on their way into the store. A name holds all that recovery needs.
+
+A file that somebody may yet write to is not removed once stored, but kept for a while. If it grows,
+it goes back to `incoming/`, under a name that says where the rest begins.
+"""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from workerd.core.ids import new_id
+
+NAME = b"%s%016x-%x-%x-%x-%s"  # the folder, serial, start, size, keep, and the name as dropped
+RETURNED = b"@returned."
+_CLAIM = re.compile(rb"([0-9a-f]{16})-([0-9a-f]+)-([0-9a-f]+)-([0-9a-f]+)-(.+)", re.DOTALL)
+_RETURN = re.compile(rb"(.+)%s(\d{1,18})\.[0-9a-f]{21}\.json" % re.escape(RETURNED), re.DOTALL)
+
+
+class Claimed(Struct, gc=False):
+    serial: int
+    name: bytes
+    path: bytes
+    start: int  # what lies before was taken by an earlier claim
+    size: int
+    keep: int  # seconds for which it is watched for more, once stored
+    dropped_at: float
+    data: bytes | None = None  # a small file is read as it is claimed
+
+
+def _listed(folder: bytes) -> Iterator[tuple[Claimed, int]]:
+    """Each claim, and the size that its file has now."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if parts := _CLAIM.fullmatch(entry.name):
+                try:
+                    status = entry.stat(follow_symlinks=False)
+                except FileNotFoundError:
+                    continue
+                serial, start, size, keep = (int(each, 16) for each in parts.groups()[:4])
+                file = Claimed(serial, parts[5], entry.path, start, size, keep, status.st_ctime)
+                yield file, status.st_size
+
+
+def left_over(folder: bytes) -> list[Claimed]:
+    """Files that were claimed and are not yet removed, in the order of their claims."""
+    return sorted((file for file, _ in _listed(folder)), key=lambda file: file.serial)
+
+
+def give_back(spool: str, file: Claimed, start: int) -> None:
+    """Under a new name, since its own may be in use again."""
+    name = b"%s%s%d.%s.json" % (file.name[-190:], RETURNED, start, new_id().encode())
+    os.rename(file.path, os.fsencode(f"{spool}/incoming/") + name)
+
+
+def origin(name: bytes) -> tuple[bytes, int]:
+    """The name that a file was dropped under, and where the part that is not stored begins."""
+    parts = _RETURN.fullmatch(name)
+    return (parts[1], int(parts[2])) if parts else (name, 0)
+
+
+def retire(files: list[Claimed]) -> None:
+    """Their jobs are stored."""
+    for file in files:
+        try:
+            if file.keep:
+                folder, _, name = file.path.rpartition(b"/")
+                os.rename(file.path, b"%s/kept/%s" % (folder, name))
+            else:
+                os.unlink(file.path)
+        except FileNotFoundError:
+            if os.path.lexists(file.path):  # it is kept/ that has gone
+                raise
+
+
+def sweep_kept(spool: str) -> int:
+    """Give back the kept files that have grown, and remove the quiet. Returns how many stay."""
+    staying = 0
+    for file, size in _listed(os.fsencode(f"{spool}/.claimed/kept")):
+        if size > file.size:
+            give_back(spool, file, file.size)
+        elif abs(time.time() - file.dropped_at) < file.keep:
+            staying += 1
+        else:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(file.path)
+    return staying
