@@ -41,6 +41,19 @@ class TurnOver(BaseException):
     """Unwinds a task whose checkpoint ended its turn. `except Exception` lets it pass."""
 
 
+class Terminated(BaseException):
+    """The master is ending this worker: a timeout, a cancel or a stop."""
+
+
+class Ended(Exception):
+    """An attempt's failure, as the runner itself words it."""
+
+    def __init__(self, kind: str, message: str, retry: bool | None = None, **more: object) -> None:
+        super().__init__(message)
+        self.error = {"kind": kind, "message": message, **more}
+        self.retry = retry
+
+
 class RunningJob:
     """The job that `current_job()` returns."""
 

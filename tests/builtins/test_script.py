@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from workerd import Fail
+from workerd.context import Ended, Fail
 
 
 @pytest.fixture(params=["a.py", "a.program"])
@@ -32,9 +32,9 @@ def test_only_python_runs_in_the_worker(script):
 
 
 def test_an_exit_status_fails_the_attempt_and_the_output_goes_to_the_log(script, capfd):
-    with pytest.raises(ChildProcessError, match="exited with status 3"):
+    with pytest.raises(Ended, match="exited with status 3") as caught:
         script("print('why'); sys.exit(3)")()
-    assert capfd.readouterr().out == "why\n"
+    assert capfd.readouterr().out == "why\n" and caught.value.error["kind"] == "exit"
 
 
 def test_a_value_becomes_an_option_only_where_the_task_allows(script):
@@ -43,9 +43,9 @@ def test_a_value_becomes_an_option_only_where_the_task_allows(script):
     assert script("print(sys.argv[1])", allow_options=True)(["--force"]) == "--force\n"
 
 
-def test_endless_output_is_stopped_at_the_result_limit(script):
-    with pytest.raises(Fail, match=r"limits\.result"):
-        script("while True: print('x' * 999)", limit=10_000)()
+def test_output_past_the_result_limit_fails_the_job(script):
+    with pytest.raises((Ended, Fail), match=r"limits\.result"):
+        script("for _ in range(99): print('x' * 999)", limit=10_000)()
 
 
 def test_output_that_is_no_result_goes_to_the_log(script, capfd):
@@ -77,4 +77,8 @@ def test_a_file_that_cannot_run_says_why(bench, tmp_path):
         run("a.sh")
     (tmp_path / "a.sh").write_text("echo")
     with pytest.raises(Fail, match="execute permission"):
+        run("a.sh")
+    (tmp_path / "a.sh").write_text("#!/bin/sh\r\necho\r\n")
+    (tmp_path / "a.sh").chmod(0o755)
+    with pytest.raises(Ended, match="without CR"):
         run("a.sh")

@@ -4,11 +4,9 @@ Both kinds get a list of arguments as argv and any `args` as JSON on stdin, and 
 """
 
 import io
-import json
 import os
 import re
 import runpy
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
@@ -16,8 +14,9 @@ from typing import Any
 
 from workerd.builtins import Run, Settings
 from workerd.builtins.arguments import Arguments, as_text, text
+from workerd.builtins.program import check_exit, result_of, run_program
 from workerd.builtins.roots import Roots
-from workerd.context import Fail
+from workerd.context import Ended, Fail
 from workerd.core.errors import printable, quoted
 from workerd.core.jsontext import encode
 from workerd.core.values import show_size
@@ -34,14 +33,16 @@ def prepare(task: Settings, catalog: Settings) -> Run:
         if not os.path.isfile(path):
             raise Fail(f"args.path: there is no file {quoted(path, 300)}")
         argv = [path, *_words(given.get("args"), options_allowed)]
-        stdin = encode(given.get("args", {})).encode()
-        output = _Output(catalog["limits"]["result"], keep=task["result"] != "none")
-        run = _run_python if path.lower().endswith(".py") else _run_program
-        if status := run(argv, stdin, output):
-            sys.stdout.write(output.text())  # no result, but it may tell what went wrong
-            ending = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
-            raise ChildProcessError(f"{quoted(path, 300)} {ending}")
-        return _result(output.text(), task["result"])
+        data, form, limit = given.get("args", {}), task["result"], catalog["limits"]["result"]
+        if not path.lower().endswith(".py"):
+            if not os.access(path, os.X_OK):
+                raise Fail(f"{quoted(path, 300)} is not named *.py, so it needs execute permission")
+            return run_program(path, argv, dict(os.environ), data, form, limit)
+        output = _Output(limit, keep=form != "none")
+        if status := _run_python(argv, encode(data).encode(), output):
+            sys.stdout.write(output.kept().decode(errors="replace"))  # it may tell what went wrong
+            check_exit(path, status)
+        return result_of(output.kept(), form, limit)
 
     return script
 
@@ -78,44 +79,13 @@ class _Output(io.BytesIO):
     def close(self) -> None:
         """A script may close its stdout; what it printed is still needed."""
 
-    def text(self) -> str:
+    def kept(self) -> bytes:
         self._check()  # the script may have caught the first refusal
-        return self.getvalue().decode(errors="replace")
+        return self.getvalue()
 
     def _check(self) -> None:
         if self._overflowed:
             raise Fail(f"the script printed more than limits.result, {show_size(self._limit)}")
-
-
-def _result(printed: str, kind: str) -> Any:
-    if kind != "json":
-        return printed if kind == "text" else None
-    try:
-        return json.loads(printed)
-    except ValueError as error:
-        raise ValueError(f"the script printed {quoted(printed)}, not JSON: {error}") from None
-
-
-def _run_program(argv: list[str], stdin: bytes, output: _Output) -> int:
-    # A file, unlike a pipe, never blocks us on a program that does not read.
-    with open(os.memfd_create("args"), "w+b") as source:
-        source.write(stdin)
-        source.seek(0)
-        try:
-            process = subprocess.Popen(argv, stdin=source, stdout=subprocess.PIPE, bufsize=0)
-        except OSError as error:
-            raise Fail(
-                f"cannot run {quoted(argv[0], 300)}: {error.strerror}; a file not named *.py needs "
-                "execute permission and a #! line, ended without CR, that names an interpreter"
-            ) from None
-    with process:
-        try:
-            while process.stdout and (chunk := process.stdout.read(1 << 16)):
-                output.write(chunk)
-        except BaseException:
-            process.kill()
-            raise
-    return process.returncode
 
 
 def _run_python(argv: list[str], stdin: bytes, output: _Output) -> int:
@@ -128,9 +98,8 @@ def _run_python(argv: list[str], stdin: bytes, output: _Output) -> int:
         except SystemExit as ending:
             if isinstance(ending.code, int | None):
                 return abs(ending.code or 0)
-            raise ChildProcessError(
-                f"{quoted(argv[0], 300)} exited: {printable(str(ending.code))}"
-            ) from None
+            message = f"{argv[0]} exited: {printable(str(ending.code))}"
+            raise Ended("exit", message, exit_status=1) from None
         finally:
             sys.stdout.flush()
     return 0

@@ -6,10 +6,10 @@ import json
 from contextlib import ExitStack
 
 from workerd import hooks
-from workerd.context import CURRENT, RunningJob, TurnOver
+from workerd.context import CURRENT, Ended, RunningJob, Terminated, TurnOver
 from workerd.core import wire
 from workerd.core.jsontext import check_limits, encode
-from workerd.worker.failures import Ended, Terminated, failure
+from workerd.worker.failures import failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

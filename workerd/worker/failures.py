@@ -5,23 +5,11 @@ from __future__ import annotations
 import json
 import os
 
-from workerd.context import Fail, Retry
+from workerd.context import Ended, Fail, Retry
 from workerd.core import wire
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_MESSAGE, _MOST_TRACEBACK = 4000, 64_000
-
-
-class Terminated(BaseException):
-    """The master is ending this worker: a timeout, a cancel or a stop."""
-
-
-class Ended(Exception):
-    """An attempt's failure, as the runner itself words it."""
-
-    def __init__(self, kind: str, message: str, retry: bool | None = None, **more: object) -> None:
-        self.error = {"kind": kind, "message": message, **more}
-        self.retry = retry
 
 
 def describe(error: BaseException) -> str:

@@ -12,12 +12,12 @@ from time import monotonic
 from setproctitle import setproctitle, setthreadtitle
 
 from workerd import hooks
-from workerd.context import RunningJob
+from workerd.context import Ended, RunningJob, Terminated
 from workerd.core import wire
 from workerd.linux import libc, processes
 from workerd.worker.attempt import Attempts
 from workerd.worker.channel import Channel, Closed
-from workerd.worker.failures import Ended, Terminated, failure, format_traceback
+from workerd.worker.failures import failure, format_traceback
 from workerd.worker.surroundings import Surroundings
 
 TYPE_CHECKING = False
