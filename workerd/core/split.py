@@ -15,6 +15,9 @@ from workerd.core.validate import too_big
 
 WINDOW = 1 << 16
 _BLANK = re.compile(rb"(?:\s|\xef\xbb\xbf)*")  # files joined by cat have a BOM in the middle
+_ARRAY = re.compile(rb"\[[ \t]*(?:[^\w \t]|$|null)")  # unlike a stray log line: [INFO] ...
+_HALF_PAIR = re.compile(rb"\\ud[89ab]..(?!\\ud[c-f])[^\\]", re.IGNORECASE)
+_CUT_OFF = "it ends in the middle of a job"
 _skim = msgspec.json.Decoder(Raw).decode
 
 Span = tuple[int, int, int]  # line, first byte, end
@@ -127,7 +130,7 @@ class Splitter:
                 at.in_array &= mark == b","
                 advance(start + 1)
                 continue
-            if mark == b"[" and not at.in_array:
+            if not at.in_array and _ARRAY.match(window, start):
                 if not last and len(window) - start <= self._limit:
                     break
                 # An array that fits is taken whole or not at all.
@@ -146,10 +149,16 @@ class Splitter:
                 spans.append((at.line, at.offset, at.offset + length))
                 advance(start + length)
                 continue
-            reason = too_big(self._limit) if cut_off else _explain(window, start, length, problem)
+            line, head = at.line, window[start : start + 4096]
+            self._skip_broken(head, to_end=at.in_array or bool(_ARRAY.match(head)))
+            own = len(window[start : at.offset - base].rstrip())
+            if length >= own and at.offset - base < len(window):  # it ran on into the next job
+                length, problem = own, _CUT_OFF
+            elif cut_off:
+                length, problem = 0, ""
+            reason = _explain(window, start, length, problem) if problem else too_big(self._limit)
             requests.append(Rejection(reason))
-            line = at.line + (0 if cut_off else window.count(b"\n", start, start + length))
-            self._skip_broken(window[start : start + 4096], to_end=at.in_array or mark == b"[")
+            line += window.count(b"\n", start, start + min(length, own))
             spans.append((line, base + start, at.offset))
             if at.offset - base >= len(window):
                 break
@@ -167,9 +176,7 @@ class Splitter:
         if to_end or b"\0" in head[:4]:
             at.offset = self._size
             return
-        first_line = head.partition(b"\n")[0].rstrip()
-        spread = first_line.endswith((b"{", b"["))
-        boundary = re.compile(rb"\n\}\r?\n(?=\{)" if spread else rb"\n(?=\{)")
+        boundary = re.compile(rb"\n\}\s*\n(?=\{)" if _is_spread(head) else rb"\n(?=\{)")
         width = 512
         while not self.done:
             block = self._read(width, at.offset)
@@ -180,6 +187,18 @@ class Splitter:
             if found:
                 return
             width = min(width * 8, 1 << 22)
+
+
+def _is_spread(head: bytes) -> bool:
+    """Whether a broken job goes on over more lines, rather than being one line that was cut."""
+    first, _, rest = head.partition(b"\n")
+    second, whole, _ = rest.lstrip(b"\r\n").partition(b"\n")
+    ending, second = first.rstrip()[-1:], second.rstrip()
+    if ending == b"{":
+        return not second.startswith(b"{")
+    if ending in (b",", b":") and (whole or len(head) < 4096):
+        return _measure(memoryview(second)) != (len(second), "")
+    return ending == b"["
 
 
 def _after_blanks(window: bytes, start: int) -> int:
@@ -197,7 +216,7 @@ def _measure(text: memoryview) -> tuple[int, str]:
         # msgspec gives the place only in its message.
         found = re.search(r": (.*) \(byte (\d+)\)", str(error))
         if not found:
-            return len(text), "it ends in the middle of a job"
+            return len(text), _CUT_OFF
         if found[1] == "trailing characters":
             return int(found[2]) - 1, ""
         return int(found[2]), found[1]
@@ -208,10 +227,10 @@ def _explain(window: bytes, start: int, length: int, problem: str) -> str:
     if b"\0" in window[start : start + 4]:
         return "the text is not UTF-8 (it may be UTF-16); save it as UTF-8"
     place = start + length
+    if "surrogate" in problem or _HALF_PAIR.search(window, max(place - 12, start), place + 1):
+        return "text holds a lone surrogate, such as half of an emoji; cut text between characters"
     column = place - window.rfind(b"\n", 0, place)
     hint = "JSON needs double quotes around names and text, and has no comments or NaN"
-    if problem == "invalid character" or "keys must be strings" in problem:
+    if problem in ("invalid character", "expected '\"'") or "keys must be strings" in problem:
         return f"broken JSON near column {column}: {problem}; {hint}"
-    return f"broken JSON: {problem}" + (
-        f", near column {column}" if "middle" not in problem else ""
-    )
+    return f"broken JSON: {problem}" + (f", near column {column}" if problem != _CUT_OFF else "")
