@@ -16,6 +16,6 @@ def shared(request, tmp_path_factory):
     """One running daemon for a module's tests, configured by the module's `CATALOG`."""
     made = Site(tmp_path_factory.mktemp("shared"))
     try:
-        yield made.start(**getattr(request.module, "CATALOG", {}))
+        yield made.configure(**getattr(request.module, "CATALOG", {})).start()
     finally:
         made.close()
