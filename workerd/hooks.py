@@ -41,7 +41,7 @@ def around_job(function: Around) -> Around:
     """
     from inspect import isgeneratorfunction
 
-    if not isgeneratorfunction(function):
+    if not bool(isgeneratorfunction(function)):
         raise TypeError("around_job takes a plain `def` with one `yield`, where the job runs")
     hook = contextmanager(function)
 

@@ -106,7 +106,7 @@ def _parsed(job: Mapping[str, Any]) -> dict[str, Any]:
 def why_not_json(fields: dict[str, Any], error: Exception) -> str:
     """Follow the part that cannot be encoded, down to the value at fault."""
     value: Any = fields
-    place, seen = "", set()
+    place, seen = "", set[int]()
     while isinstance(value, dict | list | tuple):
         if id(value) in seen or len(seen) > 100:
             return f"{place.partition('[')[0]} holds itself, or is nested too deeply"
@@ -115,7 +115,7 @@ def why_not_json(fields: dict[str, Any], error: Exception) -> str:
             if not _encodes({key: None}):
                 return f"{place} has the key {quoted(repr(key))}; JSON keys are text"
             if not _encodes(inner):
-                place, value = f"{place}[{key!r}]" if place else key, inner
+                place, value = f"{place}[{key!r}]" if place else str(key), inner
                 break
         else:
             return f"it cannot be written as JSON: {error}"

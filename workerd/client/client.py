@@ -41,8 +41,8 @@ class Client:
         tls: SSLContext | None = None,
         retry_for: float = 30,
     ) -> None:
-        if spool and url:
-            raise UsageError("give a spool or a url, not both")
+        if bool(spool) + bool(url) + (connection is not None) > 1:
+            raise UsageError("give only one of spool, url and connection")
         route: Route | None = None
         if url:
             from workerd.client.http import Http
@@ -50,10 +50,10 @@ class Client:
             route = Http(url, token or os.environ.get("WORKERD_TOKEN", ""), tls, retry_for)
         elif spool:
             route = Spool(os.path.abspath(spool))
-        if connection is not None:
+        elif connection is not None:
             from workerd.client.sql import Sql
 
-            route = Sql(connection, route)
+            route = Sql(connection)
         self._route = route
 
     @property

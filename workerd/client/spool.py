@@ -154,10 +154,10 @@ def _essence(job: dict[str, Any]) -> tuple[str, Any]:
 
 
 def _record_of_receipt(job: dict[str, Any]) -> Record:
-    unknown = "result error progress pid host source created_at due_at started_at finished_at"
     return {
         **{name: job.get(name) for name in ("id", "task", "queue", "args", "priority")},
-        **dict.fromkeys(unknown.split()),
+        **dict.fromkeys(("result", "error", "progress", "pid", "host", "source", "merged_into")),
+        **dict.fromkeys(("created_at", "due_at", "started_at", "finished_at")),
         "state": "queued",
         "attempts": 0,
     }

@@ -34,14 +34,14 @@ class Backend(BaseTaskBackend):
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         super().__init__(alias, params)
         self.options: dict[str, Any] = {name.lower(): each for name, each in self.options.items()}
-        self._way = {name: self.options.get(name) for name in ("spool", "url", "token")}
+        self._way: dict[str, Any] = {name: self.options.get(name) for name in _OPTIONS[:3]}
         self._client: Client | None = None
 
     @property
     def client(self) -> Client:
         """In the current transaction of the `database` option's alias, if there is one."""
         if alias := self.options.get("database"):
-            return Client(connection=connections[alias], **self._way)
+            return Client(connection=connections[alias])
         self._client = self._client or Client(**self._way)
         return self._client
 
@@ -107,6 +107,8 @@ class Backend(BaseTaskBackend):
         where = f'TASKS["{self.alias}"]["OPTIONS"]'
         for name in self.options.keys() - _OPTIONS:
             yield checks.Error(f"{where}: {unknown('option', name, _OPTIONS)}", id="workerd.E001")
+        if sum(bool(self.options.get(name)) for name in ("spool", "url", "database")) > 1:
+            yield checks.Error(f"{where}: give one of spool, url and database", id="workerd.E003")
         alias = self.options.get("database")
         if alias and (alias not in settings.DATABASES or connections[alias].vendor != "postgresql"):
             message = f"{where}: database must be the alias of workerd's PostgreSQL database"

@@ -16,7 +16,7 @@ from workerd.core.errors import WorkerdError
 @contextlib.contextmanager
 def temporary_daemon(catalog: str, folder: str) -> Iterator[Spool]:
     """Its log goes to the test's stderr, so pytest shows it beside a failure."""
-    command = [sys.executable, "-m", __name__, catalog, folder]
+    command = [sys.executable, "-P", "-m", __name__, catalog, folder]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdout
         if (answer := json.loads(process.stdout.readline() or '"it died"')) is not None:

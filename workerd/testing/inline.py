@@ -103,9 +103,11 @@ class Inline(Route):
     def _run(self, job: Job, context: dict[str, Any]) -> None:
         task = self._tasks[job.task]
         running = RunningJob(self, 0, job.id, job.task, 1, context)
-        attempt = functools.partial(
-            contextvars.Context().run, self._attempts.run, task, running, job.args or "null"
-        )
+
+        def attempt() -> tuple[int, bytes]:
+            context = contextvars.copy_context()  # so that `current_job()` ends with the job
+            return context.run(self._attempts.run, task, running, job.args or "null")
+
         job.attempts, job.started_at, job.pid, job.host = 1, time.time(), os.getpid(), "inline"
         self._job = job
         try:

@@ -1,0 +1,28 @@
+import subprocess
+
+from tests.rig import WORKERD, until
+
+
+def test_watch_reloads_code_and_catalog_and_outlives_a_syntax_error(site):
+    module = site.folder / "app/version.py"
+    module.parent.mkdir()
+    module.write_text("def get(): return 1")
+    site.configure({"version": {"call": "app.version:get"}})
+    with open(site.folder / "run.log", "ab") as log:
+        site.process = subprocess.Popen(
+            [*WORKERD, "run", "--watch", "-c", site.catalog], stderr=log
+        )
+    assert site.run("version")["result"] == 1
+
+    module.write_text("def get(): return (")
+    until(lambda: "reload failed" in site.log())
+    assert site.run("version")["result"] == 1
+
+    module.write_text("def get(): return 2")
+    until(lambda: site.run("version")["result"] == 2)
+
+    site.configure({"renamed": {"call": "app.version:get"}})
+    until(lambda: site.log().count("reloaded") == 2)
+    assert site.run("renamed")["result"] == 2
+    site.stop()
+    assert site.log().count("reloaded") == 2  # jobs and their files are no change

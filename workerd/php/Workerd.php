@@ -1,0 +1,629 @@
+<?php
+
+/**
+ * workerd for PHP 8.1 and later, in one file with no dependencies.
+ *
+ * Client submits jobs, Handle follows one, Callback checks what workerd posts back,
+ * and Job is for a script that workerd runs as a command task.
+ */
+
+declare(strict_types=1);
+
+namespace Workerd;
+
+class WorkerdException extends \RuntimeException {}
+
+/** A job cannot be written down. Nothing was submitted. */
+final class InvalidJob extends WorkerdException {}
+
+/** The spool or the server does not take jobs, or does not tell about them. */
+final class Unreachable extends WorkerdException {}
+
+final class Timeout extends WorkerdException {}
+
+final class BadSignature extends WorkerdException {}
+
+/** The server refused the jobs in $rejected. Those in $accepted run. */
+final class Rejected extends WorkerdException
+{
+    public function __construct(public readonly array $rejected, public readonly array $accepted)
+    {
+        parent::__construct("job {$rejected[0]['line']} was rejected: {$rejected[0]['reason']}");
+    }
+}
+
+/** A job failed, was cancelled or expired. */
+final class JobFailed extends WorkerdException
+{
+    public function __construct(public readonly array $record)
+    {
+        $cause = $record['error'] ? ": {$record['error']['message']}" : '';
+        parent::__construct("job {$record['id']} {$record['state']}$cause");
+    }
+}
+
+final class Client
+{
+    private const FIELDS = [
+        'task', 'args', 'id', 'reply', 'queue', 'priority', 'delay', 'run_at',
+        'expires_in', 'expires_at', 'unique', 'lock', 'after', 'callback', 'meta',
+    ];
+
+    private function __construct(private readonly Route $route) {}
+
+    /** The default is $WORKERD_SPOOL, which every task has. */
+    public static function spool(?string $folder = null): self
+    {
+        $folder ??= getenv('WORKERD_SPOOL')
+            ?: throw new Unreachable('name the spool, or set WORKERD_SPOOL');
+        return new self(new Spool(rtrim($folder, '/')));
+    }
+
+    /** $tls holds PHP's SSL context options, such as cafile. */
+    public static function http(
+        string $url,
+        #[\SensitiveParameter]
+        string $token,
+        float $retryFor = 10,
+        array $tls = [],
+    ): self {
+        return new self(new Http(rtrim($url, '/'), trim($token), $retryFor, $tls));
+    }
+
+    /** Job fields are named arguments: submit('resize', ['path' => $path], reply: true). */
+    public function submit(string $task, mixed $args = null, mixed ...$fields): Handle
+    {
+        return $this->submitMany([['task' => $task, 'args' => $args] + $fields])[0];
+    }
+
+    /**
+     * Submits arrays of job fields in one write. They are safely stored when this returns.
+     *
+     * @return list<Handle>
+     */
+    public function submitMany(iterable $jobs): array
+    {
+        $name = sprintf('%013x', (int) (microtime(true) * 1e6)) . bin2hex(random_bytes(4));
+        [$body, $handles] = ['', []];
+        foreach ($jobs as $job) {
+            $job = self::checked($job);
+            $chosen = isset($job['id']);
+            $job['id'] = $chosen ? self::id($job['id']) : sprintf('%s%05x', $name, count($handles));
+            $line = Json::encode($job, "{$job['task']}: ");
+            $body .= "$line\n";
+            $replies = filter_var($job['reply'] ?? false, FILTER_VALIDATE_BOOL);
+            $route = $chosen && $replies ? $this->route->forReusedId($job['id'], $name, $line) : $this->route;
+            $handles[] = new Handle($route, $job['id'], !$replies && $route instanceof Spool);
+        }
+        if ($handles) {
+            $this->route->send($name, $body);
+        }
+        return $handles;
+    }
+
+    /** The handle of an earlier job. In the spool, only one with reply: true can be seen. */
+    public function handle(string|int $id): Handle
+    {
+        self::id(strtr((string) $id, '@', '.')); // the ids of children have an @
+        return new Handle($this->route, (string) $id);
+    }
+
+    private static function checked(mixed $job): array
+    {
+        if (!is_array($job) || !is_string($job['task'] ?? null) || $job['task'] === '') {
+            throw new InvalidJob("a job must be an array that names its task: ['task' => 'NAME']");
+        }
+        foreach ($job as $name => $value) {
+            if (!in_array($name, self::FIELDS, true)) {
+                $known = implode(', ', self::FIELDS);
+                throw new InvalidJob("{$job['task']}: unknown field \"$name\"; use one of: $known");
+            }
+            if ($value instanceof \DateTimeInterface && $name !== 'args') {
+                $job[$name] = $value->format('Y-m-d\TH:i:s.uP');
+            }
+        }
+        if (isset($job['after'])) {
+            $needs = is_array($job['after']) ? array_values($job['after']) : [$job['after']];
+            $job['after'] = array_map(fn ($each) => $each instanceof Handle ? $each->id : $each, $needs);
+        }
+        return $job;
+    }
+
+    private static function id(mixed $id): string
+    {
+        if (!(is_string($id) || is_int($id)) || !preg_match('/^[A-Za-z0-9._:-]{1,200}$/D', "$id")) {
+            throw new InvalidJob('an id is 1 to 200 letters, digits and . _ : -, or an integer');
+        }
+        return "$id";
+    }
+}
+
+final class Handle
+{
+    /** @internal */
+    public function __construct(
+        private readonly Route $route,
+        public readonly string $id,
+        private readonly bool $silent = false,
+    ) {}
+
+    /** The record as it is now, with state and progress; null if none is known yet. */
+    public function record(): ?array
+    {
+        return $this->followed()->record($this->id);
+    }
+
+    /** The record, once the job has ended in any state. */
+    public function wait(float $timeout = 30): array
+    {
+        $deadline = now() + $timeout;
+        for ($pause = 0.0002; ; $pause = min($pause * 1.2, 0.02)) {
+            if ($record = $this->followed()->ended($this->id, max($deadline - now(), 0))) {
+                return $record;
+            }
+            if (now() >= $deadline) {
+                throw new Timeout("job $this->id has not ended after {$timeout}s");
+            }
+            usleep((int) ($pause * 1e6));
+        }
+    }
+
+    /** What the task returned. Throws JobFailed or Timeout. */
+    public function result(float $timeout = 30): mixed
+    {
+        $record = $this->wait($timeout);
+        return $record['state'] === 'succeeded' ? $record['result'] : throw new JobFailed($record);
+    }
+
+    private function followed(): Route
+    {
+        if ($this->silent) {
+            throw new WorkerdException(
+                "job $this->id asked for no reply, so the spool will never tell how it ends; "
+                . 'submit it with reply: true'
+            );
+        }
+        return $this->route;
+    }
+}
+
+final class Callback
+{
+    /**
+     * The job's record, or for format "form" its fields, if workerd signed this request lately.
+     * $headers and $body default to the current request's.
+     */
+    public static function verify(
+        #[\SensitiveParameter]
+        string $secret,
+        ?array $headers = null,
+        ?string $body = null,
+        int $tolerance = 300,
+    ): array {
+        $secret = trim(str_replace("\u{FEFF}", '', $secret));
+        $key = str_starts_with($secret, 'whsec_') ? base64_decode(substr($secret, 6), true) : $secret;
+        if ($key === false || $key === '' || str_contains($secret, "\n")) {
+            throw new WorkerdException('the secret must be one line of outbound.secret_file');
+        }
+        $given = [];
+        foreach ($headers ?? $_SERVER as $name => $value) {
+            $name = preg_replace('/^http-/', '', strtr(strtolower("$name"), '_', '-'));
+            $given[$name] = is_array($value) ? reset($value) : $value;
+        }
+        $body ??= file_get_contents('php://input');
+        [$id, $time] = [$given['webhook-id'] ?? '', $given['webhook-timestamp'] ?? ''];
+        $expected = 'v1,' . base64_encode(hash_hmac('sha256', "$id.$time.$body", $key, true));
+        $signatures = explode(' ', $given['webhook-signature'] ?? '');
+        if (!array_filter($signatures, fn ($each) => hash_equals($expected, $each))) {
+            throw new BadSignature('the request was not signed with this secret');
+        }
+        if (abs(time() - (int) $time) > $tolerance) {
+            throw new BadSignature("the signature's time is over {$tolerance}s from this host's");
+        }
+        if (str_starts_with($body, '{')) {
+            return Json::decode($body);
+        }
+        parse_str($body, $fields);
+        return $fields;
+    }
+}
+
+/** The job that this script runs as. */
+final class Job
+{
+    private const TRY_AGAIN = 75;
+
+    private static ?self $current = null;
+
+    public readonly string $id;
+    public readonly string $task;
+    public readonly int $attempt;
+    public readonly mixed $args;
+
+    /** @var resource */
+    private $worker;
+
+    private function __construct()
+    {
+        if (!getenv('WORKERD_FD')) {
+            throw new WorkerdException('this script is a workerd task; run it with `workerd try TASK`');
+        }
+        $this->id = getenv('WORKERD_JOB_ID');
+        $this->task = getenv('WORKERD_TASK');
+        $this->attempt = (int) getenv('WORKERD_ATTEMPT');
+        $this->args = Json::decode(file_get_contents('php://stdin') ?: 'null');
+        $this->worker = attempt(fn () => fopen('php://fd/' . getenv('WORKERD_FD'), 'r+'));
+        stream_set_timeout($this->worker, -1); // a checkpoint waits for the store, however long
+    }
+
+    public static function current(): self
+    {
+        return self::$current ??= new self();
+    }
+
+    /** Cheap enough to call for every item. */
+    public function progress(int|float $done, int|float|null $total = null, string $message = ''): void
+    {
+        $words = preg_replace('/\s+/', ' ', Json::decode(json_encode($message, JSON_INVALID_UTF8_SUBSTITUTE)));
+        $this->tell('progress ' . Json::encode($done, 'done') . ' ' . Json::encode($total, 'total') . " $words");
+    }
+
+    /** Stores $value as saved(). Exits if the turn is over; the job then runs again. */
+    public function checkpoint(mixed $value): void
+    {
+        if ($this->ask('checkpoint ' . Json::encode($value, 'checkpoint')) === 'stop') {
+            exit(0);
+        }
+    }
+
+    /** The value of the last checkpoint, or null. */
+    public function saved(): mixed
+    {
+        return Json::decode($this->ask('saved'));
+    }
+
+    /** The results of the jobs named in `after`, by id. */
+    public function results(): array
+    {
+        return Json::decode($this->ask('results'));
+    }
+
+    public function meta(): array
+    {
+        return Json::decode($this->ask('meta'));
+    }
+
+    /** Ends the job with $result. The task needs `result: json`, and must print nothing else. */
+    public function finish(mixed $result): never
+    {
+        echo Json::encode($result, 'result');
+        exit(0);
+    }
+
+    /** Ends this attempt, and asks for another. */
+    public function retry(): never
+    {
+        exit(self::TRY_AGAIN);
+    }
+
+    private function tell(string $request): void
+    {
+        attempt(fn () => fwrite($this->worker, "$request\n"));
+    }
+
+    private function ask(string $request): string
+    {
+        $this->tell($request);
+        return rtrim(attempt(fn () => fgets($this->worker)));
+    }
+}
+
+/** @internal A way to the daemon. */
+interface Route
+{
+    public function send(string $name, string $body): void;
+
+    public function record(string $id): ?array;
+
+    /** The record if the job has ended. It may wait up to $seconds for that. */
+    public function ended(string $id, float $seconds): ?array;
+
+    /** The route for a job whose id the caller chose, so that a reply may be another job's. */
+    public function forReusedId(string $id, string $name, string $line): self;
+}
+
+/** @internal */
+final class Spool implements Route
+{
+    private ?array $reused = null;
+
+    public function __construct(private readonly string $folder) {}
+
+    public function send(string $name, string $body): void
+    {
+        $incoming = "$this->folder/incoming";
+        $draft = "$incoming/.$name";
+        try {
+            $folder = attempt(fn () => fopen($incoming, 'r'));
+            $file = attempt(fn () => fopen($draft, 'x'));
+            attempt(fn () => chmod($draft, 0644)); // whatever the umask: the folder decides who may read
+            attempt(fn () => fwrite($file, $body) === strlen($body) && fsync($file) && fclose($file));
+            attempt(fn () => rename($draft, "$incoming/$name.jsonl") && fsync($folder));
+        } catch (WorkerdException $error) {
+            if (is_file($draft)) {
+                unlink($draft);
+            }
+            throw $this->trouble('jobs cannot be dropped in', $error);
+        }
+    }
+
+    public function record(string $id): ?array
+    {
+        $state = $this->read("$id.state"); // first, since it is removed once the reply is there
+        if ($ended = $this->ended($id, 0)) {
+            return $ended;
+        }
+        return $state ? ['progress' => $this->read("$id.progress") ?? $state['progress']] + $state : null;
+    }
+
+    public function ended(string $id, float $seconds): ?array
+    {
+        if (!$this->reused) {
+            return $this->read("$id.json");
+        }
+        [$name, $line, $stamp] = $this->reused;
+        $conflict = $this->read("$id.conflict");
+        if ($conflict && str_starts_with($conflict['source'], $name)) {
+            return $conflict;
+        }
+        $fresh = $this->stamp($id) !== $stamp; // the same job sent again has its reply written afresh
+        $record = $this->read("$id.json");
+        if (!$record || str_starts_with($record['source'], $name)) {
+            return $record;
+        }
+        $same = $record['queue'] !== null && self::essence($record) === self::essence(Json::decode($line));
+        return $fresh && $same ? $record : null;
+    }
+
+    public function forReusedId(string $id, string $name, string $line): Route
+    {
+        $route = clone $this;
+        $route->reused = [$name, $line, $this->stamp($id)];
+        return $route;
+    }
+
+    private static function essence(array $job): array
+    {
+        $sorted = function (mixed $value) use (&$sorted): mixed {
+            if (is_array($value)) {
+                ksort($value, SORT_STRING);
+                return array_map($sorted, $value);
+            }
+            return $value;
+        };
+        return [strtolower(trim($job['task'])), $sorted($job['args'] ?? [])];
+    }
+
+    private function stamp(string $id): ?array
+    {
+        clearstatcache();
+        try {
+            $status = attempt(fn () => stat("$this->folder/replies/$id.json"));
+        } catch (WorkerdException) {
+            return null;
+        }
+        return [$status['ino'], $status['mtime']];
+    }
+
+    private function read(string $name): ?array
+    {
+        $replies = "$this->folder/replies";
+        try {
+            if (!file_exists("$replies/$name")) {
+                attempt(fn () => opendir($replies));
+                return null;
+            }
+            return Json::decode(attempt(fn () => file_get_contents("$replies/$name")));
+        } catch (\JsonException) { // cut short by a power cut; the daemon writes it again
+            return null;
+        } catch (WorkerdException $error) {
+            if (is_readable($replies) && !file_exists("$replies/$name")) {
+                return null;
+            }
+            throw $this->trouble('replies cannot be read from', $error);
+        }
+    }
+
+    private function trouble(string $what, WorkerdException $error): Unreachable
+    {
+        $cause = preg_replace('/^.*: /s', '', $error->getMessage());
+        $fix = match ($cause) {
+            'No such file or directory' =>
+                "; give the catalog's `spool`, and start workerd once to make its folders",
+            'Permission denied' =>
+                "; add PHP's user to the group that the catalog names in `submitters`, then restart PHP",
+            'Operation not permitted' => '; add the spool to open_basedir',
+            default => '',
+        };
+        return new Unreachable("$what the spool $this->folder: $cause$fix", 0, $error);
+    }
+}
+
+/** @internal Every job has an id, so a request is safe to repeat. */
+final class Http implements Route
+{
+    private const TRY_AGAIN = [408, 429, 500, 502, 503, 504];
+    private const LONGEST_WAIT = 25; // under the read timeout of common proxies
+
+    public function __construct(
+        private readonly string $url,
+        private readonly string $token,
+        private readonly float $retryFor,
+        private readonly array $tls,
+    ) {
+        if (!preg_match('~^https?://[^/@\s]+(/\S*)?$~iD', $url)) {
+            throw new WorkerdException('the url must be http://HOST:PORT or https://HOST');
+        }
+        if (!preg_match('/^[!-~]+$/D', $token)) {
+            throw new WorkerdException("the token must be one of those in the catalog's http.token_file");
+        }
+        if (!ini_get('allow_url_fopen')) {
+            throw new WorkerdException('HTTP needs allow_url_fopen in php.ini; the spool does not');
+        }
+    }
+
+    public function send(string $name, string $body): void
+    {
+        [$status, $answer] = $this->ask('POST', '/jobs', $body, 0);
+        if ($status === 422 && !empty($answer['rejected'])) {
+            throw new Rejected($answer['rejected'], array_values(array_filter($answer['ids'] ?? [], 'is_string')));
+        }
+        if ($status !== 202) {
+            throw new WorkerdException("$this->url refused: " . self::describe($status, $answer));
+        }
+    }
+
+    public function record(string $id, float $seconds = 0): ?array
+    {
+        $query = $seconds ? sprintf('?wait=%.3F', $seconds) : '';
+        [$status, $answer] = $this->ask('GET', '/jobs/' . rawurlencode($id) . $query, '', $seconds);
+        return match ($status) {
+            200 => $answer,
+            404 => null,
+            default => throw new WorkerdException("$this->url refused: " . self::describe($status, $answer)),
+        };
+    }
+
+    public function ended(string $id, float $seconds): ?array
+    {
+        $record = $this->record($id, min($seconds, self::LONGEST_WAIT))
+            ?? throw new WorkerdException("$this->url has no job $id; it may be past its retention");
+        return $record['finished_at'] ? $record : null;
+    }
+
+    public function forReusedId(string $id, string $name, string $line): Route
+    {
+        return $this;
+    }
+
+    private function ask(string $method, string $path, string $body, float $seconds): array
+    {
+        for ($pause = 0.05, $giveUp = null; ; $pause = min($pause * 2, 2)) {
+            try {
+                [$status, $answer] = $this->exchange($method, $path, $body, $seconds + 30);
+                if (!in_array($status, self::TRY_AGAIN, true)) {
+                    return [$status, $answer];
+                }
+                $problem = self::describe($status, $answer);
+            } catch (Unreachable | \JsonException $error) {
+                $problem = $error->getMessage();
+            }
+            $giveUp ??= now() + $this->retryFor;
+            if (now() >= $giveUp || str_contains($problem, 'certificate')) {
+                throw new Unreachable("$this->url cannot be reached: $problem");
+            }
+            usleep((int) (min($pause, max($giveUp - now(), 0)) * random_int(500_000, 1_000_000)));
+        }
+    }
+
+    private function exchange(string $method, string $path, string $body, float $timeout): array
+    {
+        $context = stream_context_create(['ssl' => $this->tls, 'http' => [
+            'method' => $method,
+            'header' => ["Authorization: Bearer $this->token", 'Content-Type: application/x-ndjson'],
+            'content' => $body,
+            'timeout' => $timeout,
+            'ignore_errors' => true,
+            'follow_location' => 0,
+        ]]);
+        try {
+            $stream = attempt(fn () => fopen($this->url . $path, 'r', false, $context));
+            $text = attempt(fn () => stream_get_contents($stream));
+        } catch (WorkerdException $error) {
+            throw new Unreachable($error->getMessage());
+        }
+        $head = stream_get_meta_data($stream)['wrapper_data'];
+        $status = (int) explode(' ', $head[0] ?? throw new Unreachable('it sent no answer'))[1];
+        if (preg_grep('/^content-type:.*json/i', $head)) {
+            return [$status, Json::decode($text)];
+        }
+        if (in_array($status, [200, 202, 404], true)) {
+            throw new WorkerdException("$this->url is not workerd's API; check its port and path");
+        }
+        return [$status, []];
+    }
+
+    private static function describe(int $status, array $answer): string
+    {
+        return rtrim("HTTP $status: " . ($answer['detail'] ?? ''), ': ');
+    }
+}
+
+/** @internal */
+final class Json
+{
+    private const FLAGS = JSON_THROW_ON_ERROR | JSON_PRESERVE_ZERO_FRACTION
+        | JSON_UNESCAPED_SLASHES | JSON_UNESCAPED_UNICODE;
+
+    /** $place starts the message about a value that is not JSON. */
+    public static function encode(mixed $value, string $place): string
+    {
+        self::check($value, $place, 0);
+        try {
+            return json_encode($value, self::FLAGS);
+        } catch (\JsonException $error) {
+            throw new InvalidJob(rtrim($place, ': ') . " cannot be written as JSON: {$error->getMessage()}");
+        }
+    }
+
+    public static function decode(string $text): mixed
+    {
+        return json_decode($text, true, flags: JSON_THROW_ON_ERROR | JSON_BIGINT_AS_STRING);
+    }
+
+    /** json_encode would turn any object into its public properties, and names no place. */
+    private static function check(mixed $value, string $place, int $depth): void
+    {
+        if (is_array($value) || $value instanceof \stdClass) {
+            if ($depth > 500) {
+                throw new InvalidJob(substr($place, 0, 60) . '... holds itself, or is nested too deeply');
+            }
+            foreach ($value as $key => $inner) {
+                self::check($inner, str_ends_with($place, ' ') ? "$place$key" : "{$place}['$key']", $depth + 1);
+            }
+            return;
+        }
+        $fault = match (true) {
+            is_string($value) => preg_match('//u', $value) ? null : 'text that is not UTF-8',
+            is_float($value) => is_finite($value) ? null : var_export($value, true),
+            is_scalar($value), $value === null => null,
+            $value instanceof \JsonSerializable, $value instanceof \BackedEnum => null,
+            default => 'a ' . get_debug_type($value),
+        };
+        if ($fault) {
+            throw new InvalidJob("$place is $fault, which is not JSON");
+        }
+    }
+}
+
+/** @internal Calls PHP's own I/O, and throws where that would warn and return false. */
+function attempt(callable $call): mixed
+{
+    $warnings = [];
+    set_error_handler(function (int $level, string $message) use (&$warnings): bool {
+        $warnings[] = $message;
+        return true;
+    });
+    try {
+        $returned = $call();
+    } finally {
+        restore_error_handler();
+    }
+    return $returned !== false ? $returned : throw new WorkerdException(implode('; ', $warnings) ?: 'it failed');
+}
+
+/** @internal */
+function now(): float
+{
+    return hrtime(true) / 1e9;
+}
