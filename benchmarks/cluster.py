@@ -65,8 +65,8 @@ def flood(site: Site, server: PostgresServer) -> dict[str, float]:
         seconds, database, daemon, wal, commits, size = (
             after - first for first, after in zip(before, usage(), strict=True)
         )
-        newest = f"SELECT result::bigint FROM workerd.jobs ORDER BY seq DESC LIMIT {JOBS}"
-        assert sorted(result for (result,) in db.execute(newest)) == list(range(JOBS))
+        newest = f"SELECT result FROM workerd.jobs ORDER BY seq DESC LIMIT {JOBS}"
+        assert sorted(int(result) for (result,) in db.execute(newest)) == list(range(JOBS))
     return {
         "jobs_per_second": JOBS / seconds,
         "database_cpu_us_per_job": database / JOBS * 1e6,

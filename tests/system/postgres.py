@@ -24,6 +24,8 @@ def _program(name):
 
 
 class _Server:
+    env = None
+
     def __init__(self, host):
         self.host, self.port, self.process = host, free_port(), None
         self.folder = Path(tempfile.mkdtemp(prefix="workerd-pg-"))
@@ -36,7 +38,7 @@ class _Server:
     def _launch(self, *argv):
         with open(self.folder / "log", "ab") as log:
             self.process = subprocess.Popen(
-                argv, cwd=self.folder, user=_USER, stdout=log, stderr=log
+                argv, cwd=self.folder, user=_USER, env=self.env, stdout=log, stderr=log
             )
         until(self._answers, what=f"{argv[0]} to start")
 
@@ -61,8 +63,9 @@ class _Server:
 
 
 class PostgresServer(_Server):
-    def __init__(self, host="127.0.0.1"):
+    def __init__(self, host="127.0.0.1", env=None):
         super().__init__(host)
+        self.env = env
         self._numbers, self._data = itertools.count(1), self.folder / "data"
         (self.folder / "password").write_text(PASSWORD)
         # A locale that does not sort by bytes, as most real servers have.

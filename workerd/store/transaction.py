@@ -25,7 +25,7 @@ class Transaction:
         self.accepted = 0
         self.finished: list[str] = []  # the id of every job that ended
         self.stale_replies: list[str] = []  # ids whose reply file speaks of an earlier job
-        self.reply_home = home  # of the jobs that it accepts
+        self.reply_home = home or EVERY_HOME * db.shared  # of the jobs that it accepts
         # What other hosts may want to hear of:
         self.stirred = False  # a job has moved, or a queue has opened
         self.cancels = False

@@ -17,6 +17,7 @@ from workerd.store.postgres.parameters import text_of, type_of
 
 _REFUSALS = re.compile("authentication failed|no password|does not exist|pg_hba|no such database")
 _MOST_PREPARED = 500
+_FIRST_PATIENCE = 5.0
 
 
 class Connection:
@@ -26,7 +27,7 @@ class Connection:
         self, settings: dict[str, str], label: str, patience: float, prepare: bool = True
     ) -> None:
         """`label` shows in pg_stat_activity. `patience` is how long the server may be silent."""
-        self._name, self._patience = name_of(settings), patience
+        self._name, self._patience = name_of(settings), _FIRST_PATIENCE
         ours = {"application_name": label, "client_encoding": "UTF8"}
         try:
             self._connection = psycopg.connect(
@@ -41,7 +42,11 @@ class Connection:
         self._poll = select.poll()
         self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
         self._prepare = False
-        [(pid, encoding)] = self.rows("SELECT pg_backend_pid(), getdatabaseencoding()::text")
+        try:
+            [(pid, encoding)] = self.rows("SELECT pg_backend_pid(), getdatabaseencoding()::text")
+        except StoreError as error:  # a pooler lets clients in while its server is down
+            raise StoreUnreachable(str(error)) from None
+        self._patience = patience
         # A pooler makes a pid up. Behind one, nothing may outlive a transaction.
         self.pooled = pid != self._pq.backend_pid
         self._prepare = prepare and not self.pooled

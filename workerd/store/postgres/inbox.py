@@ -46,9 +46,9 @@ def take(tx: Transaction, validator: Validator) -> tuple[int, bool]:
         sent.append(([request], SOURCE, at))
     tx.flush()
     tx.db.run(_FREE_IDS, [id[:200] for _, id, _, _ in taken])
-    tx.reply_home = EVERY_HOME
+    usual, tx.reply_home = tx.reply_home, EVERY_HOME
     results = submit(tx, validator, sent)
-    tx.reply_home = tx.home
+    tx.reply_home = usual
     rejected = [
         (id, text, each)
         for (_, id, text, _), each in zip(taken, results, strict=True)

@@ -1,0 +1,109 @@
+"""Hosts that freeze, and a database that goes away. `cluster_trial.py` has kills and partitions."""
+
+import json
+import signal
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.rig import alive, outcomes, until
+from tests.system.postgres import PgBouncer, PostgresServer, sql
+from workerd.linux.processes import signal_tree
+
+HOLD_THE_LOCK = """
+import os, signal, sys
+from workerd.store.postgres.database import Postgres
+db = Postgres(sys.argv[1], write=True)
+with db.writing():
+    db.insert("queues", ("name", "paused"), [("default", 1)] + [(str(n), 1) for n in range(50)])
+    print(flush=True)
+    os.kill(os.getpid(), signal.SIGSTOP)
+"""
+
+
+@pytest.mark.timeout(300)
+def test_three_hosts_share_100_000_jobs_through_kills_a_partition_and_a_restart(tmp_path):
+    private = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    trial = [sys.executable, "-m", "tests.system.cluster_trial", tmp_path]
+    done = subprocess.run([*private, *trial], capture_output=True, text=True, timeout=280)
+    assert done.returncode == 0, done.stderr
+    print(done.stdout)
+    figures = json.loads(done.stdout)
+    assert figures["succeeded"] >= 100_000
+    assert max(figures["seconds_to_move"].values()) < 15
+
+
+def test_a_frozen_host_loses_its_jobs_and_what_it_says_later_is_refused(hosts):
+    frozen = hosts("frozen").start(workers=3)
+    counting = frozen.submit("count_up", [100_000, 0.01])
+    ending, staying = frozen.submit("hold", ["ending"]), frozen.submit("hold", ["stays", "never"])
+    pids = [frozen.wait(id, "running")["pid"] for id in (counting, ending, staying)]
+    until(lambda: frozen.show(counting)["progress"])
+    other = hosts("other").start(workers=3)
+    signal_tree(frozen.process.pid, signal.SIGSTOP)
+    for id in (counting, ending, staying):
+        until(lambda id=id: other.show(id)["host"] == "other", what="the job to move")
+    assert [host["state"] for host in other.json("status")["hosts"]] == ["down", "ready"]
+    other.cli("cancel", counting)
+    other.wait(counting)
+    query = "SELECT saved, progress FROM workerd.jobs WHERE id = %s"
+    checkpoint = sql(other.base["store"], query, counting)
+
+    frozen.release()
+    signal_tree(frozen.process.pid, signal.SIGCONT)
+    until(lambda: not alive(pids[0]) and not alive(pids[2]), what="its own copies to end")
+    other.drop([{"task": "hold", "args": [f"n{n}"]} for n in range(2)])
+    until(lambda: any(line.startswith("end n") for line in frozen.lines()), what="it to rejoin")
+    assert sql(other.base["store"], query, counting) == checkpoint
+    job = other.show(ending)
+    assert (job["host"], outcomes(job)) == ("other", ["interrupted", "running"])
+
+
+def test_a_process_that_freezes_with_the_lock_is_thrown_out(hosts, store_url):
+    site = hosts("a").start()
+    argv = [sys.executable, "-c", HOLD_THE_LOCK, store_url]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as holder:
+        try:
+            holder.stdout.readline()
+            assert site.run("echo", [1])["result"] == 1
+        finally:
+            holder.send_signal(signal.SIGCONT)
+    assert holder.returncode == 1
+
+
+@pytest.fixture
+def own_server():
+    with closing(PostgresServer()) as server:
+        yield server
+
+
+def test_a_daemon_starts_while_the_database_is_down_and_its_files_wait(site, own_server):
+    site.base["store"] = own_server.new_database()
+    own_server.stop()
+    id = site.start().submit("echo", [1], reply=True)
+    until(lambda: site.get("/healthz")[0] == 503)
+    assert "Connection refused" in site.cli("status", status=1).stdout
+    own_server.start()
+    assert site.reply(id)["result"] == 1
+    until(lambda: site.get("/healthz")[0] == 200)
+
+
+@pytest.mark.parametrize("pooled", [False, True], ids=["direct", "pgbouncer"])
+def test_a_restart_of_the_database_loses_no_outcome_and_reruns_nothing(site, own_server, pooled):
+    with closing(PgBouncer(own_server)) as pooler:
+        site.base["store"] = (pooler if pooled else own_server).new_database()
+        site.start()
+        ends, lasts = site.submit("hold", ["ends"]), site.submit("hold", ["lasts", "later"])
+        site.wait(ends, "running"), site.wait(lasts, "running")
+        own_server.stop(signal.SIGQUIT)
+        site.release()
+        dropped = site.submit("mark", ["dropped"])
+        until(lambda: "end ends" in site.lines() and site.get("/healthz")[0] == 503)
+        own_server.start()
+        until(lambda: "dropped" in site.lines())
+        site.release("later")
+        assert [outcomes(site.wait(id)) for id in (ends, lasts, dropped)] == [["succeeded"]] * 3
+        assert len(site.lines()) == 5
+        until(lambda: site.get("/healthz")[0] == 200)
