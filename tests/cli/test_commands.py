@@ -60,6 +60,13 @@ def test_init_writes_a_catalog_that_passes_check_and_overwrites_nothing(tmp_path
     assert (tmp_path / "workerd.yaml").read_text() == "mine"
 
 
+def test_init_leaves_a_projects_own_tasks_module_alone(tmp_path, capfd):
+    (tmp_path / "tasks.py").write_text("mine = 1")
+    assert main(["init", str(tmp_path)]) == 0
+    subprocess.run([*WORKERD, "try", "hello"], cwd=tmp_path, check=True)
+    assert (tmp_path / "tasks.py").read_text() == "mine = 1"
+
+
 def test_check_reports_the_catalogs_mistakes_and_the_codes_at_once(site):
     (site.folder / "broken.py").write_text("raise OSError('at import')")
     site.catalog.write_text(
@@ -125,6 +132,16 @@ def test_jobs_show_and_logs_need_no_daemon_and_no_sound_catalog(site, command):
     assert json.loads(command(site, "logs", job["id"], "--json").out)[1]["output"] == "7\n"
     for name in ("show", "logs"):
         assert "no job" in command(site, name, "nobody", status=1).err
+
+
+def test_a_daemon_can_be_seen_and_stopped_though_its_catalog_no_longer_parses(site, command):
+    id = site.start(state="state").run("echo")["id"]
+    store = f"store: {site.base['store']}\n" if "store" in site.base else ""
+    site.catalog.write_text(f"tasks: [\nstate: state\n{store}")
+    assert "workerd.yaml:" in command(site, "status").err and id in command(site, "jobs").out
+    command(site, "reload", status=2)
+    command(site, "stop")
+    assert "workerd.yaml:" in command(site, "status", status=2).err
 
 
 def test_logs_follows_a_job_until_it_ends(shared):

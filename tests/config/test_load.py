@@ -103,6 +103,9 @@ def test_every_mistake_is_reported_at_once_with_its_line_and_a_fix(load, tmp_pat
     ("text", "cause"),
     [
         ("", "no `tasks:`"),
+        ("pool:\n  size:\xa04\n  max_jobs: 5", ":2: the line holds a no-break space"),
+        ("```yaml\n" + TASKS + "```", "Markdown"),
+        (TASKS + "env: {A:b}", "write `NAME: value`"),
         ("- a", "must be a map"),
         ("tasks:\n\ta: 1", ":2: the line is indented with a tab"),
         ("schedules:\n  a:\n    cron: */5 * * * *", 'needs quotes: cron: "\\*/5'),

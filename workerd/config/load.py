@@ -24,6 +24,7 @@ from workerd.core.request import Rejection, Request, decode
 from workerd.core.validate import Validator
 
 _NAME = re.compile(r"\w[\w.:-]{0,199}")
+_PLACES = re.compile(rb"^(?:spool|state|store|user|host): .*", re.MULTILINE)
 _SECTIONS = ("queues", "tasks", "schedules")
 _KINDS = ("call", "command", "builtin")
 _CALLBACK = Task(
@@ -40,11 +41,14 @@ _CALLBACK = Task(
 class Loader:
     """Reads `file`. With `discover:`, the catalog is complete only after `add_discovered`."""
 
-    def __init__(self, file: str, lenient: bool = False) -> None:
-        """`lenient` passes over mistakes, as long as the folders and the store are sure."""
+    def __init__(self, file: str, lenient: bool = False, places_only: bool = False) -> None:
+        """`lenient` passes over mistakes, as long as the folders and the store are sure.
+
+        `places_only` reads just the lines that name those, from a file that may not even parse.
+        """
         folder = os.path.dirname(file)
         self._builder = Builder(folder)
-        self.catalog = catalog = self._read(file)
+        self.catalog = catalog = self._read(file, _PLACES if places_only else None)
         catalog.file, catalog.folder = file, folder
         catalog.spool = os.path.join(folder, catalog.spool)
         catalog.state = os.path.join(folder, catalog.state)
@@ -53,15 +57,16 @@ class Loader:
         for pattern in catalog.include:
             self._include(pattern)
         self._builder.file = file
-        self._check_settings()
+        if not places_only:
+            self._check_settings()
         catalog.queues = {DEFAULT_QUEUE: Queue(), **catalog.queues, CALLBACK_QUEUE: Queue()}
         catalog.tasks[CALLBACK_TASK] = _CALLBACK
         if not lenient or self._builder.faulty & {"", "spool", "state", "store"}:
             self._check_tasks(complete=not catalog.discover)
 
-    def _read(self, file: str) -> Catalog:
+    def _read(self, file: str, only: re.Pattern[bytes] | None = None) -> Catalog:
         self._builder.file = file
-        root = compose(file)
+        root = compose(file, only)
         catalog: Catalog = Catalog() if root is None else self._builder.build(root, Catalog, "")
         return catalog
 
@@ -121,8 +126,9 @@ class Loader:
 
     def _check_env(self, key: str, env: dict[str, str]) -> None:
         for name in env:
-            if not name or "=" in name or "\0" in name:
-                self._builder.complain(key, f"{quoted(name)} is not a variable's name")
+            if not re.fullmatch(r"[^=:\s\0]+", name):
+                problem = f"{quoted(name)} is not a variable's name; write `NAME: value`"
+                self._builder.complain(key, problem)
 
     def add_discovered(self, found: dict[str, dict[str, Any]]) -> None:
         """Add the tasks that the template found. What the catalog states about one wins."""

@@ -29,7 +29,8 @@ _JSON_NUMBER = re.compile(r"-?(0|[1-9]\d{0,100})(\.\d{1,100})?([eE][+-]?\d\d?)?"
 _PARSERS = {int: values.integer, bool: values.boolean}
 
 
-def compose(file: str) -> Node | None:
+def compose(file: str, only: re.Pattern[bytes] | None = None) -> Node | None:
+    """The file's YAML, or just that of the lines that `only` finds."""
     try:
         with open(file, "rb") as stream:
             text = stream.read(MAX_BYTES + 1)
@@ -37,6 +38,7 @@ def compose(file: str) -> Node | None:
         raise CatalogError(f"{file}: cannot be read: {error.strerror}") from None
     if len(text) > MAX_BYTES:
         raise CatalogError(f"{file}: it is over {values.show_size(MAX_BYTES)}; use include:")
+    text = b"\n".join(only.findall(text)) if only else text
     try:
         depth = 0
         for event in yaml.parse(text, _LOADER):  # the composer recurses, in C
@@ -64,6 +66,10 @@ def _syntax_problem(file: str, text: bytes, error: yaml.MarkedYAMLError) -> str:
         problem = (
             f'a value that starts with {bare[2][0]} needs quotes: {bare[1]}: "{bare[2].strip()}"'
         )
+    elif odd := next((n for n in (number, number - 1) if "\xa0" in lines[max(n, 0)]), -1) + 1:
+        number, problem = odd - 1, "the line holds a no-break space; type a plain one"
+    elif line.startswith("```"):
+        problem = "remove the ``` lines, which are Markdown"
     elif line.lstrip(" ").startswith("\t"):
         problem = "the line is indented with a tab; use spaces"
     elif error.context_mark and error.context_mark.line < number:

@@ -21,6 +21,8 @@ def id_at(nanoseconds: int, home: str) -> str:
 
 def chosen_id(value: object) -> str:
     """A caller's id as text. It can never hold `@`, which marks the ids of workerd's own jobs."""
+    if type(value) is float and value.is_integer() and abs(value) < 2**53:
+        value = int(value)
     if type(value) not in (str, int) or not _CHOSEN.fullmatch(str(value)):
         raise ValueError(
             f"{quoted(value)} is not an id; use 1 to 200 letters, digits and . _ : -, or an integer"

@@ -226,6 +226,8 @@ def _measure(text: memoryview) -> tuple[int, str]:
 def _explain(window: bytes, start: int, length: int, problem: str) -> str:
     if b"\0" in window[start : start + 4]:
         return "the text is not UTF-8 (it may be UTF-16); save it as UTF-8"
+    if window.startswith(b"```", start):
+        return "broken JSON: remove the ``` lines, which are Markdown"
     place = start + length
     if "surrogate" in problem or _HALF_PAIR.search(window, max(place - 12, start), place + 1):
         return "text holds a lone surrogate, such as half of an emoji; cut text between characters"

@@ -23,7 +23,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def no_such_job(id: str) -> WorkerdError:
     return WorkerdError(
-        f"there is no job {quoted(id, 220)}; it may still be in the spool, or past retention"
+        f"there is no job {quoted(id, 220)}; it may be in the spool's incoming/ or rejected/, "
+        "or past retention"
     )
 
 
