@@ -124,7 +124,7 @@ class Php:
         log = self._log.read_text() if self._log.exists() else ""
         return [json.loads(job) for job in re.findall(r"job ended: (.*)", log)]
 
-    def stop(self):
+    def close(self):
         self._process.terminate()
         self._process.wait()
 
@@ -133,7 +133,7 @@ class Php:
 def php(tmp_path):
     server = Php(tmp_path)
     yield server
-    server.stop()
+    server.close()
 
 
 def test_the_manuals_php_page_accepts_both_formats_and_no_other_key(bench, php, tmp_path):

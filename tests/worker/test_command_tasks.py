@@ -103,7 +103,7 @@ def test_a_command_reports_progress_and_works_in_turns(shared):
             echo "turn $unit" >> ledger; unit=$((unit + 1)); sleep 0.01
             echo "progress $unit 3 of three units" >&3
             echo "checkpoint $unit" >&3; read answer <&3
-            [ "$answer" = stop ] && exit 0
+            [ "$answer" = continue ] || exit 0
         done
         echo done
     """
