@@ -1,5 +1,6 @@
 """Requests from the control socket that need the store: submits, waits and operators' actions."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from workerd.core.request import Rejection
 from workerd.core.split import Splitter
 from workerd.core.validate import Validator
 from workerd.master.duties import Waits
-from workerd.master.duty import Duty
+from workerd.master.duty import Duty, Setback, is_outage
 from workerd.master.loop import Loop
 from workerd.master.mail import Call
 from workerd.store.actions import ACTIONS
@@ -24,16 +25,39 @@ class Calls(Duty):
     def __init__(self, loop: Loop, waits: Waits) -> None:
         self._loop, self._waits = loop, waits
         self.pending: list[Call] = []
+        self._suspects = 0  # how many of the first are served one at a time
         self._answers: list[tuple[Call, Any, WorkerdError | None]] = []
         self._catalog: Catalog | None = None
 
     def before_claim(self, tx: Transaction) -> None:
         if not self.pending:
             return
-        if submits := [call for call in self.pending if call.op == "submit"]:
+        try:
+            self._serve(tx, self.pending[:1] if self._suspects else self.pending)
+            tx.flush()
+        except Exception as error:
+            if is_outage(error):
+                raise
+            # Some request breaks its transaction. They take turns, and only that one is refused.
+            self._answers = []
+            if self._suspects:
+                cause = WorkerdError(f"the request cannot be stored; please report that: {error!r}")
+                self._answers = [(self.pending.pop(0), None, cause)]
+                self._send()
+            self._suspects = self._suspects - 1 if self._suspects else len(self.pending)
+            raise Setback from None
+
+    def wait(self) -> float:
+        return 0 if self.pending else math.inf
+
+    def failed(self) -> None:
+        self._answers = []
+
+    def _serve(self, tx: Transaction, calls: list[Call]) -> None:
+        if submits := [call for call in calls if call.op == "submit"]:
             self._submit(tx, submits)
             settle(tx)
-        for call in self.pending:
+        for call in calls:
             if call.op == "wait":
                 self._waits.add(
                     printable(call.args["id"]), call.args["seconds"], partial(self._waited, call)
@@ -70,12 +94,13 @@ class Calls(Duty):
             self._answers.append((call, answer, None))
 
     def committed(self) -> None:
-        self.pending = []
+        self.pending = self.pending[1:] if self._suspects else []
+        self._suspects = max(self._suspects - 1, 0)
         self._send()
 
     def refuse(self, error: WorkerdError) -> None:
         self._answers = [(call, None, error) for call in self.pending]
-        self.pending = []
+        self.pending, self._suspects = [], 0
         self._send()
 
     def _send(self) -> None:

@@ -16,6 +16,7 @@ from workerd.master.loop import Loop, Sender
 from workerd.master.mail import Call
 from workerd.store.actions import ACTIONS
 
+_MOST_UNREAD = 16 << 20  # of answers, for a client that goes on asking
 _Size = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=86400)]
 _OPS: dict[str, dict[str, Any]] = {
@@ -76,8 +77,10 @@ class ControlServer:
             return
         except (OSError, ValueError, msgspec.MsgspecError, RecursionError):
             data = b""
-        if not data or (
-            len(buffer) >= 4 and wire.LENGTH.unpack_from(buffer)[0] > control.MOST_BYTES
+        if (
+            not data
+            or len(sender.unsent) > _MOST_UNREAD
+            or (len(buffer) >= 4 and wire.LENGTH.unpack_from(buffer)[0] > control.MOST_BYTES)
         ):
             sender.close()
             return

@@ -157,8 +157,10 @@ class Dispatcher:
         for ticket in tickets:
             if ticket.task != name:
                 name, task = ticket.task, tasks.get(ticket.task)
-            if ticket.shares and task and self._seat(ticket, task.concurrency):
-                continue
+            if ticket.shares and task:
+                ticket.shares = task.concurrency > 1  # it may have been claimed before a reload
+                if ticket.shares and self._seat(ticket, task.concurrency):
+                    continue
             if task is None or not loads or name == CALLBACK_TASK:
                 unplaced.append(ticket)
                 continue

@@ -1,5 +1,6 @@
 """The daemon's log. A thread writes it in batches, so no slow or full log holds up a job."""
 
+import math
 import os
 import re
 import select
@@ -12,17 +13,18 @@ from workerd.core.attempt import Outcome
 from workerd.core.catalog import Log as Settings
 from workerd.core.errors import WorkerdError, printable
 from workerd.core.events import DEBUG, ERROR, INFO, WARNING
-from workerd.linux.files import write_all
 
 _NAMES = {DEBUG: "debug", INFO: "info", WARNING: "warning", ERROR: "error"}
 _COLOURS = {DEBUG: "2", INFO: "32", WARNING: "33", ERROR: "31"}
 _MOST_PENDING = 8 << 20
+_STUCK_AFTER = 2.0
 _BARE = re.compile(r"[\w.:@/+-]+")
 
 
 class Log:
     def __init__(self, settings: Settings, default_file: str = "") -> None:
-        self.problem = ""  # why lines are being lost, if they are
+        self._failure = ""
+        self._writing_since = math.inf
         self.dropped = 0
         self._default_file = default_file
         self._descriptor = 2
@@ -33,6 +35,12 @@ class Log:
         self._written.set()
         self.configure(settings)
         threading.Thread(target=self._write, name="log", daemon=True).start()
+
+    @property
+    def problem(self) -> str:
+        """Why lines are being lost or held up, if they are."""
+        stuck = time.monotonic() - self._writing_since > _STUCK_AFTER
+        return self._failure or "nobody is reading the log" * stuck
 
     def configure(self, settings: Settings) -> None:
         """Opens the file anew, which is also how rotation works."""
@@ -51,8 +59,8 @@ class Log:
                 self._descriptor = os.dup(opened)
             os.dup2(opened, self._descriptor, inheritable=False)
             os.close(opened)
-        else:
-            self._descriptor = 2
+        elif self._descriptor != 2:
+            os.dup2(2, self._descriptor, inheritable=False)
         self._least = next(level for level, name in _NAMES.items() if name == settings.level)
         status = os.fstat(self._descriptor)
         self._journal = os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
@@ -107,7 +115,7 @@ class Log:
         with self._lock:
             if self._size > _MOST_PENDING:
                 self.dropped += lines
-                self.problem = self.problem or "nobody is reading the log"
+                self._failure = self._failure or "the log is not read as fast as it is written"
                 return
             self._pending.append(text)
             self._size += len(text)
@@ -116,7 +124,7 @@ class Log:
             self._has_lines.set()
 
     def _write(self) -> None:
-        reported = 0
+        reported, mend = 0, ""
         while self._has_lines.wait():
             # Lets a batch form, and leaves the processor to the job in hand. Not time.sleep,
             # which libfaketime breaks when it fakes the wall clock alone.
@@ -129,17 +137,33 @@ class Log:
             if dropped > reported:
                 notice = self._line(ERROR, "log lines were lost", {"lines": dropped - reported})
             try:
-                write_all(self._descriptor, (text + notice).encode())
-                self.problem, reported = "", dropped
+                self._put((mend + text + notice).encode(errors="backslashreplace"))
+                self._failure, reported, mend = "", dropped, ""
             except OSError as error:
-                self.problem = f"the log cannot be written: {error.strerror}"
-                self.dropped += text.count("\n")
+                self._failure = f"the log cannot be written: {error.strerror}"
+                mend = "\n"  # the last line may be cut short
+                with self._lock:
+                    self.dropped += text.count("\n")
                 self._written.set()
                 time.sleep(1)
                 self._has_lines.set()  # the notice shows when it works again
             with self._lock:
                 if not self._pending:
                     self._written.set()
+
+    def _put(self, data: bytes) -> None:
+        rest = memoryview(data)
+        try:
+            while rest:
+                self._writing_since = time.monotonic()
+                try:
+                    rest = rest[os.write(self._descriptor, rest[: 1 << 16]) :]
+                except BlockingIOError:  # whoever shares the pipe has made it non-blocking
+                    poll = select.poll()
+                    poll.register(self._descriptor, select.POLLOUT)
+                    poll.poll()
+        finally:
+            self._writing_since = math.inf
 
     def flush(self) -> None:
         self._written.wait(1)

@@ -82,10 +82,10 @@ class Pool:
             if not old or old.catalog.pool.size != template.catalog.pool.size:
                 self._bounds = _bounds(template.catalog)
             self.target = min(max(self.target, self._bounds[0]), self._bounds[1])
+            done(None)  # first, so that the jobs taken back are placed by the new catalog
             for each in self.workers:
                 if each is not worker:
                     self.retire(each, "reload")
-            done(None)
         self._boot_failures, self.problem = 0, ""
         self.adjust()
 
@@ -173,9 +173,6 @@ class Pool:
         template.fork(worker.their_ends, callbacks, partial(self._on_fork, worker))
         for descriptor in worker.their_ends:
             os.close(descriptor)
-        self._loop.later(
-            template.catalog.pool.start_timeout, lambda: None if worker.ready else worker.kill()
-        )
         return worker
 
     def _on_fork(self, worker: Worker, pid: int | None, cause: str | None) -> None:
@@ -252,6 +249,7 @@ class Pool:
 
     def stop(self) -> None:
         self.stopping = True
+        self._give_up_candidate(WorkerdError("the daemon is stopping"))
         for worker in list(self.workers):
             self.retire(worker, "stop")
 

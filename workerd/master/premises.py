@@ -47,23 +47,35 @@ class Premises:
         """Make and lock the spool: at the start, and again if somebody has deleted it."""
         catalog = self._catalog
         make_spool(catalog.spool, catalog.submitters)
-        if self._spool_lock is not None and os.fstat(self._spool_lock).st_nlink:
-            return
-        lock = _lock(f"{catalog.spool}/.claimed/home", 0.2)
+        path = f"{catalog.spool}/.claimed/home"
+        with contextlib.suppress(FileNotFoundError):
+            if self._spool_lock is not None and os.path.samefile(self._spool_lock, path):
+                return
+        lock = _lock(path, 0.2)
         if lock is None:
             raise BlockingIOError(
                 f"another workerd is serving the spool {catalog.spool}; give each its own"
             )
+        try:
+            self._name_home(lock)
+        except OSError:
+            os.close(lock)
+            raise
         if self._spool_lock is not None:
             os.close(self._spool_lock)
         self._spool_lock = lock
-        stored = os.pread(lock, 100, 0).decode()
+
+    def _name_home(self, file: int) -> None:
+        stored = os.pread(file, 100, 0).strip(b"\0").decode()
         self.home = self.home or stored or os.urandom(8).hex()
         if stored != self.home:
-            os.pwrite(lock, self.home.encode(), 0)
-            os.fsync(lock)
-            for folder in (f"{catalog.spool}/.claimed", catalog.spool):
-                sync_folder(folder)
+            os.pwrite(file, self.home.encode(), 0)
+            os.fsync(file)
+            spool, state = self._catalog.spool, self._catalog.state
+            sync_folder(f"{spool}/.claimed")
+            for folder in (spool, os.path.dirname(spool), os.path.dirname(state)):
+                with contextlib.suppress(PermissionError):  # so it was not we who made them
+                    sync_folder(folder)
 
     def _wait_for_old_workers(self) -> int:
         """Every worker holds this lock, so no job starts while a killed master's still die."""

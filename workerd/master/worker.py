@@ -68,6 +68,7 @@ class Worker:
         self.misses = 0
 
         self._batch = 0
+        self._has_quit = False  # so a job whose token it took was not started
         self._parts: list[bytes] = []
         with contextlib.ExitStack() as on_error:
             ours, self._their_messages = map(on_error.enter_context, socket.socketpair())
@@ -83,6 +84,7 @@ class Worker:
         self.their_ends = [self._their_messages.detach(), os.dup(self._their_tokens.fileno())]
         self.their_ends += [their_frames, their_lifeline]
         self.listen(True)
+        self._deadline = loop.later(template.catalog.pool.start_timeout, self.kill)
 
     def listen(self, eagerly: bool) -> None:
         """Whether each frame wakes the loop. If not, somebody must call `read`."""
@@ -134,6 +136,8 @@ class Worker:
             for ticket in tickets:
                 self.runs.pop(ticket.seq, None)
         self.read()
+        if self._has_quit:
+            tickets, self.jobs, self.runs = [*self.jobs.values(), *tickets], {}, {}
         return tickets
 
     def run_of(self, ticket: Ticket) -> Run:
@@ -197,7 +201,10 @@ class Worker:
             return None
         body, self._parts = b"".join([*self._parts, body]), []
         if kind in (wire.READY, wire.RETIRING):
+            if not self.ready and self._tokens.socket.fileno() >= 0:
+                self._deadline.cancel()
             self.ready, self.pid = True, self.pid or seq
+            self._has_quit = kind == wire.RETIRING
             self.retiring = self.retiring or body.decode()
             self._loop.call(lambda: self._listener.on_change(self))
             return None
@@ -239,7 +246,8 @@ class Worker:
         """It runs its exit hooks and ends. Nothing may be left for it to do."""
         if self._tokens.socket.fileno() >= 0:
             self._tokens.close()
-            self._loop.later(10 * GRACE, self.kill)
+            self._deadline.cancel()
+            self._deadline = self._loop.later(10 * GRACE, self.kill)
 
     def terminate(self) -> None:
         if self.pid and not self.signalled:
@@ -253,6 +261,7 @@ class Worker:
 
     def close(self) -> None:
         """After its exit; or to be sure of it, since this kills its process group."""
+        self._deadline.cancel()
         self._loop.watch(self._frames, None)
         self._messages.close()
         self._tokens.close()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from random import Random
 
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from workerd.core.attempt import Ending, Outcome, Sighting, Ticket, verdict
 from workerd.core.catalog import Task
@@ -100,8 +101,9 @@ def _save_attempts(tx: Transaction, attempts: list[Row]) -> None:
 
 def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: float) -> list[Row]:
     """End one attempt, and move its job on. Returns the attempt's row, if it needs one."""
-    task = Task(on_crash="fail") if outcome.lost and host.running.get(job.seq) else None
-    task = task or tx.catalog.tasks.get(job.task) or Task()
+    task = tx.catalog.tasks.get(job.task) or Task()
+    if host.running.get(job.seq):  # the promise it started under outlasts a reload
+        task = replace(task, on_crash="fail")
     succeeded = outcome.ending is Ending.SUCCEEDED
     state, wait = verdict(task, Notes() if succeeded else noted(job), outcome, _random)
     if job.seq in host.cancelling and state in (State.QUEUED, State.SCHEDULED):

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import apsw
 from msgspec.json import encode
 
-from workerd.core.errors import StoreError
+from workerd.core.errors import StoreError, Unstorable
 from workerd.linux.files import sync_folder
 from workerd.store import schema
 from workerd.store.database import Row
@@ -19,13 +19,19 @@ from workerd.store.database import Row
 _APPLICATION_ID = int.from_bytes(b"wrkd")
 _ROWS_A_STATEMENT = (128, 16, 1)  # few shapes, so that each stays prepared
 _DAMAGE = (apsw.CorruptError, apsw.NotADBError)
+_REFUSALS = (apsw.ConstraintError, apsw.MismatchError, apsw.TooBigError)
+# A store is opened anew after every error. By path, what the next connection must know:
+_damaged: dict[str, tuple[tuple[int, int], str]] = {}  # the file as it was found, and the message
+_full: set[str] = set()
 
 
 class Sqlite:
     shared = False
 
     def __init__(self, path: str, *, write: bool, create: bool = True) -> None:
-        self.name = path
+        self.name, self._write = path, write
+        self._files: list[tuple[str, int]] = []  # a writer's, with their inodes
+        self._failed = False
         try:
             try:
                 os.stat(path)
@@ -45,13 +51,16 @@ class Sqlite:
             raise self._failure(error) from None
 
     def _open(self, write: bool) -> None:
+        if write and self.name in _damaged and _damaged[self.name][0] == _version_of(self.name):
+            raise StoreError(_damaged[self.name][1])
         if not os.path.getsize(self.name):
             raise self._failure(apsw.NotADBError("the file is empty"))
         self._connection = connection = apsw.Connection(
             self.name, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=200
         )
         connection.set_busy_timeout(1000)
-        # Until the store has proved sound, closing must not fold its log into it.
+        # Closing must not fold the log into a damaged store. This also leaves the -shm file,
+        # without which nobody could open the store on a full disk.
         connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         if connection.pragma("application_id") != _APPLICATION_ID:
             raise self._failure(apsw.NotADBError("it is not a workerd store"))
@@ -69,16 +78,39 @@ class Sqlite:
         ).fetchall()
         if outdated:
             _migrate(connection, version, self.name)
-        connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
+        if self.name in _full:  # lets the log start over, in the space that it has
+            _full.discard(self.name)
+            self._fold_log("PASSIVE")
+        self._files = [(file, _inode(file)) for file in (self.name, f"{self.name}-wal")]
+
+    def _fold_log(self, mode: str) -> None:
+        with contextlib.suppress(apsw.Error):
+            self._connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+
+    def _check_files(self) -> None:
+        """SQLite goes on writing to a deleted file, and all of that would be lost."""
+        for file, inode in self._files:
+            if _inode(file) != inode:
+                self._failed, self._files = True, []
+                if file != self.name:
+                    self._fold_log("FULL")
+                raise StoreError(f"{file} was deleted or replaced while the daemon ran")
 
     def _failure(self, error: apsw.Error) -> StoreError:
+        if isinstance(error, _REFUSALS):
+            return Unstorable(f"{self.name}: {error}")
+        self._failed = True
+        if isinstance(error, apsw.FullError):
+            _full.add(self.name)
         if isinstance(error, _DAMAGE):
-            with contextlib.suppress(AttributeError):
-                self._connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
-            return StoreError(
+            message = (
                 f"{self.name} is damaged ({error}) and was left untouched; restore a backup, "
                 "or move it and its -wal and -shm files away to start empty"
             )
+            if self._write:
+                with contextlib.suppress(OSError):
+                    _damaged[self.name] = (_version_of(self.name), message)
+            return StoreError(message)
         return StoreError(f"{self.name}: {error}")
 
     def writing(self) -> contextlib.AbstractContextManager[float]:
@@ -93,6 +125,7 @@ class Sqlite:
         try:
             yield time.time()
             self._execute("COMMIT", ())
+            self._check_files()
         finally:
             if self._connection.in_transaction:
                 self._execute("ROLLBACK", ())
@@ -151,9 +184,42 @@ class Sqlite:
         files = (self.name, f"{self.name}-wal")
         return sum(os.path.getsize(file) for file in files if os.path.exists(file))
 
+    def copy_to(self, path: str, on_step: Callable[[int, int], object]) -> None:
+        """Copy one moment of the store into an empty file. `on_step` gets pages done, and all."""
+        try:
+            with contextlib.closing(apsw.Connection(path)) as copy:
+                copy.pragma("journal_mode", "off")
+                with self.reading():
+                    self.rows("SELECT last FROM counter")  # later commits then restart nothing
+                    with copy.backup("main", self._connection, "main") as backup:
+                        while not backup.done:
+                            backup.step(4096)
+                            on_step(backup.page_count - backup.remaining, backup.page_count)
+                verdict = copy.execute("PRAGMA quick_check(1)").fetchall()[0][0]
+        except _DAMAGE as error:
+            raise self._failure(error) from None
+        except apsw.Error as error:
+            raise StoreError(f"{self.name} cannot be copied: {error}") from None
+        if verdict != "ok":
+            raise self._failure(apsw.CorruptError(" ".join(str(verdict).split())))
+
     def close(self) -> None:
+        if self._files and not self._failed:  # an old log would spoil a backup put in its place
+            self._fold_log("TRUNCATE")
         with contextlib.suppress(apsw.Error):
             self._connection.close()
+
+
+def _inode(path: str) -> int:
+    try:
+        return os.stat(path).st_ino
+    except FileNotFoundError:
+        return 0
+
+
+def _version_of(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_ino, status.st_mtime_ns
 
 
 @lru_cache(200)

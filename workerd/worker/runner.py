@@ -89,11 +89,15 @@ class Runner:
         """Returns why this worker should be replaced."""
         channel = self._channel
         while True:
-            order = channel.next_order(_DONT_WAIT)
-            if order is None:
-                self._show("idle")
-                order = channel.next_order()
-                assert order
+            try:
+                order = channel.next_order(_DONT_WAIT)
+                if order is None:
+                    self._show("idle")
+                    order = channel.next_order()
+            except OSError:  # the last job closed or replaced one of our sockets
+                return "leftovers"
+            if order is None:  # ... or made it non-blocking
+                return "leftovers"
             seq, id, name, args, attempt, context, shares = order
             task, started = self._tasks[name], monotonic()
             if name != self._doing:
