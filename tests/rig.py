@@ -92,8 +92,13 @@ class Site:
         self.catalog.write_text(json.dumps({**catalog, "tasks": merged}, indent=1))
         return self
 
-    def start(self, *args, prefix=(), env=None, **settings):
-        """Run `workerd run` until it is ready. Arguments go to `configure`."""
+    def start(self, *args, **settings):
+        """Run `workerd run` until it is ready. Arguments go to `launch` and `configure`."""
+        self.launch(*args, **settings)
+        until(self._is_ready, what="the daemon to be ready")
+        return self
+
+    def launch(self, *args, prefix=(), env=None, **settings):
         if args or settings or not self.catalog.exists():
             self.configure(*args, **settings)
         with open(self.folder / "run.log", "ab") as log:
@@ -104,8 +109,6 @@ class Site:
                 stderr=log,
                 env={**os.environ, **(env or {})},
             )
-        until(self._is_ready, what="the daemon to be ready")
-        return self
 
     def _is_ready(self):
         assert self.process.poll() is None, self.log()
