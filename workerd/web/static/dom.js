@@ -1,0 +1,60 @@
+// Build elements, and update the page in place. Text only ever becomes text nodes.
+
+/** `h("a.quiet", {href}, "text")`. Handlers are properties, such as `onclick`. */
+export function h(selector, ...rest) {
+  const [tag, ...classes] = selector.split(".");
+  return fill(document.createElement(tag), classes, rest);
+}
+
+export function svg(selector, ...rest) {
+  const [tag, ...classes] = selector.split(".");
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, rest);
+}
+
+const isShown = (value) => value !== null && value !== undefined && value !== false;
+
+function fill(element, classes, rest) {
+  const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
+  element.handlers = {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element[name] = element.handlers[name] = value;
+    else if (isShown(value)) element.setAttribute(name, value === true ? "" : value);
+  }
+  if (classes.length) element.classList.add(...classes);
+  element.append(...rest.flat(Infinity).filter((child) => isShown(child) && child !== ""));
+  return element;
+}
+
+const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+
+/** Make `shown` like `fresh`, keeping focus, selection, scrolling and what has been typed. */
+export function patch(shown, fresh) {
+  if (shown.nodeType === Node.TEXT_NODE) {
+    if (fresh.data.startsWith(shown.data)) shown.appendData(fresh.data.slice(shown.data.length));
+    else shown.data = fresh.data;
+    return;
+  }
+  for (const name of shown.getAttributeNames()) {
+    if (name !== "open" && !fresh.hasAttribute(name)) shown.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (name !== "open" && shown.getAttribute(name) !== value) shown.setAttribute(name, value);
+  }
+  for (const name in { ...shown.handlers, ...fresh.handlers }) shown[name] = fresh.handlers?.[name];
+  shown.handlers = fresh.handlers;
+  const { scrollHeight, scrollTop, clientHeight } = shown.matches("[data-follow]") ? shown : {};
+  patchChildren(shown, [...fresh.childNodes]);
+  if (scrollHeight - scrollTop - clientHeight < 24) shown.scrollTop = shown.scrollHeight;
+}
+
+export function patchChildren(parent, children) {
+  const spare = Map.groupBy(parent.childNodes, identity);
+  const pairs = children.map((fresh) => [spare.get(identity(fresh))?.shift(), fresh]);
+  for (const stale of [...spare.values()].flat()) stale.remove();
+  let place = parent.firstChild;
+  for (const [shown, fresh] of pairs) {
+    if (shown) patch(shown, fresh);
+    if (shown && shown === place) place = place.nextSibling;
+    else parent.insertBefore(shown ?? fresh, place);
+  }
+}

@@ -1,0 +1,69 @@
+// The pieces that pages are made of.
+
+import { path, withQuery } from "./api.js";
+import { h } from "./dom.js";
+import { absolute, count, NONE, relative } from "./format.js";
+import { icon } from "./icons.js";
+
+export const STATES =
+  "scheduled waiting queued running succeeded failed cancelled expired".split(" ");
+export const RETRIABLE = ["failed", "cancelled", "expired"];
+export const UNENDED = ["scheduled", "waiting", "queued", "running"];
+
+const TONES = {
+  good: "succeeded ready open",
+  bad: "failed crash timeout down",
+  live: "running busy",
+  wary: "paused full limited interrupted stopping starting expired silent",
+  calm: "queued scheduled waiting",
+};
+
+export const toneOf = (word) =>
+  Object.keys(TONES).find((tone) => TONES[tone].split(" ").includes(word)) ?? "plain";
+
+export const badge = (word) => h(`span.badge.${toneOf(word)}`, word);
+export const jobsUrl = (filter) => withQuery("#/jobs", filter);
+export const jobUrl = (id) => path`#/jobs/${id}`;
+export const jobLink = (id) => h("a.id", { href: jobUrl(id), title: id }, id);
+export const quiet = (...text) => h("span.quiet", text);
+
+export const countLink = (value, filter) =>
+  value ? h("a", { href: jobsUrl(filter) }, count(value)) : quiet("0");
+
+export const time = (stamp) =>
+  stamp ? h("time", { datetime: stamp, title: absolute(stamp) }, relative(stamp)) : quiet(NONE);
+
+export const meter = (value, most, label) =>
+  h("progress", { value, max: most, "aria-label": label });
+
+export const heading = (title, note, ...actions) =>
+  h(
+    "header.heading",
+    h("div", h("h1", title), note && h("p.quiet", note)),
+    h("div.actions", actions),
+  );
+
+export const card = (title, aside, ...content) =>
+  h("section.card", { "data-key": title }, h("header", h("h2", title), aside), content);
+
+export const empty = (name, title, note) =>
+  h("div.empty", icon(name), h("strong", title), note && h("p.quiet", note));
+
+export const banner = (tone, ...text) => h(`p.banner.${tone}`, text);
+
+/** `columns` maps each heading to a function of the row; `Name.class` also styles the column. */
+export function table(rows, keyOf, columns) {
+  const specs = Object.entries(columns).map(([spec, cell]) => {
+    const [label, ...classes] = spec.split(".");
+    return { label, cell, class: classes.join(" ") || null };
+  });
+  const head = specs.map((each) => h("th", { class: each.class }, h("span", each.label)));
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      { "data-key": keyOf(row) },
+      specs.map((each) => h("td", { class: each.class, "data-label": each.label }, each.cell(row))),
+    ),
+  );
+  return h("div.table", h("table", h("thead", h("tr", head)), h("tbody", body)));
+}
