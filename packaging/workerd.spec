@@ -32,6 +32,14 @@ PYTHON=%{python} packaging/stage.sh %{buildroot}
 mv %{buildroot}/usr/share/zsh/vendor-completions %{buildroot}/usr/share/zsh/site-functions
 gzip -9n %{buildroot}/usr/share/man/man1/workerd.1
 
+%pre
+# Daemons drain before their code is replaced. Meanwhile jobs wait in the spool.
+if [ "$1" -gt 1 ] && [ -d /run/systemd/system ]; then
+    systemctl list-units --state=active,reloading,activating --plain --no-legend \
+        workerd.service 'workerd@*.service' | cut -d ' ' -f 1 >>/run/workerd.upgrading
+    xargs -r systemctl stop </run/workerd.upgrading
+fi
+
 %post
 systemd-sysusers workerd.conf
 systemd-tmpfiles --create workerd.conf
@@ -48,8 +56,12 @@ fi
 %postun
 if [ "$1" = 0 ]; then
     echo "workerd leaves its user and groups, /var/lib/workerd*, /var/spool/workerd and /var/log/workerd"
-elif [ -d /run/systemd/system ]; then
-    systemctl try-restart workerd.service 'workerd@*.service' || true
+fi
+
+%posttrans
+if [ -f /run/workerd.upgrading ]; then
+    xargs -r systemctl start </run/workerd.upgrading || true
+    rm /run/workerd.upgrading
 fi
 
 %files

@@ -17,9 +17,9 @@ def task_environment(catalog: Catalog) -> dict[str, str]:
         user, home = account.pw_name, account.pw_dir
     except KeyError:  # a container's arbitrary uid
         user, home = str(os.geteuid()), catalog.state
-    programs = (
-        f"{catalog.virtualenv}/bin" if catalog.virtualenv else os.path.dirname(sys.executable)
-    )
+    # Resolved now, so that commands too stay on one release until the next reload.
+    virtualenv = catalog.virtualenv and os.path.realpath(catalog.virtualenv)
+    programs = f"{virtualenv}/bin" if virtualenv else os.path.dirname(sys.executable)
     env = {
         "PATH": _SYSTEM_PATH
         if programs in _SYSTEM_PATH.split(":")
@@ -31,8 +31,8 @@ def task_environment(catalog: Catalog) -> dict[str, str]:
         "WORKERD_SPOOL": catalog.spool,
         "WORKERD_CONFIG": catalog.file,
     }
-    if catalog.virtualenv:
-        env["VIRTUAL_ENV"] = catalog.virtualenv
+    if virtualenv:
+        env["VIRTUAL_ENV"] = virtualenv
     for pattern in catalog.pass_env:
         env |= {name: value for name, value in os.environ.items() if fnmatchcase(name, pattern)}
     for file in catalog.env_file:
