@@ -167,7 +167,8 @@ class Master:
         if loader.catalog.http and not self._web:
             from workerd.master.web import Web  # a plain catalog does not pay for it
 
-            self._web = Web(self.loop, self.log, None if self._ready else self._on_started)
+            on_failure = None if self._ready else self._on_started
+            self._web = Web(self.loop, self.log, self._premises.workers_lock, on_failure)
         if self._web:
             self._web.prepare(loader.catalog)
         self.pool.load(loader, done)

@@ -7,6 +7,7 @@ import contextlib
 import marshal
 import os
 import pickle
+import signal
 import socket
 import stat
 import time
@@ -37,10 +38,14 @@ class Plan(NamedTuple):
 
 class Web:
     def __init__(
-        self, loop: Loop, log: Log, on_failure: Callable[[WorkerdError], object] | None
+        self,
+        loop: Loop,
+        log: Log,
+        lock: int,
+        on_failure: Callable[[WorkerdError], object] | None,
     ) -> None:
         """`on_failure` hears of a process that dies before any has ever served."""
-        self._loop, self._log = loop, log
+        self._loop, self._log, self._lock = loop, log, lock
         self._on_failure = on_failure
         self._plan: Plan | None = None
         self._prepared: Plan | None = None
@@ -93,6 +98,7 @@ class Web:
             ours, theirs = socket.socketpair()
             with theirs:
                 descriptors = [theirs.fileno(), lifeline[0], self._plan.server.fileno()]
+                descriptors.append(self._lock)  # so the next daemon waits until the port is free
                 pid = spawn(
                     "workerd.web.process", self._plan.catalog, dict(os.environ), descriptors
                 )
@@ -106,7 +112,8 @@ class Web:
         def exited(code: int) -> None:
             os.close(lifeline[1])
             if self.pid == pid:
-                if time.monotonic() - started > _LONGEST_PAUSE:
+                killed_at_work = code == -signal.SIGKILL and not self._unconfirmed
+                if killed_at_work or time.monotonic() - started > _LONGEST_PAUSE:
                     self._pause = _FIRST_PAUSE
                 self._dismiss()
                 self._failed(describe_exit(code))

@@ -31,7 +31,7 @@ _GRACE = 0.4  # the master gives its children a second to exit
 
 
 def main() -> None:
-    channel, lifeline, server = marshal.loads(sys.stdin.buffer.read())["descriptors"]
+    channel, lifeline, server, _ = marshal.loads(sys.stdin.buffer.read())["descriptors"]
     processes.die_with(lifeline)
     libc.drop_capabilities()
     setproctitle("workerd: web")
