@@ -71,15 +71,24 @@ class Site:
     def __init__(self, folder):
         self.folder = Path(folder)
         self.catalog = self.folder / "workerd.yaml"
-        self.spool, self.state = self.folder / "spool", self.folder / "state"
-        self.incoming, self.rejected = self.spool / "incoming", self.spool / "rejected"
-        self.replies = self.spool / "replies"
+        self._place(self.folder / "spool", self.folder / "state")
         self.port = free_port()
         self.process = None
         self.base = {}  # settings under every catalog that `configure` writes
         self._numbers = itertools.count(1)
         self.folder.mkdir(exist_ok=True)
         shutil.copy(sample_tasks.__file__, self.folder / "tasks.py")
+
+    def _place(self, spool, state):
+        self.spool, self.state = spool, state
+        self.incoming, self.rejected = spool / "incoming", spool / "rejected"
+        self.replies = spool / "replies"
+
+    def relocate(self, spool=None, state=None):
+        """Put the spool or the state somewhere else, such as on a disk of its own."""
+        self._place(spool or self.spool, state or self.state)
+        self.base |= {"spool": str(self.spool), "state": str(self.state)}
+        return self
 
     def configure(self, tasks=None, workers=2, **settings):
         """Write the catalog. An entry of `tasks` adds a task, or settings to a sample one."""
