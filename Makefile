@@ -34,6 +34,10 @@ deb rpm:
 dashboard: $(VENV)/installed
 	$(BIN)/python etc/grafana/dashboard.py >etc/grafana/workerd.json
 
+.PHONY: docs
+docs: $(VENV)/installed
+	page=$$($(BIN)/python -m docs.reference) && printf '%s\n' "$$page" >docs/reference.md
+
 # Needs uv. The lock file pins every version that tests and packages are built with.
 lock:
 	uv pip compile --quiet --universal --all-extras --python-version 3.11 --no-header \
