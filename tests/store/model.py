@@ -43,6 +43,12 @@ TASKS = {
     "pinned": Task(call="m:f", hosts=["host0"]),
     "multi": Task(builtin="multi", timeout=30),
 }
+MISINDEXED = """
+    rare_state IS DISTINCT FROM nullif(nullif(state, 'queued'), 'succeeded')
+    OR awaited_by IS DISTINCT FROM CASE WHEN finished_at IS NULL THEN parent END
+    OR open_key IS DISTINCT FROM CASE WHEN coalesce(started_at, finished_at) IS NULL
+        THEN unique_key END
+"""
 ENDINGS = [Ending.SUCCEEDED] * 12 + list(Ending)
 
 
@@ -312,6 +318,7 @@ class Model:
             bundles = db.rows("SELECT queue, priority, due_at, seqs FROM line")
             edges = db.rows("SELECT needs, job, met FROM edges")
             self.paused = {name for (name,) in db.rows("SELECT name FROM queues WHERE paused = 1")}
+            assert not db.rows(f"SELECT id FROM jobs WHERE {MISINDEXED}")
             apart = {seq for (seq,) in db.rows("SELECT seq FROM payloads")}
             tried = {seq for (seq,) in db.rows("SELECT seq FROM attempts")}
             hosts = Transaction(db, self.daemons[0].catalog, self.now).hosts.by_home

@@ -78,7 +78,7 @@ def _merge_unique(
     if not keyed:
         return
     stored = tx.find(
-        "WHERE unique_key IN ? AND started_at IS NULL AND finished_at IS NULL",
+        "WHERE open_key IN ?",
         list({job.unique_key for job in keyed.values()}),
     )
     # A held job may have started since the last commit.

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 Row = Any  # a tuple of column values
+# Ends an EXISTS subquery, to keep PostgreSQL from planning it as a join over a whole table.
+ONE_LOOKUP = "LIMIT 1 OFFSET 0"
 
 
 class Database(Protocol):
@@ -19,6 +21,12 @@ class Database(Protocol):
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
         """Run one statement. `?` stands for a parameter, and `IN ?` for a list of them."""
+
+    def usual_rows(self, table: str, sql: str, *parameters: object) -> list[Row]:
+        """As `rows`, for a small query of one table that nearly every transaction makes.
+
+        It may be asked ahead, as the transaction begins.
+        """
 
     def run(self, sql: str, *parameters: object) -> None:
         """As `rows`, for a statement whose answer nobody needs."""

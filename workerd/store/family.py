@@ -1,6 +1,7 @@
 """Multi jobs: a parent is a waiting row that becomes children, and later gathers their records."""
 
 from collections import Counter
+from operator import attrgetter
 
 from msgspec.json import decode, encode
 
@@ -13,15 +14,17 @@ from workerd.core.values import show_duration
 from workerd.store import rows
 from workerd.store.accept import accept
 from workerd.store.admit import admit, needs_of
+from workerd.store.database import ONE_LOOKUP
 from workerd.store.transaction import Transaction
 
+_BY_SEQ = attrgetter("seq")  # ORDER BY would tempt PostgreSQL to walk the primary key
 _LARGEST_VALUE = 900_000_000  # both databases stop at about 1 GB
 
 
 def expand(tx: Transaction, parent: Job) -> None:
     """Make the children; or, for a parent that is retried, retry those that did not succeed."""
     notes = noted(parent)
-    made = tx.find("WHERE parent = ? ORDER BY seq", parent.seq)
+    made = sorted(tx.find("WHERE parent = ?", parent.seq), key=_BY_SEQ)
     if made:
         done = sum(child.state == State.SUCCEEDED for child in made)
         parent.progress = _progress(done, len(made))
@@ -87,13 +90,12 @@ def readmit(tx: Transaction, jobs: list[Job]) -> None:
 
 def gather(tx: Transaction, parents: list[int]) -> None:
     """End each of these parents whose children have all ended."""
-    unfinished = "SELECT 1 FROM jobs AS child WHERE child.parent = jobs.seq AND finished_at IS NULL"
+    unfinished = f"SELECT 1 FROM jobs AS child WHERE child.awaited_by = jobs.seq {ONE_LOOKUP}"
     for parent in tx.find(f"WHERE seq IN ? AND NOT EXISTS ({unfinished})", parents):
         if parent.state != State.WAITING or not noted(parent).expanded:
             continue
-        children = rows.with_args(
-            tx.db, rows.select(tx.db, "WHERE parent = ? ORDER BY seq", parent.seq)
-        )
+        children = rows.with_args(tx.db, rows.select(tx.db, "WHERE parent = ?", parent.seq))
+        children.sort(key=_BY_SEQ)
         failed = [child for child in children if child.state != State.SUCCEEDED]
         result = encode([record_of(child) for child in children]).decode()
         parent.result = result if len(result) < _LARGEST_VALUE else None

@@ -34,7 +34,9 @@ class Hosts:
         """Those that hold jobs, and `home`. Others may be long gone, and many."""
         self._db = db
         self._stored = dict(
-            db.rows("SELECT home, holdings FROM hosts WHERE busy = 1 OR home = ?", home)
+            db.usual_rows(
+                "hosts", "SELECT home, holdings FROM hosts WHERE busy = 1 OR home = ?", home
+            )
         )
         self.by_home = {home: _decode(text) for home, text in self._stored.items()}
 

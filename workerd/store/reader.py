@@ -16,8 +16,6 @@ from workerd.store.hosts import Hosts
 from workerd.store.postgres import leases, outlines
 from workerd.store.schedule_status import ScheduleStatus, list_schedules
 
-_INDEXED_STATES = "state <> 'queued' AND state <> 'succeeded'"
-
 
 class Filter(Struct, kw_only=True):
     state: State | None = None
@@ -70,9 +68,7 @@ class Reader:
         terms = {term: value for term, value in terms.items() if value is not None}
         conditions = list(terms)
         if chosen.state:
-            conditions.append(f"state = '{State(chosen.state)}'")
-            if chosen.state not in (State.QUEUED, State.SUCCEEDED):
-                conditions.append(_INDEXED_STATES)
+            conditions.append(rows.state_term(chosen.state))
         return " AND ".join(["1 = 1", *conditions]), list(terms.values())
 
     def _most(self, chosen: Filter) -> int:

@@ -1,6 +1,7 @@
 """Delete ended jobs whose time is up, a little in each transaction."""
 
 from workerd.core.catalog import Retention
+from workerd.store.database import ONE_LOOKUP
 from workerd.store.transaction import Transaction
 
 CHUNK = 2000
@@ -24,7 +25,7 @@ def prune(tx: Transaction, after: int) -> int:
     gone = tx.db.rows(
         "DELETE FROM jobs WHERE seq > ? AND seq <= ? "
         "AND finished_at < CASE WHEN state = 'succeeded' THEN ? ELSE ? END "
-        "AND NOT EXISTS (SELECT 1 FROM edges WHERE needs = jobs.seq) "
+        f"AND NOT EXISTS (SELECT 1 FROM edges WHERE needs = jobs.seq {ONE_LOOKUP}) "
         "AND (notes IS NULL OR NOT EXISTS (SELECT 1 FROM replies WHERE replies.seq = jobs.seq)) "
         "AND (parent IS NULL OR NOT EXISTS (SELECT 1 FROM jobs AS p WHERE p.seq = jobs.parent)) "
         "RETURNING seq, state, queue",

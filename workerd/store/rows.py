@@ -4,10 +4,11 @@ from operator import attrgetter
 
 import msgspec
 
-from workerd.core.job import Job, Notes
+from workerd.core.job import Job, Notes, State
 from workerd.store.database import Database
 
 LARGE_ARGS = 2000
+COMMON_STATES = frozenset({State.QUEUED, State.SUCCEEDED})  # those of a plain job: no index
 COLUMNS = ", ".join(f"jobs.{name}" for name in Job.__struct_fields__)
 decode_notes = msgspec.json.Decoder(Notes).decode
 
@@ -16,6 +17,7 @@ _KEYS = ("unique_key", "lock_key", "parent")
 _CHANGING = tuple(
     name for name in Job.__struct_fields__ if name not in (*_FIXED, *_KEYS, "seq", "notes")
 )
+_DERIVED = ("rare_state", "open_key", "awaited_by", "notes")
 _WHOLE = ("seq", *_FIXED, *_KEYS, *_CHANGING)
 _PLAIN = ("seq", "id", "task", "queue", "priority", "source", "args", "size")
 _whole, _changing, _plain = attrgetter(*_WHOLE), attrgetter("seq", *_CHANGING), attrgetter(*_PLAIN)
@@ -44,7 +46,7 @@ def payloads_of(db: Database, seqs: list[int]) -> dict[int, str]:
 
 def insert(db: Database, jobs: list[Job]) -> None:
     large = _set_large_aside(db, jobs)
-    db.insert("jobs", (*_WHOLE, "notes"), [(*_whole(job), _notes(job)) for job in jobs])
+    db.insert("jobs", _WHOLE + _DERIVED, [_whole(job) + _derived(job) for job in jobs])
     for job, args in large:
         job.args = args
 
@@ -57,11 +59,22 @@ def insert_plain(db: Database, jobs: list[Job], now: float) -> None:
 
 
 def update(db: Database, jobs: list[Job]) -> None:
-    db.update("jobs", ("seq", *_CHANGING, "notes"), [(*_changing(j), _notes(j)) for j in jobs])
+    db.update("jobs", ("seq", *_CHANGING, *_DERIVED), [_changing(j) + _derived(j) for j in jobs])
 
 
-def _notes(job: Job) -> str | None:
-    return None if job.notes is None else msgspec.json.encode(job.notes).decode()
+def _derived(job: Job) -> tuple[str | None, str | None, int | None, str | None]:
+    unended = job.finished_at is None
+    return (
+        None if job.state in COMMON_STATES else job.state,
+        job.unique_key if unended and job.started_at is None else None,
+        job.parent if unended else None,
+        None if job.notes is None else msgspec.json.encode(job.notes).decode(),
+    )
+
+
+def state_term(state: State) -> str:
+    """The SQL for jobs in a state, through its index if it has one."""
+    return f"{'state' if state in COMMON_STATES else 'rare_state'} = '{State(state)}'"
 
 
 def _set_large_aside(db: Database, jobs: list[Job]) -> list[tuple[Job, str]]:

@@ -30,6 +30,11 @@ STEPS = [
         lock_turn BIGINT,
         parent BIGINT,
         size BIGINT,
+        -- For the indexes alone (see rows.py). They name no column that a plain success changes,
+        -- which lets PostgreSQL leave every index as it is.
+        rare_state TEXT,
+        open_key TEXT,
+        awaited_by BIGINT,
         notes TEXT,
         args TEXT,
         progress TEXT,
@@ -40,13 +45,12 @@ STEPS = [
     CREATE UNIQUE INDEX jobs_by_id ON jobs (id);
     CREATE INDEX jobs_by_task ON jobs (task, seq);
     -- A plain job that succeeds never enters the indexes below.
-    CREATE INDEX jobs_by_state ON jobs (state, seq)
-        WHERE state <> 'queued' AND state <> 'succeeded';
+    CREATE INDEX jobs_by_state ON jobs (rare_state, seq) WHERE rare_state IS NOT NULL;
     CREATE INDEX jobs_by_timer ON jobs (wake_at) WHERE wake_at IS NOT NULL;
     CREATE INDEX jobs_by_lock ON jobs (lock_key, lock_turn) WHERE lock_turn IS NOT NULL;
-    CREATE INDEX jobs_by_unique ON jobs (unique_key)
-        WHERE unique_key IS NOT NULL AND started_at IS NULL AND finished_at IS NULL;
-    CREATE INDEX jobs_by_parent ON jobs (parent, finished_at) WHERE parent IS NOT NULL;
+    CREATE INDEX jobs_by_unique ON jobs (open_key) WHERE open_key IS NOT NULL;
+    CREATE INDEX jobs_by_parent ON jobs (parent, seq) WHERE parent IS NOT NULL;
+    CREATE INDEX jobs_by_awaiter ON jobs (awaited_by) WHERE awaited_by IS NOT NULL;
 
     -- Large arguments, which an update of the job would otherwise write again.
     CREATE TABLE payloads (seq {key}, args TEXT NOT NULL);

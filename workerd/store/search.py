@@ -18,7 +18,7 @@ from workerd.core.job import Error, Job, State
 from workerd.core.record import Record, record_of, rfc3339
 from workerd.store import rows
 from workerd.store.database import Row
-from workerd.store.reader import _INDEXED_STATES, Filter, Reader
+from workerd.store.reader import Filter, Reader
 
 TIME_BUDGET = 0.04
 _WINDOW, _SLOW_WINDOW = 5000, 250  # the second, if each row's texts are read
@@ -188,7 +188,7 @@ def _plan(reader: Reader, search: Search, few: bool) -> tuple[_Terms, _Terms, tu
         seqs = (first or 0, (last or 0) + 1)
         tests["parent + 0 = ?"] = parent
     elif search.state and indexed_state and (few or not search.task):
-        walk = _Terms(f"state = '{State(search.state)}' AND {_INDEXED_STATES}", [])
+        walk = _Terms(rows.state_term(search.state), [])
     elif search.task:
         walk = _Terms("task = ?", [printable(search.task)])
     tests = {term: value for term, value in tests.items() if value is not None}

@@ -10,6 +10,7 @@ from workerd.core.record import record_of
 from workerd.store import cursors, family, rows
 from workerd.store.accept import accept
 from workerd.store.admit import admit_when_due, fail_for, needs_of, start
+from workerd.store.database import ONE_LOOKUP
 from workerd.store.transaction import Transaction
 
 _FAILURE = "@failure."
@@ -50,13 +51,14 @@ def _pass_locks(tx: Transaction, ended: list[Job]) -> None:
         "AND heir.lock_turn > 0 ORDER BY heir.lock_turn LIMIT 1) "
         "FROM jobs AS holder WHERE holder.seq IN ?"
     )
-    for heir in tx.find(f"WHERE seq IN ({heirs})", holders):
+    tx.flush()
+    for heir in tx.load(sorted(seq for (seq,) in tx.db.rows(heirs, holders) if seq)):
         heir.lock_turn, heir.due_at = 0, tx.now
         start(tx, heir)
 
 
 def _wake_dependents(tx: Transaction, ended: list[int]) -> None:
-    if len(ended) > 20 and not tx.db.rows("SELECT 1 FROM edges LIMIT 1"):
+    if not tx.db.usual_rows("edges", "SELECT 1 FROM edges LIMIT 1"):
         return
     edges = tx.db.rows(
         "UPDATE edges SET met = 1 WHERE needs IN ? AND met = 0 RETURNING job, needs", ended
@@ -77,7 +79,7 @@ def _wake_dependents(tx: Transaction, ended: list[int]) -> None:
             hopeful.add(seq)
         else:
             fail_for(tx, job, need.id, need)
-    unmet = "SELECT 1 FROM edges WHERE job = jobs.seq AND met = 0"
+    unmet = f"SELECT 1 FROM edges WHERE job = jobs.seq AND met = 0 {ONE_LOOKUP}"
     ready = tx.find(f"WHERE seq IN ? AND NOT EXISTS ({unmet}) ORDER BY seq", list(hopeful))
     admit_when_due(tx, [job for job in ready if job.state == State.WAITING])
 

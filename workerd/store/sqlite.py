@@ -142,6 +142,9 @@ class Sqlite:
             parameters = tuple(encode(p).decode() if isinstance(p, list) else p for p in parameters)
         return self._execute(sql, parameters)
 
+    def usual_rows(self, table: str, sql: str, *parameters: object) -> list[Row]:
+        return self._execute(sql, parameters)
+
     def run(self, sql: str, *parameters: object) -> None:
         self.rows(sql, *parameters)
 

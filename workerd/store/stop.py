@@ -37,7 +37,7 @@ def _close(tx: Transaction, parent: Job, cause: Literal["cancel", "timeout"]) ->
     parent.notes.closing = parent.notes.closing or cause
     parent.wake_at = None
     tx.touch(parent)
-    cancel(tx, tx.find("WHERE parent = ? AND finished_at IS NULL", parent.seq))
+    cancel(tx, tx.find("WHERE awaited_by = ?", parent.seq))
 
 
 def _leave_line(tx: Transaction, jobs: list[Job]) -> None:

@@ -43,7 +43,9 @@ class Transaction:
 
     def numbers(self, count: int) -> int:
         """The first of `count` numbers never given before, for seqs, turns and tokens."""
-        last = self.db.rows("SELECT last FROM counter")[0][0] if self._last is None else self._last
+        last = self._last
+        if last is None:
+            [(last,)] = self.db.usual_rows("counter", "SELECT last FROM counter")
         self._last = last + count
         return int(last + 1)
 

@@ -42,6 +42,7 @@ class Connection:
         self._poll = select.poll()
         self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
         self._prepare = False
+        self._sent, self._preparing = 0, set[int]()  # results to come; those that only prepare
         try:
             [(pid, encoding)] = self.rows("SELECT pg_backend_pid(), getdatabaseencoding()::text")
         except StoreError as error:  # a pooler lets clients in while its server is down
@@ -72,6 +73,9 @@ class Connection:
             if not name and self._prepare and len(self._prepared) < _MOST_PREPARED:
                 name = self._prepared[sql, types] = b"%d" % len(self._prepared)
                 self._pq.send_prepare(name, _numbered(sql), types)
+                self._preparing.add(self._sent)
+                self._sent += 1
+            self._sent += 1
             if name:
                 self._pq.send_query_prepared(name, values, None, Format.BINARY)
             else:
@@ -81,14 +85,20 @@ class Connection:
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
         self.send(sql, *parameters)
+        return self.answers(1)[0]
+
+    def answers(self, count: int) -> list[list[Row]]:
+        """Wait for all that was sent. Returns the rows of the last `count` statements."""
         try:
-            result = self._last_result()
-            if not result.ntuples:
-                return []
-            self._loader.set_pgresult(result)
-            return self._loader.load_rows(0, result.ntuples, tuple)
+            return list(map(self._load, self._results()[-count:]))
         except psycopg.Error as error:
             raise self._failure(str(error)) from None
+
+    def _load(self, result: PGresult) -> list[Row]:
+        if not result.ntuples:
+            return []
+        self._loader.set_pgresult(result)
+        return self._loader.load_rows(0, result.ntuples, tuple)
 
     def flush(self) -> None:
         """Let the server work on what was sent, while we go on."""
@@ -106,8 +116,9 @@ class Connection:
         except psycopg.Error as error:
             raise self._failure(str(error)) from None
 
-    def _last_result(self) -> PGresult:
-        pq, last = self._pq, None
+    def _results(self) -> list[PGresult]:
+        pq, results, preparing = self._pq, list[PGresult](), self._preparing
+        self._sent, self._preparing = 0, set()
         pq.pipeline_sync()
         self.flush()
         while True:
@@ -121,10 +132,9 @@ class Connection:
                 # Only the first line: the details may quote a job's arguments.
                 raise self._failure(result.get_error_message().partition("\n")[0])
             elif result.status == ExecStatus.PIPELINE_SYNC:
-                assert last is not None
-                return last
+                return [each for place, each in enumerate(results) if place not in preparing]
             else:
-                last = result
+                results.append(result)
 
     def _wait(self, events: int) -> None:
         self._poll.register(self._pq.socket, events)

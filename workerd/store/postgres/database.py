@@ -5,6 +5,7 @@ Locks and settings last for one transaction only, so a pooler may stand in betwe
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -19,6 +20,9 @@ from workerd.store.postgres.schema import statements_from
 
 LONGEST_TURN = 300  # seconds; a frozen holder of the lock is evicted much sooner: see `leases`
 _LARGEST_STATEMENT = 200_000_000  # characters; a message may have 1 GB
+_MOST_USUAL = 12
+_TARGET = re.compile(r"\s*(?:INSERT INTO|UPDATE|DELETE FROM) (\w+)")
+Query = tuple[str, tuple[object, ...]]
 
 
 def _setting(**values: object) -> str:
@@ -62,6 +66,9 @@ class Postgres:
         self._connection: Connection | None = None
         self._label = ""
         self._writing_since: float | None = None
+        # Each wait for the server costs the keeper far more than a small query does.
+        self._usual: dict[Query, str] = {}  # each with the table that it reads
+        self._ahead: dict[Query, list[Row]] = {}
         self._types: dict[str, dict[str, str]] = {}
 
     def _connect(self) -> Connection:
@@ -116,12 +123,14 @@ class Postgres:
     def _transaction(self, *opening: str) -> Iterator[float]:
         connection = self._connection
         try:
-            start = _begin(connection, opening) if connection and not connection.closed else None
+            start = (
+                self._begin(connection, opening) if connection and not connection.closed else None
+            )
         except StoreError:  # the server may have restarted while the connection was idle
             start = None
         if not connection or not start:
             connection = self._connect()
-            start = _begin(connection, opening)
+            start = self._begin(connection, opening)
         now, version = start
         try:
             schema.steps_from(version, self.name)
@@ -131,14 +140,39 @@ class Postgres:
             connection.close()
             raise
 
+    def _begin(self, connection: Connection, opening: Sequence[str]) -> Row:
+        for statement in opening:
+            connection.send(statement)
+        for sql, parameters in self._usual:
+            connection.send(sql, *parameters)
+        connection.send(f"SELECT {NOW}, version FROM format")
+        *answers, [start] = connection.answers(len(self._usual) + 1)
+        self._ahead = dict(zip(self._usual, answers, strict=True))
+        return start
+
     def _open(self) -> Connection:
         assert self._connection, "a transaction comes first"
         return self._connection
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
+        self._drop_outdated(sql)
         return self._open().rows(sql, *parameters)
 
+    def usual_rows(self, table: str, sql: str, *parameters: object) -> list[Row]:
+        query = (sql, parameters)
+        if self._write and len(self._usual) < _MOST_USUAL:
+            self._usual[query] = table
+        return self._ahead[query] if query in self._ahead else self.rows(sql, *parameters)
+
+    def _drop_outdated(self, sql: str) -> None:
+        if self._ahead and not sql.startswith("SELECT"):
+            written = _TARGET.match(sql)
+            for query in list(self._ahead):
+                if not written or written[1] == self._usual[query]:
+                    del self._ahead[query]
+
     def run(self, sql: str, *parameters: object) -> None:
+        self._drop_outdated(sql)
         self._open().send(sql, *parameters)
 
     def _arrays(self, table: str, columns: Sequence[str]) -> str:
@@ -183,7 +217,8 @@ class Postgres:
             self._run_on_columns(
                 f"UPDATE {table} SET {', '.join(changes)} "
                 f"FROM (SELECT {self._arrays(table, columns)}) AS new "
-                f"WHERE {table}.{key} = new.{key}",
+                # A plain join could be planned as a scan of the table, while that is small.
+                f"WHERE {table}.ctid = (SELECT ctid FROM {table} WHERE {key} = new.{key})",
                 fixed,
                 rows,
             )
@@ -199,12 +234,6 @@ class Postgres:
     def close(self) -> None:
         if self._connection:
             self._connection.close()
-
-
-def _begin(connection: Connection, opening: Sequence[str]) -> Row:
-    for statement in opening:
-        connection.send(statement)
-    return connection.rows(f"SELECT {NOW}, version FROM format")[0]
 
 
 def _version(connection: Connection) -> int:

@@ -59,7 +59,10 @@ class Outlines:
 
     def join(self, tx: Transaction) -> None:
         """Publish this host's outline, and give `tx.catalog` what only others have."""
-        own, versions = tx.catalog, dict(tx.db.rows("SELECT home, version FROM outlines"))
+        own, versions = (
+            tx.catalog,
+            dict(tx.db.usual_rows("outlines", "SELECT home, version FROM outlines")),
+        )
         if tx.home and (own is not self._own or tx.home not in versions):
             tasks = {name: _outline_of(task) for name, task in own.tasks.items()}
             parts = {"queues": own.queues, "host": own.host, "served": own.pool.queues}

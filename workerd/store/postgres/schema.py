@@ -11,6 +11,8 @@ _ADDITIONS = [
         "CREATE TABLE format (version INTEGER NOT NULL)",
         "INSERT INTO format VALUES (0)",
         "CREATE INDEX replies_by_home ON replies (home, turn)",
+        # A job's outcome then fits on the page of its row, and so needs no new index entry.
+        "ALTER TABLE jobs SET (fillfactor = 42)",
         # Rewritten by every commit, which compression would slow.
         "ALTER TABLE hosts ALTER holdings SET STORAGE EXTERNAL",
         "ALTER TABLE line ALTER seqs SET STORAGE EXTERNAL",
@@ -113,6 +115,10 @@ def statements_from(version: int, store: str) -> Iterator[str]:
     ):
         common = re.sub("--.*", "", step).replace("{key}", "BIGINT PRIMARY KEY").split(";")
         for statement in filter(str.strip, [*common, *additions]):
+            # With statistics from a small table, the planner may scan all of an index for one of
+            # its later columns. This condition keeps it to queries that name the first.
+            if index := re.fullmatch(r"\s*CREATE INDEX \w+ ON \w+ \((\w+),[\w ,]+\)", statement):
+                statement += f" WHERE {index[1]} IS NOT NULL"
             # Text sorts by its bytes, as in SQLite, whatever the database's locale.
             yield statement.replace(" TEXT", ' TEXT COLLATE "C"')
     yield f"UPDATE format SET version = {schema.VERSION}"
