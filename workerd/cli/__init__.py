@@ -1,6 +1,7 @@
 """The `workerd` command. Only the subcommand that runs is imported."""
 
 import argparse
+import gc
 import os
 import sys
 from importlib import import_module
@@ -44,7 +45,12 @@ def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     start = 2 if argv[:1] in (["-c"], ["--config"]) else 0
     name = argv[start] if len(argv) > start and not argv[start].startswith("-") else None
+    gc.disable()  # imports leave no garbage, and looking for it slows a short command
+    if name == "submit" and "typing_extensions" not in sys.modules:
+        _import_msgspec_alone()
     parser = build_parser([name] if name in command_names() else None)
+    gc.freeze()
+    gc.enable()
     if not argv:
         parser.print_help()
         return 2
@@ -65,6 +71,15 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return status
+
+
+def _import_msgspec_alone() -> None:
+    """Where typing_extensions is installed msgspec loads it, which doubles its import time."""
+    sys.modules["typing_extensions"] = None  # type: ignore[assignment]
+    try:
+        import_module("msgspec")
+    finally:
+        del sys.modules["typing_extensions"]
 
 
 def report(error: Exception) -> int:
