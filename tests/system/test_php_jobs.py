@@ -75,7 +75,8 @@ def test_unzip_restores_a_backup_that_php_asked_for(site):
 def test_every_date_format_of_php_that_has_a_zone_gives_the_same_time(site):
     code = """$at = new DateTime('2037-03-01 09:30:05 Europe/Berlin');
         $formats = [DATE_ATOM, DATE_COOKIE, DATE_ISO8601, DATE_RFC822, DATE_RFC850, DATE_RFC1036,
-            DATE_RFC1123, DATE_RFC3339_EXTENDED, DATE_RSS, 'c', 'r', 'U', 'Y-m-d H:i:s e', 'Y-m-d H:i:s T'];
+            DATE_RFC1123, DATE_RFC3339_EXTENDED, DATE_RSS, 'c', 'r', 'U',
+            'Y-m-d H:i:s e', 'Y-m-d H:i:s T'];
         echo json_encode([$at, ...array_map([$at, 'format'], $formats)]);"""
     site.start()
     for form in json.loads(subprocess.check_output(["php", "-r", code])):
