@@ -79,3 +79,14 @@ def load_certificate(http: Http, into: "ssl.SSLContext | None" = None) -> "ssl.S
             f"cannot be used: {cause}"
         ) from None
     return context
+
+
+def check_files(http: Http | None) -> list[str]:
+    """What would keep the daemon from starting."""
+    try:
+        if http and http.token_file:
+            read_tokens(http.token_file)
+            load_certificate(http)
+    except CatalogError as error:
+        return list(error.problems)
+    return []

@@ -62,7 +62,8 @@ class _Terms(NamedTuple):
     parameters: list[object]
 
 
-_decode_brief, _decode_error = (msgspec.json.Decoder(each).decode for each in (_Brief, Error))
+_decode_brief = msgspec.json.Decoder(_Brief).decode
+_decode_error = msgspec.json.Decoder(Error).decode
 
 
 def page(reader: Reader, search: Search, limit: int, cursor: int) -> tuple[list[Listed], int]:

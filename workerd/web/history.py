@@ -41,7 +41,7 @@ class History:
         numbered = enumerate(self._readings, self._taken - len(self._readings))
         edges = [each for number, each in numbered if number % stride == 0]
         return [
-            Point(*msgspec.structs.astuple(activity_between(a, b)), at=round(b.at + offset, 1))
+            Point(**msgspec.structs.asdict(activity_between(a, b)), at=round(b.at + offset, 1))
             for a, b in itertools.pairwise(edges)
             if b.at >= start
         ]

@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from workerd.account import become_user
 from workerd.cli import output
 from workerd.config.find import find_catalog
+from workerd.config.http import check_files
 from workerd.config.load import Loader
 from workerd.core.catalog import CALLBACK_TASK
 from workerd.core.errors import CatalogError
@@ -25,6 +26,7 @@ def run(args: Namespace) -> int:
             problems += error.problems
             loader = Loader(file, lenient=True)
         become_user(loader.catalog, make_folders=False)
+        problems += check_files(loader.catalog.http)
         load_task_code(loader)
         tasks = [name for name in loader.catalog.tasks if name != CALLBACK_TASK]
     except CatalogError as error:

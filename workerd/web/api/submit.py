@@ -98,17 +98,14 @@ async def _read_body(backend: Backend, request: web.Request) -> bytes:
     return body
 
 
-async def _store(backend: Backend, body: bytes) -> list[Any]:
+async def _store(backend: Backend, body: bytes) -> Any:
     """For each job, its id or why it was rejected."""
-    results: list[Any]
     if len(body) <= WINDOW:
-        results = await backend.link.ask("submit", body=body, source="http")
-        return results
-    if len(body) > MOST_JOBS:
-        await asyncio.to_thread(_refuse_too_many, body, backend.catalog.limits.job)
+        return await backend.link.ask("submit", body=body, source="http")
     async with backend.large_body:  # so that they pile up here, not in the master
-        results = await backend.link.ask("submit", body=body, source="http")
-    return results
+        if len(body) > MOST_JOBS:
+            await asyncio.to_thread(_refuse_too_many, body, backend.catalog.limits.job)
+        return await backend.link.ask("submit", body=body, source="http")
 
 
 def _refuse_too_many(body: bytes, largest_job: int) -> None:

@@ -73,7 +73,13 @@ async function update() {
   last = { key, status };
   // A page that is slow to make is asked for less often.
   const pause = Math.max(PERIOD, problem ? 0 : 10 * (performance.now() - began));
-  timer = setTimeout(() => document.hidden || update(), Math.min(pause, 30000));
+  timer = setTimeout(tick, Math.min(pause, 30000));
+}
+
+/** A list does not move while a row of it is being aimed at; the style sheet knows when. */
+function tick() {
+  if (app.querySelector(".held")?.checkVisibility()) timer = setTimeout(tick, PERIOD / 4);
+  else if (!document.hidden) update();
 }
 
 function arrive() {

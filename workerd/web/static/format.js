@@ -37,7 +37,9 @@ export function size(bytes) {
 export function relative(stamp) {
   const seconds = Math.round((Date.parse(stamp) - Date.now()) / 1000);
   if (!seconds) return "now";
-  return seconds > 0 ? `in ${duration(seconds)}` : `${duration(-seconds)} ago`;
+  const span = Math.abs(seconds);
+  const words = duration(span < 60 ? span : span - (span % 60));
+  return seconds > 0 ? `in ${words}` : `${words} ago`;
 }
 
 export const absolute = (stamp) =>

@@ -50,7 +50,7 @@ function facts(job) {
     Due: job.state === "scheduled" && moment(job.due_at),
     Started: moment(job.started_at),
     Finished: moment(job.finished_at),
-    "Ran for": job.started_at && runTime(job),
+    "Ran for": runTime(job) !== NONE && runTime(job),
   };
   const known = Object.entries(entries).filter(([, value]) => value);
   return h("dl.card.facts", known.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
@@ -81,8 +81,8 @@ const attempts = (history) =>
     "Attempts",
     history.length > MOST_ATTEMPTS && quiet(`the last ${MOST_ATTEMPTS}`),
     table(history.slice(-MOST_ATTEMPTS).reverse(), (attempt) => attempt.number, {
-      Number: (attempt) => String(attempt.number),
-      Outcome: (attempt) => badge(attempt.outcome),
+      "Attempt.lead": (attempt) => `#${attempt.number}`,
+      State: (attempt) => badge(attempt.outcome),
       Started: (attempt) => time(attempt.started_at),
       "Ran for.number": runTime,
       "Error.prose": attemptError,

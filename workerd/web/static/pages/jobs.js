@@ -117,12 +117,12 @@ export async function jobs(context) {
   const { found, cursor } = await findJobs(context, context.query, PAGE);
   const nothing = cursor ? "No match among the newer jobs" : "No jobs match";
   return [
-    heading("Jobs", null, bulkActions(context, filter, found)),
+    heading("Jobs", null, h("span.held", "Held still"), bulkActions(context, filter, found)),
     stateTabs(filter, context.status),
     h(
       "section.card",
       filterForm(filter, context.access),
-      found.length ? jobTable(found) : empty("search", nothing),
+      found.length ? h("div.moving", jobTable(found)) : empty("search", nothing),
     ),
     h(
       "nav.actions",

@@ -38,8 +38,8 @@ function charts(points, span) {
       format: duration,
       least: 0.001,
       series: [
-        { key: `${name}_p99`, label: "p99", tone: "calm" },
-        { key: `${name}_p50`, label: "Median", tone: "live" },
+        { key: `${name}_p99`, label: "p99", tone: "wary" },
+        { key: `${name}_p50`, label: "Median", tone: "calm" },
       ],
     });
   const series = [

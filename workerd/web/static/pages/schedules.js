@@ -26,7 +26,7 @@ export async function schedules(context) {
   const all = await get("schedules");
   const columns = {
     "Schedule.lead": ({ name, task }) => [name, h("small", h("a", { href: jobsUrl({ task }) }, task))],
-    "When.prose": ({ description, timezone }) => [description, timezone && h("small", timezone)],
+    "When.prose": (schedule) => schedule.description,
     Next: ({ paused, next }) => (paused ? badge("paused") : time(next[0])),
     "Latest job": latest,
     "Ticks skipped": (schedule) => skipped(schedule.skipped),

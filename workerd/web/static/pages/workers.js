@@ -1,14 +1,14 @@
 import { h } from "../dom.js";
-import { count, duration, NONE, plural, size } from "../format.js";
+import { count, duration, plural, size } from "../format.js";
 import { badge, card, heading, jobLink, jobsUrl, quiet, table, time } from "../parts.js";
 
 export const workerTable = (workers) =>
   table(workers, (worker) => worker.pid, {
     "Process.lead": (worker) => String(worker.pid),
     State: (worker) => badge(worker.state),
-    Task: ({ task }) => (task ? h("a", { href: jobsUrl({ task }) }, task) : quiet(NONE)),
+    Task: ({ task }) => task && h("a", { href: jobsUrl({ task }) }, task),
     "Job.wide": ({ job, running }) =>
-      job ? [jobLink(job), running > 1 && quiet(` and ${count(running - 1)} more`)] : quiet(NONE),
+      job && [jobLink(job), running > 1 && quiet(` and ${count(running - 1)} more`)],
     "For.number": (worker) => duration(worker.seconds),
     "Jobs done.number": (worker) => count(worker.jobs_done),
     "Memory.number": (worker) => size(worker.memory),
