@@ -47,6 +47,11 @@ def test_a_stop_ends_the_turn_at_the_next_checkpoint_and_repeats_no_unit(site):
     assert units(site) == list(range(len(site.lines())))
 
 
+def test_a_job_that_crashes_without_getting_further_still_fails(shared):
+    job = shared.run("evaluate", "workerd.current_job().checkpoint(1); os._exit(1)")
+    assert outcomes(job) == ["crash"] * 3
+
+
 def test_a_retry_resumes_from_the_last_checkpoint(site):
     code = "job = workerd.current_job()\nif not job.saved: job.checkpoint({'at': 7}); 1 / 0\n"
     site.start({"evaluate": {"retries": 1, "backoff": 0}})

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.rig import moment, until
+from workerd.spool import watch
 
 CATALOG = {
     "tasks": {"fixed": {"call": "tasks:echo", "args": {"value": 1}}},
@@ -47,6 +48,15 @@ def test_other_files_are_left_alone(shared):
         file.write_text('{"id": "other", "task": "echo"}')
     shared.run("echo")
     assert all(file.exists() for file in others) and shared.show("other") is None
+
+
+def test_other_files_that_linger_are_named_for_status(tmp_path, monkeypatch):
+    monkeypatch.setattr(watch, "_LINGERS_AFTER", -1)
+    (tmp_path / "a.txt").touch()
+    (tmp_path / "b.json").touch()
+    watcher = watch.Watcher(bytes(tmp_path), lambda: None)
+    watcher.refresh()
+    assert watcher.lingering == [b"a.txt"]
 
 
 def test_the_same_name_written_again_in_place_is_a_new_job(shared):
@@ -108,7 +118,7 @@ def test_null_means_absent(shared):
 
 
 def test_the_reply_is_the_record_that_show_prints(shared):
-    shared.drop({"id": 42, "task": "echo", "args": "x", "reply": True})
+    shared.drop({"id": 42.0, "task": "echo", "args": "x", "reply": True})
     record = shared.reply("42")
     assert record.items() <= shared.json("show", 42).items()
     wanted = {"id": "42", "task": "echo", "queue": "default", "state": "succeeded", "attempts": 1}
@@ -117,6 +127,13 @@ def test_the_reply_is_the_record_that_show_prints(shared):
     times = [record[f"{name}_at"] for name in ("created", "started", "finished")]
     assert all(re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:.]+Z", each) for each in times)
     assert sorted(times, key=moment) == times
+
+
+def test_no_job_is_recorded_as_started_before_it_was_stored(shared):
+    shared.drop([{"task": "sleep", "args": 0}] * 3000)
+    shared.wait(shared.submit("sleep", 0))
+    ended = shared.json("jobs", "--task", "sleep", "--state", "succeeded", "--limit", 0)
+    assert ended and all(job["created_at"] <= job["started_at"] for job in ended)
 
 
 def test_no_reply_is_written_unless_asked_for(shared):
@@ -152,6 +169,7 @@ BAD = [
     ('{"task": "echo", "args": "\\ud800"}', "surrogate"),
     ('{"task": "echo", "args": ["\\ud83d", "and more text"]}', "surrogate"),
     ('{"task": "echo", "args": ["\\udc00", "and more text"]}', "surrogate"),
+    ("```json", "Markdown"),
     ('"echo"', "must be a JSON object"),
     ("[]", "holds no job"),
     ('{"task": "echo"}'.encode("utf-16"), "save it as UTF-8"),

@@ -131,7 +131,7 @@ class Keeper:
             self.problem = ""
 
     def _transact(self, tx: Transaction) -> Delivery:
-        offset, mail = tx.now - time.monotonic(), self._mail
+        offset, mail = tx.clock_offset, self._mail
         self._collect()
         for duty in self._duties:
             duty.begin(tx)

@@ -1,6 +1,5 @@
 """Record what a pool reports about the jobs it holds. A report with a stale token is ignored."""
 
-import time
 from collections.abc import Iterable
 from random import Random
 
@@ -36,7 +35,7 @@ _random = Random()
 
 def record_sightings(tx: Transaction, sightings: list[Sighting]) -> list[Sighting]:
     """Returns those that were accepted."""
-    host, offset = tx.host, tx.now - time.monotonic()
+    host, offset = tx.host, tx.clock_offset
     accepted = [each for each in sightings if host.holds(each.ticket)]
     attempts = []
     for each, job in zip(accepted, tx.load(each.ticket.seq for each in accepted), strict=True):
@@ -50,7 +49,7 @@ def record_sightings(tx: Transaction, sightings: list[Sighting]) -> list[Sightin
         if each.progress is not None:
             job.progress = each.progress
             tx.update_reply(job)
-        if each.saved is not None:
+        if each.saved not in (None, job.saved):
             job.saved = each.saved
             if job.notes:  # it gets somewhere between crashes
                 job.notes.crashes = job.notes.losses = 0
@@ -63,7 +62,7 @@ def record_sightings(tx: Transaction, sightings: list[Sighting]) -> list[Sightin
 
 
 def record_outcomes(tx: Transaction, outcomes: list[Outcome]) -> None:
-    host, name, offset = tx.host, tx.catalog.host, tx.now - time.monotonic()
+    host, name, offset = tx.host, tx.catalog.host, tx.clock_offset
     successes, attempts, others = [], [], []
     counts: dict[str, int] = {}
     for outcome in outcomes:

@@ -1,5 +1,6 @@
 """One write transaction. Rules change jobs in memory through it, and it writes them in bulk."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -17,6 +18,7 @@ class Transaction:
     def __init__(self, db: Database, catalog: Catalog, now: float, home: str = "") -> None:
         """`home` identifies the daemon by its spool. A command that runs without one has none."""
         self.db, self.catalog, self.now, self.home = db, catalog, now, home
+        self.clock_offset = now - time.monotonic()  # at once: `now` stands still
         self.hosts = Hosts(db, home)
         self.host = self.hosts.by_home.setdefault(home, Host(catalog.host)) if home else Host()
         self.loaded: dict[int, Job] = {}  # so that a job has one object
