@@ -184,6 +184,12 @@ def test_cancel_and_retry_take_a_filter_and_touch_nothing_else(shared, command):
         assert "ids or a filter" in command(shared, name, status=2).err
 
 
+def test_a_filter_that_is_misspelt_says_so(shared, command):
+    for name in ("jobs", "cancel", "retry"):
+        assert 'did you mean "echo"' in command(shared, name, "--task", "ecko").err
+        assert 'did you mean "held"' in command(shared, name, "--queue", "hled").err
+
+
 def test_cancel_retry_and_pause_work_with_the_daemon_down(site, command):
     site.start()
     failed, delayed = site.run("flaky", 1)["id"], site.submit("echo", delay="1h", reply=True)

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from workerd.cli import output
 from workerd.cli.locate import running_catalog_of
-from workerd.core.errors import UsageError, printable
+from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Catalog
+from workerd.core.errors import UsageError, printable, unknown
 from workerd.core.job import State
 from workerd.core.since import read_since
 from workerd.operate import act
@@ -38,6 +39,15 @@ def filter_of(args: Namespace) -> Filter:
     return Filter(**{name: getattr(args, name) for name in Filter.__struct_fields__})
 
 
+def explain_no_match(chosen: Filter, catalog: Catalog) -> None:
+    """Only a hint, since the store may have jobs of names that the catalog has dropped."""
+    if chosen.task and chosen.task not in catalog.tasks and not catalog.discover:
+        print(unknown("task", chosen.task, catalog.tasks.keys() - {CALLBACK_TASK}), file=sys.stderr)
+    if chosen.queue and chosen.queue not in catalog.queues:
+        names = catalog.queues.keys() - {CALLBACK_QUEUE}
+        print(unknown("queue", chosen.queue, names), file=sys.stderr)
+
+
 def add_selection(parser: ArgumentParser) -> None:
     parser.add_argument("ids", nargs="*", metavar="ID", help="jobs, by id")
     add_filters(parser)
@@ -56,6 +66,8 @@ def act_on_selection(args: Namespace, op: str, done: str, states: list[State]) -
             replace(chosen, state=state) for state in ([chosen.state] if chosen.state else states)
         ]
         total, chunks = sum(map(reader.count, filters)), _chunks(reader, filters)
+    if not total:
+        explain_no_match(chosen, catalog)
     count, skipped = 0, dict[str, str]()
     with output.progress(op, total) as advance:
         for ids in chunks:

@@ -9,7 +9,7 @@ import msgspec
 
 from workerd.cli import output
 from workerd.cli.locate import running_catalog_of
-from workerd.cli.selection import add_filters, filter_of
+from workerd.cli.selection import add_filters, explain_no_match, filter_of
 from workerd.core.record import NULL, Record
 from workerd.store.reader import Reader
 
@@ -23,7 +23,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    records = _records(args)
+    catalog = running_catalog_of(args)
+    records = _records(args, Reader(catalog))
     if args.json:
         write = sys.stdout.buffer.write
         write(b"[")
@@ -33,12 +34,13 @@ def run(args: Namespace) -> int:
     elif rows := list(map(_row, records)):
         output.show(output.table(("ID", "TASK", "STATE", "CREATED", "OUTCOME"), rows))
     else:
+        explain_no_match(filter_of(args), catalog)
         print("no jobs")
     return 0
 
 
-def _records(args: Namespace) -> Iterator[Record]:
-    reader, cursor = Reader(running_catalog_of(args)), 0
+def _records(args: Namespace, reader: Reader) -> Iterator[Record]:
+    cursor = 0
     left = args.limit if args.limit > 0 else sys.maxsize
     while left:
         page, cursor = reader.page(filter_of(args), min(left, _PAGE), cursor)
