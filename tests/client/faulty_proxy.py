@@ -7,7 +7,7 @@ import threading
 
 @contextlib.contextmanager
 def faulty_proxy(api, faults):
-    """Each request is passed on. While `faults` last, the answer is a status, or a closed socket."""
+    """Passes each request on. While `faults` last, it answers with that status, or closes."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def relay(self):

@@ -1,18 +1,16 @@
 """The `django.tasks` backend: the side that enqueues, and reads results."""
 
 import sys
-from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.apps import apps
 from django.conf import settings
-from django.core import checks
 from django.db import connections
 from django.tasks import Task, TaskResult
 from django.tasks.backends.base import BaseTaskBackend
-from django.tasks.exceptions import TaskResultDoesNotExist
+from django.tasks.exceptions import InvalidTaskBackend, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 from django.utils import timezone
 from django.utils.json import normalize_json
@@ -36,6 +34,7 @@ class Backend(BaseTaskBackend):
         self.options: dict[str, Any] = {name.lower(): each for name, each in self.options.items()}
         self._way: dict[str, Any] = {name: self.options.get(name) for name in _OPTIONS[:3]}
         self._client: Client | None = None
+        self._check_options()
 
     @property
     def client(self) -> Client:
@@ -103,16 +102,17 @@ class Backend(BaseTaskBackend):
             raise TaskResultDoesNotExist(result_id)
         return record
 
-    def check(self, **kwargs: Any) -> Iterator[checks.Error]:
+    def _check_options(self) -> None:
         where = f'TASKS["{self.alias}"]["OPTIONS"]'
         for name in self.options.keys() - _OPTIONS:
-            yield checks.Error(f"{where}: {unknown('option', name, _OPTIONS)}", id="workerd.E001")
+            raise InvalidTaskBackend(f"{where}: {unknown('option', name, _OPTIONS)}")
         if sum(bool(self.options.get(name)) for name in ("spool", "url", "database")) > 1:
-            yield checks.Error(f"{where}: give one of spool, url and database", id="workerd.E003")
+            raise InvalidTaskBackend(f"{where}: give only one of spool, url and database")
         alias = self.options.get("database")
         if alias and (alias not in settings.DATABASES or connections[alias].vendor != "postgresql"):
-            message = f"{where}: database must be the alias of workerd's PostgreSQL database"
-            yield checks.Error(message, id="workerd.E002")
+            raise InvalidTaskBackend(
+                f"{where}: database must be the alias of workerd's PostgreSQL database"
+            )
 
 
 def _declared(path: str) -> Task | None:

@@ -15,7 +15,7 @@ from django.tasks.signals import task_finished, task_started
 from django.utils import timezone
 from django.utils.json import normalize_json
 
-from workerd.context import Fail, current_job
+from workerd.context import Ended, Fail, current_job
 from workerd.django.results import result_of, unpack, update
 
 
@@ -34,7 +34,8 @@ def runnable(task: Task) -> Callable[..., Any]:
             signature.bind(*args, **result.kwargs)
         except TypeError as error:
             parameters = ", ".join(signature.parameters)
-            raise Fail(f"args do not fit {task.module_path}({parameters}): {error}") from None
+            misfit = f"args do not fit {task.module_path}({parameters}): {error}"
+            raise Ended("rejected", misfit, retry=False) from None
         return result, args
 
     def run(*positional: Any, **named: Any) -> Any:

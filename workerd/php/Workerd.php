@@ -350,7 +350,7 @@ final class Spool implements Route
             attempt(fn () => fwrite($file, $body) === strlen($body) && fsync($file) && fclose($file));
             attempt(fn () => rename($draft, "$incoming/$name.jsonl") && fsync($folder));
         } catch (WorkerdException $error) {
-            if (is_file($draft)) {
+            if (isset($file) && is_file($draft)) {
                 unlink($draft);
             }
             throw $this->trouble('jobs cannot be dropped in', $error);
@@ -419,18 +419,14 @@ final class Spool implements Route
     {
         $replies = "$this->folder/replies";
         try {
-            if (!file_exists("$replies/$name")) {
-                attempt(fn () => opendir($replies));
-                return null;
-            }
-            return Json::decode(attempt(fn () => file_get_contents("$replies/$name")));
-        } catch (\JsonException) { // cut short by a power cut; the daemon writes it again
-            return null;
+            attempt(fn () => opendir($replies));
         } catch (WorkerdException $error) {
-            if (is_readable($replies) && !file_exists("$replies/$name")) {
-                return null;
-            }
             throw $this->trouble('replies cannot be read from', $error);
+        }
+        try {
+            return Json::decode(attempt(fn () => file_get_contents("$replies/$name")));
+        } catch (WorkerdException | \JsonException) {
+            return null; // not there, or cut short by a power cut and about to be written again
         }
     }
 

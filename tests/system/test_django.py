@@ -1,0 +1,272 @@
+"""The Django backend, in the site that docs/django.md builds."""
+
+import glob
+import json
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.manual import follow, shell
+from tests.rig import Site, free_port
+from tests.system.postgres import sql
+from tests.system.visitor import Visitor, serving
+from tests.web.rig import TOKEN, Api
+
+ROOT = Path(__file__).parents[2]
+PRELUDE = """
+import os, time, django
+os.environ["DJANGO_SETTINGS_MODULE"] = "mysite.settings"
+django.setup()
+from datetime import timedelta
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.tasks import default_task_backend as backend
+from django.tasks.exceptions import TaskResultDoesNotExist
+from django.utils import timezone
+from pytest import raises
+from reports.more import *
+
+def reach(result, *statuses):
+    deadline = time.monotonic() + 30
+    while result.refresh() or result.status not in (statuses or ("SUCCESSFUL", "FAILED")):
+        assert time.monotonic() < deadline, result
+        time.sleep(0.005)
+    return result
+"""
+TASKS = {
+    "reports.more.flaky": {"retries": 1, "backoff": 0},
+    "reports.more.count_together": {"concurrency": 3},
+    "reports.more.hold": {"priority": 7},
+}
+
+
+def newer_python(folder):
+    pyenv = sorted(glob.glob(str(Path.home() / ".pyenv/versions/3.1[2-9]*/bin/python")))
+    named = [shutil.which(f"python3.{minor}") for minor in range(12, 20)]
+    for python in filter(None, [sys.executable, *pyenv, *named]):
+        check = [python, "-c", "import sys, ensurepip; assert sys.version_info >= (3, 12)"]
+        if not subprocess.run(check, capture_output=True).returncode:
+            return python
+    assert shutil.which("micromamba"), "Django needs Python 3.12: install it, or micromamba"
+    install = ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", "python=3.12"]
+    subprocess.run(install, check=True)
+    return folder / "bin/python"
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("django")
+    subprocess.run([newer_python(folder / "python"), "-m", "venv", folder / "venv"], check=True)
+    install = [folder / "venv/bin/pip", "install", "-q", "-c", ROOT / "requirements.lock"]
+    subprocess.run([*install, f"{ROOT}[django,postgres]", "pytest"], check=True)
+    return folder / "venv/bin"
+
+
+@pytest.fixture(scope="module")
+def from_the_manual(programs, tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("site"))
+    try:
+        follow("django.md", site, programs)
+        yield site
+    finally:
+        site.close()
+
+
+pytestmark = pytest.mark.timeout(600)  # the first test builds the environment
+
+
+def test_site_from_the_manual_shows_progress_and_result(from_the_manual, programs):
+    site, port, visitor = from_the_manual, free_port(), Visitor()
+    command = [programs / "python", "manage.py", "runserver", "--noreload", f"127.0.0.1:{port}"]
+    with serving(command, port, cwd=site.folder) as url:
+        site.cli("stop")
+        page, report_url = visitor.press_button(url)
+        assert "Ready" in page
+        shell("workerd start", site, programs)
+        values = visitor.watch(report_url, "Users: 0")
+        assert values == sorted(values) and len(set(values)) > 1
+        assert visitor.get(f"{url}/reports/unknown/")[0] == 404
+
+
+class Project:
+    """A copy of the manual's site, with more tasks."""
+
+    def __init__(self, site, programs):
+        self.site, self.programs = site, programs
+        shutil.copy(Path(__file__).with_name("django_tasks.py"), site.folder / "reports/more.py")
+        self.set('TASKS["default"]["QUEUES"] = ["default", "slow"]')
+        site.base |= {
+            "env": {"DJANGO_SETTINGS_MODULE": "mysite.settings"},
+            "discover": ["reports.more"],
+            "queues": {"slow": {"slots": 1}},
+        }
+
+    def set(self, line):
+        with open(self.site.folder / "mysite/settings.py", "a") as settings:
+            settings.write(f"{line}\n")
+
+    def use_postgres(self, url, **more):
+        parts = urlsplit(url)
+        database = {"ENGINE": "django.db.backends.postgresql", "NAME": parts.path[1:], **more}
+        database |= {"USER": parts.username, "PASSWORD": parts.password}
+        self.set(
+            f'DATABASES["default"] = {database | {"HOST": parts.hostname, "PORT": parts.port}}'
+        )
+        self.shell("python manage.py migrate")
+
+    def shell(self, script):
+        return shell(script, self.site, self.programs)
+
+    def start(self, workers=2):
+        self.site.configure(TASKS, workers)
+        self.shell("workerd start")
+
+    def run(self, code):
+        (self.site.folder / "script.py").write_text(PRELUDE + textwrap.dedent(code))
+        return self.shell("python script.py")
+
+
+@pytest.fixture
+def project(from_the_manual, programs, site):
+    ignored = shutil.ignore_patterns("spool", "state", "__pycache__")
+    shutil.copytree(from_the_manual.folder, site.folder, ignore=ignored, dirs_exist_ok=True)
+    return Project(site, programs)
+
+
+@pytest.mark.parametrize("way", ["spool", "url", "database"])
+def test_backend_keeps_djangos_contract(project, way, request):
+    if way == "url":
+        options = {"url": Api(project.site).url, "token": TOKEN}
+        project.set(f'TASKS["default"]["OPTIONS"] = {options}')
+    if way == "database":
+        project.site.base["store"] = request.getfixturevalue("store_url")
+        project.use_postgres(project.site.base["store"])
+        project.set('TASKS["default"]["OPTIONS"] = {"database": "default"}')
+    project.start()
+    project.run("""
+        for args, kwargs in ([], {}), ([{"a": 1}], {}), ([], {"b": 2}), ([1, 2], {"b": None}):
+            result = reach(echo.enqueue(*args, **kwargs))
+            again = echo.get_result(result.id)
+            assert again.return_value == [args, kwargs] == [again.args, again.kwargs]
+            assert again.enqueued_at <= again.finished_at and again.attempts == 1
+        assert open("ledger").read().split()[-4:] == [result.id, "RUNNING", result.id, "SUCCESSFUL"]
+
+        held = reach(hold.enqueue("gate"), "RUNNING")
+        low, high = hold.enqueue("."), hold.using(priority=50).enqueue("..")
+        assert reach(echo.enqueue()) and backend.get_result(low.id).task.priority == 7
+        open("gate", "w")
+        assert reach(high).started_at < reach(low).started_at
+
+        due = timezone.now() + timedelta(seconds=0.5)
+        later = echo.using(run_after=due).enqueue()
+        assert reach(later).started_at >= due
+
+        retried = reach(flaky.enqueue(1))
+        assert (retried.return_value, retried.attempts) == ([2, retried.id], 2)
+        (error,) = reach(flaky.enqueue(5)).errors
+        assert error.exception_class is OutOfStock and "none left" in error.traceback
+        misfit = reach(flaky.enqueue(wrong=1))
+        assert misfit.attempts == 1 and "args do not fit" in misfit.errors[0].traceback
+
+        from reports.tasks import count_users
+        if "url" in backend.options:  # its module is not listed
+            raises(workerd.Rejected, count_users.enqueue, 0)
+        else:
+            (error,) = reach(count_users.enqueue(0)).errors
+            assert error.exception_class is workerd.JobFailed and "unknown task" in error.traceback
+
+        with raises(TypeError, match=r"kwargs\\['who'\\] is <User: ann>"):
+            echo.enqueue(who=User(username="ann"))
+        for id in ("unknown", "../../etc/passwd", ""):
+            with raises(TaskResultDoesNotExist):
+                backend.get_result(id)
+    """)
+
+
+def test_id_reads_as_ready_from_the_spool_and_from_the_daemons_private_folder(project):
+    project.start()
+    project.site.cli("stop")
+    id = project.run("print(echo.enqueue(1, a=2).id)").strip()
+    check = f"""
+        result = echo.get_result("{id}")
+        assert (result.status, result.args, result.kwargs) == ("READY", [1], {{"a": 2}})
+    """
+    project.run(check)
+    (file,) = project.site.incoming.iterdir()
+    claimed = file.rename(project.site.spool / ".claimed" / file.name)
+    project.run(check)
+    claimed.rename(file)
+    project.start()
+    project.run(f'assert reach(echo.get_result("{id}")).status == "SUCCESSFUL"')
+
+
+def test_async_tasks_share_a_worker_and_use_the_orm(project):
+    project.start(workers=1)
+    project.run("""
+        async def enqueue():
+            return [await count_together.aenqueue(3) for _ in range(3)]
+        values = [reach(each).return_value for each in asyncio.run(enqueue())]
+        assert values == [[values[0][0], 0]] * 3
+    """)
+
+
+def test_job_commits_or_rolls_back_with_djangos_transaction(project, store_url):
+    project.site.base["store"] = store_url
+    project.use_postgres(store_url)
+    project.set('TASKS["default"]["OPTIONS"] = {"database": "default"}')
+    project.start()
+    project.run("""
+        with raises(ZeroDivisionError), transaction.atomic():
+            dropped = has_user.enqueue("ann")
+            assert has_user.get_result(dropped.id).status == "READY"
+            1 / 0
+        with transaction.atomic():
+            kept = has_user.enqueue("ann")
+            time.sleep(0.3)  # ample for a job that did not wait for the commit
+            User.objects.create(username="ann")
+        assert reach(kept).return_value is True
+        with raises(TaskResultDoesNotExist):
+            dropped.refresh()
+    """)
+    assert len(project.site.json("jobs")) == 1
+
+
+def test_workers_inherit_no_connection_and_replace_a_broken_one(project, store_url):
+    project.use_postgres(store_url, CONN_MAX_AGE=None, CONN_HEALTH_CHECKS=True)
+    project.start(workers=1)
+    site, others = project.site, "datname = current_database() AND pid <> pg_backend_pid()"
+    first, inherited = site.run("reports.more.backend_pid")["result"]
+    assert not inherited
+    assert site.run("reports.more.backend_pid")["result"] == [first, False]
+    assert site.run("plain_async")["result"] == 0
+    sql(store_url, f"SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity WHERE {others}")
+    assert site.run("reports.more.backend_pid")["result"][0] != first
+    assert site.run("plain_async")["result"] == 0
+
+
+def test_inline_fixture_runs_django_tasks_in_the_tests_transaction(project):
+    project.site.configure(TASKS)
+    test = """
+        def test_it(workerd_inline):
+            with transaction.atomic():
+                User.objects.create(username="ann")
+                assert reach(has_user.enqueue("ann")).return_value is True
+                assert User.objects.count() == 1
+    """
+    (project.site.folder / "test_it.py").write_text(PRELUDE + textwrap.dedent(test))
+    assert "1 passed" in project.shell("python -m pytest -q test_it.py")
+
+
+def test_mistakes_in_the_settings_are_named(project):
+    project.set('TASKS["default"]["OPTIONS"] = {"spol": "a"}')
+    assert 'did you mean "spool"' in project.shell("! python manage.py check 2>&1")
+    project.set('TASKS["default"]["OPTIONS"] = {"database": "default"}')
+    assert "workerd's PostgreSQL database" in project.shell("! python manage.py check 2>&1")
+    project.site.configure(env={"DJANGO_SETTINGS_MODULE": "mysite.setings"})
+    (problem,) = json.loads(project.shell("! workerd check --json"))["problems"]
+    assert "Django cannot be set up" in problem and "mysite.setings" in problem
