@@ -1,0 +1,149 @@
+"""Run the command with one thing wrong, so that the product needs no hooks for tests.
+
+`prefix(...)` gives the words to put before the command. Each fault is a function of this module,
+with its arguments after colons.
+"""
+
+import itertools
+import os
+import pkgutil
+import signal
+import sys
+from pathlib import Path
+
+_STORE, _MASTER, _SPOOL = "workerd.store.", "workerd.master.", "workerd.spool."
+# Each step of a job's way: the function, whether to die after it, and which calls count.
+STEPS = {
+    "claimed": (_SPOOL + "pickup:Pickup._undisturbed", False, None),
+    "claim synced": (_MASTER + "intake:Intake._store", False, None),
+    "bad jobs noted": (_MASTER + "intake:Intake._note", True, None),
+    "before commit": (_STORE + "transaction:Transaction.close", True, lambda tx: tx.accepted),
+    "after commit": (_MASTER + "intake:Intake.committed", False, lambda intake: intake._clean),
+    "between unlinks": ("os:unlink", True, lambda path: b"/.claimed/" in os.fsencode(path)),
+    "reason written": (_SPOOL + "rejected:explain", True, None),
+    "bad jobs copied": (_SPOOL + "rejected:keep_parts", True, None),
+    "before dispatch": (_MASTER + "dispatch:Dispatcher._place", False, lambda _, some: some),
+    "stored as running": (_MASTER + "dispatch:Dispatcher._on_sighting", False, None),
+    "dispatched": (_MASTER + "worker:Worker.send", True, None),
+    "outcome heard": (_MASTER + "dispatch:Dispatcher.on_outcomes", True, None),
+    "outcome written": (_STORE + "outcomes:record_outcomes", True, lambda _, some: some),
+    "before reply": (_SPOOL + "replies:write_record", False, None),
+}
+
+
+def prefix(*faults):
+    return [sys.executable, __file__, ",".join(faults)]
+
+
+def wrap(target, wrapper):
+    """Have `wrapper(original, *args)` called in place of `module:name`."""
+    module, _, path = target.partition(":")
+    owner, _, name = path.rpartition(".")
+    owner = pkgutil.resolve_name(f"{module}:{owner}")
+    original = getattr(owner, name)
+    setattr(owner, name, lambda *args, **named: wrapper(original, *args, **named))
+
+
+def die(step, nth):
+    target, after, counts = STEPS[step]
+    calls = itertools.count(1)
+
+    def wrapper(original, *args, **named):
+        if (counts and not counts(*args)) or next(calls) < int(nth):
+            return original(*args, **named)
+        if after:
+            original(*args, **named)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    wrap(target, wrapper)
+
+
+def misreport(trigger):
+    """While the file exists, a commit that claims jobs goes through but reports an error."""
+    from workerd.core.errors import StoreError
+
+    claimed = []
+
+    def claim(original, *args):
+        made = original(*args)
+        claimed[:] = made.tickets
+        return made
+
+    def execute(original, db, sql, parameters):
+        answer = original(db, sql, parameters)
+        if sql == "COMMIT" and db._write and claimed and os.path.exists(trigger):
+            claimed.clear()
+            os.unlink(trigger)
+            raise StoreError("disk I/O error")
+        return answer
+
+    wrap(_STORE + "claim:Claimer.claim", claim)
+    wrap(_STORE + "sqlite:Sqlite._execute", execute)
+
+
+def choke(word):
+    """A fault of workerd's own: storing any job whose id holds `word` raises."""
+
+    def accept(original, tx, jobs, *rest):
+        refused = original(tx, jobs, *rest)
+        if any(word in job.id for job in jobs):
+            raise KeyError(word)
+        return refused
+
+    wrap(_STORE + "submit:accept", accept)
+
+
+def no_leases():
+    """As for files of other users, when the daemon lacks CAP_LEASE."""
+    wrap(_SPOOL + "pickup:Pickup._leases_work", lambda *_: False)
+
+
+# Mutations: each takes out one safeguard, and some test must notice.
+
+
+def no_fsync():
+    def open_unsynced(original, db, write):
+        original(db, write)
+        db._connection.pragma("synchronous", "off")
+
+    wrap(_STORE + "sqlite:Sqlite._open", open_unsynced)
+
+
+def no_claim():
+    """A file stays in incoming/ until its jobs are stored."""
+    sources = {}
+
+    def rename(original, source, target):
+        if b"/.claimed/" not in os.fsencode(target) or b"/kept/" in os.fsencode(target):
+            return original(source, target)
+        sources[target] = source
+        return os.link(source, target)
+
+    def retire(original, files):
+        for file in files:
+            Path(os.fsdecode(sources.pop(file.path))).unlink(missing_ok=True)
+        original(files)
+
+    wrap("os:rename", rename)
+    wrap(_SPOOL + "claims:retire", retire)
+    wrap(_SPOOL + "claims:left_over", lambda *_: [])
+
+
+def no_token():
+    """Every claim has the same one."""
+
+    def begin(original, round_, *args):
+        original(round_, *args)
+        round_.token = 1
+
+    wrap(_STORE + "claim:_Round.__init__", begin)
+
+
+if __name__ == "__main__":
+    del sys.path[0]
+    for fault in filter(None, sys.argv[1].split(",")):
+        name, *arguments = fault.split(":")
+        globals()[name](*arguments)
+    from workerd.cli import main
+
+    sys.exit(main(sys.argv[sys.argv.index("workerd") + 1 :]))
