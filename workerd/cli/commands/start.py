@@ -29,6 +29,8 @@ def run(args: Namespace) -> int:
     os.waitpid(launcher, 0)
     with open(ours) as pipe:
         status, text = json.loads(pipe.readline() or '[1, "workerd died as it started"]')
+        if status:
+            pipe.read()  # until it has gone, with its ports and locks
     if status:
         error = WorkerdError(text)
         error.exit_status = status
@@ -42,7 +44,11 @@ def _be_the_daemon(file: str, launcher: int) -> NoReturn:
 
     def tell(status: int, text: str) -> None:
         while waiting:
-            with contextlib.suppress(BrokenPipeError), open(waiting.pop(), "w") as pipe:
+            descriptor = waiting.pop()  # after a failure, it is the exit that closes it
+            with (
+                contextlib.suppress(BrokenPipeError),
+                open(descriptor, "w", closefd=not status) as pipe,
+            ):
                 print(json.dumps([status, text]), file=pipe)
 
     status = 1
