@@ -28,6 +28,7 @@ from workerd.store.reader import Reader, totals
 WORKERD = [sys.executable, "-m", "workerd"]
 ENDED = ("succeeded", "failed", "cancelled", "expired")
 SAMPLE_TASKS = {name: {"call": f"tasks:{name}"} for name in sample_tasks.__all__}
+_reserved = []
 
 
 def until(condition, seconds=30, what=None):
@@ -50,8 +51,13 @@ def outcomes(job):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """A port that stays bound, so that the kernel gives it to nobody else. A server can take it."""
+    if len(_reserved) > 100:
+        _reserved.pop(0).close()
+    _reserved.append(holder := socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 def alive(pid):

@@ -64,6 +64,15 @@ def test_delivery_is_retried_over_a_restart_and_never_reruns_the_job(site, serve
     assert len({each.headers["webhook-id"] for each in server.requests}) == 1
 
 
+def test_a_failed_delivery_can_be_sent_again(site, server):
+    server.routes["/done"] = (410,)
+    id = start(site, server).submit("mark", "ran", callback=f"{server.url}/done")
+    delivery(site, id, "failed")
+    server.routes.clear()
+    site.cli("retry", "--task", "workerd.callback")
+    assert delivery(site, id, "succeeded")["attempts"] == 2 and site.lines() == ["ran"]
+
+
 def test_an_endpoint_that_hangs_holds_up_no_worker_and_no_other_endpoint(site, server):
     server.routes["/hang"] = lambda _: server.closing.wait()
     with Server() as other:

@@ -38,6 +38,11 @@ def test_a_job_between_retries_is_scheduled_and_shows_its_last_error(shared):
     assert job["waiting_for"].startswith("its retry") and "ZeroDivision" in job["error"]["message"]
 
 
+def test_a_retry_that_would_come_after_the_latest_start_expires(shared):
+    job = shared.run("patient", "1 / 0", expires_in=2)
+    assert (job["state"], outcomes(job)) == ("expired", ["failed"])
+
+
 def test_retry_from_a_task_sets_the_wait_and_counts_against_stated_retries(shared):
     job = shared.run("patient", "raise workerd.Retry('busy', delay='10ms')")
     assert outcomes(job) == ["failed"] * 3 and job["error"]["message"] == "busy"

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.rig import moment, until
-from workerd.spool import watch
+from workerd.spool import scan, watch
 
 CATALOG = {
     "tasks": {"fixed": {"call": "tasks:echo", "args": {"value": 1}}},
@@ -51,11 +51,11 @@ def test_other_files_are_left_alone(shared):
 
 
 def test_other_files_that_linger_are_named_for_status(tmp_path, monkeypatch):
-    monkeypatch.setattr(watch, "_LINGERS_AFTER", -1)
+    monkeypatch.setattr(scan, "_LINGERS_AFTER", -(10**9))
     (tmp_path / "a.txt").touch()
     (tmp_path / "b.json").touch()
     watcher = watch.Watcher(bytes(tmp_path), lambda: None)
-    watcher.refresh()
+    until(lambda: (watcher.ready.clear(), watcher.refresh(), watcher.lingering)[-1])
     assert watcher.lingering == [b"a.txt"]
 
 

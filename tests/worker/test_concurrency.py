@@ -38,6 +38,7 @@ def test_a_timeout_or_a_cancel_ends_one_job_and_spares_its_neighbours(site):
     worker = site.workers()
     slow, cancelled, quick = naps(site, [60, 60, 1])
     site.wait(cancelled, "running")
+    until(lambda: site.output(cancelled))
     site.ask("cancel", ids=[cancelled])
     jobs = [site.wait(id) for id in (slow, cancelled, quick)]
     assert list(map(outcomes, jobs)) == [["timeout"], ["cancelled"], ["succeeded"]]
@@ -58,6 +59,13 @@ def test_a_job_that_blocks_the_loop_times_out_alone(site):
     blocker, innocent = naps(site, [[0.05, "time.sleep(600)"], 0.2])
     assert site.wait(blocker)["error"]["kind"] == "timeout"
     assert site.wait(innocent)["state"] == "succeeded"
+
+
+def test_jobs_that_share_a_worker_each_keep_their_own_checkpoint(site):
+    site.start({"nap": {"concurrency": 5, "slice": "1ms"}})
+    code = "j = workerd.current_job()\nif not j.saved: j.checkpoint(j.id)\nassert j.saved == j.id"
+    for id in naps(site, [[0.01, code]] * 8):
+        assert outcomes(site.wait(id)) == ["yielded", "succeeded"]
 
 
 def test_slots_bound_jobs_that_share_a_worker(site):
