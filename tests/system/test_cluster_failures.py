@@ -6,11 +6,13 @@ import subprocess
 import sys
 from contextlib import closing
 
+import psycopg
 import pytest
 
 from tests.rig import alive, outcomes, until
 from tests.system.postgres import PgBouncer, PostgresServer, sql
 from workerd.linux.processes import signal_tree
+from workerd.store.postgres.leases import HEARTBEAT
 
 HOLD_THE_LOCK = """
 import os, signal, sys
@@ -43,8 +45,11 @@ def test_a_frozen_host_loses_its_jobs_and_what_it_says_later_is_refused(hosts):
     until(lambda: frozen.show(counting)["progress"])
     other = hosts("other").start(workers=3)
     signal_tree(frozen.process.pid, signal.SIGSTOP)
-    for id in (counting, ending, staying):
-        until(lambda id=id: other.show(id)["host"] == "other", what="the job to move")
+    # The worst moment to freeze is in the midst of a renewal.
+    with closing(psycopg.connect(other.base["store"], application_name=HEARTBEAT)) as renewal:
+        renewal.execute("UPDATE workerd.leases SET writer = '' WHERE report ~ 'host.:.frozen'")
+        for id in (counting, ending, staying):
+            until(lambda id=id: other.show(id)["host"] == "other", what="the job to move")
     assert [host["state"] for host in other.json("status")["hosts"]] == ["down", "ready"]
     other.cli("cancel", counting)
     other.wait(counting)

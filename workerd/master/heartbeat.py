@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 from workerd.core.errors import StoreError
+from workerd.store.database import Row
 from workerd.store.postgres import leases, news
 from workerd.store.postgres.address import settings_of
 from workerd.store.postgres.connection import Connection
@@ -23,6 +24,13 @@ _BURST = 10
 
 def _now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)  # it runs on while the machine sleeps
+
+
+def _commit(connection: Connection, sql: str, *parameters: object) -> list[Row]:
+    connection.send("BEGIN ISOLATION LEVEL READ COMMITTED")
+    connection.send(sql, *parameters)
+    connection.send("COMMIT")
+    return connection.answers(2)[0]
 
 
 class Heartbeat:
@@ -68,7 +76,7 @@ class Heartbeat:
     def _run(self) -> None:
         while not self._surrender and not self.replaced:
             try:
-                connection = Connection(self._settings, "workerd heartbeat", _PATIENCE)
+                connection = Connection(self._settings, leases.HEARTBEAT, _PATIENCE)
                 try:
                     self._serve(connection)
                 finally:
@@ -104,10 +112,8 @@ class Heartbeat:
     def _beat(self, connection: Connection) -> None:
         asked_at, (term, _) = _now(), self._lease
         lease = (self._writer(), self.report, self._home, self._daemon)
-        connection.send("BEGIN ISOLATION LEVEL READ COMMITTED")
-        renewed = connection.rows(leases.RENEW, *lease)
-        held = renewed or connection.rows(leases.ACQUIRE, *lease, not term)
-        connection.rows("COMMIT")
+        renewed = _commit(connection, leases.RENEW, *lease)
+        held = renewed or _commit(connection, leases.ACQUIRE, *lease, not term)
         if not held:
             self.replaced, self._lease = True, (term, 0.0)
             return

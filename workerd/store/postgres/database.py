@@ -30,7 +30,7 @@ def _setting(**values: object) -> str:
     return f"SELECT {', '.join(each)}"
 
 
-_READING = _setting(search_path="workerd", jit="off")
+_READING = _setting(search_path="workerd", jit="off", idle_in_transaction_session_timeout="60s")
 # Every statement of a writer has an index made for it. A plan that is made while a table is small
 # must go on using that index when the table has grown, with or without statistics.
 _WRITING = _setting(

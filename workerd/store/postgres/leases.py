@@ -16,6 +16,7 @@ GIVE_UP = 10.0  # with no renewal for this long, a host ends its own jobs
 LEASE = 12.0  # ... and after this long, others take them
 FROZEN = 4.0  # ... but it loses the lock, if it holds that, after this long
 AWAY = 600.0  # for this long a host that is down is expected back
+HEARTBEAT = "workerd heartbeat"  # the label of the connections that renew
 
 RENEW = (
     f"UPDATE workerd.leases SET seen_at = {NOW}, writer = ?, report = ? "
@@ -37,14 +38,15 @@ SURVEY = (
 )
 # PostgreSQL's own timeouts would not tell a frozen host from one at work on a large batch, and do
 # not cover a client that stops in the middle of a message.
+# A renewal that is stuck halfway goes too, since a takeover would wait for its row.
 EVICT = f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-    WHERE pid = (
+    WHERE datname = current_database() AND xact_start IS NOT NULL AND wait_event_type = 'Client'
+    AND state_change < clock_timestamp() - interval '{FROZEN}s'
+    AND (application_name = '{HEARTBEAT}' OR pid IN (
         SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted
         AND (classid, objid, objsubid) = (0, {LOCK}, 1)
-        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-    )
-    AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '{FROZEN}s'
+    ))
     AND NOT EXISTS (
         SELECT FROM workerd.leases WHERE writer = application_name AND seen_at > {NOW} - {FROZEN}
     )

@@ -1,0 +1,33 @@
+"""The conformance suite: the tests of real daemons that `make test` runs on SQLite."""
+
+import subprocess
+import sys
+
+import pytest
+
+FILES = [
+    "tests/cli/test_commands.py",
+    "tests/master/test_callback_delivery.py",
+    "tests/master/test_long_jobs.py",
+    "tests/master/test_observed.py",
+    "tests/master/test_queues.py",
+    "tests/master/test_retention.py",
+    "tests/master/test_retries.py",
+    "tests/master/test_schedules.py",
+    "tests/master/test_workflows.py",
+]
+DIFFERENT = "test_reboot_runs_once"  # its id names the host
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("file", FILES)
+def test_a_feature_works_on_postgresql_as_on_sqlite(file, tmp_path, pytestconfig):
+    options = ["-q", "-p", "tests.system.on_postgres", "-p", "no:cacheprovider"]
+    options += [f"--basetemp={tmp_path}", "-k", f"not {DIFFERENT}"]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *options, file],
+        cwd=pytestconfig.rootpath,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
