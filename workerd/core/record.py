@@ -2,26 +2,27 @@
 
 from datetime import UTC, datetime
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 from msgspec.json import encode
 
 from workerd.core.job import Error, Job, State
 from workerd.core.request import Rejection
 
 NULL = Raw(b"null")
+_NULL_BY_DEFAULT = field(default_factory=lambda: NULL)  # a JSON schema cannot hold a Raw default
 
 
 class Record(Struct, kw_only=True):
     id: str
     task: str | None
     queue: str | None = None
-    args: Raw = NULL
+    args: Raw = _NULL_BY_DEFAULT
     state: str
     priority: int = 0
     attempts: int = 0
-    result: Raw = NULL
-    error: Raw = NULL
-    progress: Raw = NULL
+    result: Raw = _NULL_BY_DEFAULT
+    error: Raw = _NULL_BY_DEFAULT
+    progress: Raw = _NULL_BY_DEFAULT
     pid: int | None = None
     host: str | None = None
     source: str
@@ -40,7 +41,7 @@ class Attempt(Struct, kw_only=True):
     started_at: str | None
     finished_at: str | None
     duration: float | None
-    error: Raw = NULL
+    error: Raw = _NULL_BY_DEFAULT
 
 
 def rfc3339(seconds: float | None) -> str | None:
