@@ -1,6 +1,7 @@
 """Starting, stopping, reloading and scaling."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -181,6 +182,34 @@ def test_the_pool_grows_to_max_while_jobs_wait_and_shrinks_to_min(site):
     site.release()
     site.wait_for_count(5)
     until(lambda: len(site.workers()) == site.metric("workerd_workers_target") == 1)
+
+
+def test_the_pool_does_not_grow_for_jobs_that_a_limit_holds_back(site):
+    site.start(pool={"size": {"min": 2, "max": 9}}, queues={"one": {"slots": 1}})
+    site.drop([{"task": "hold", "queue": "one"}] * 20)
+    site.wait_for_count(1, "running")
+    assert site.run("echo")["state"] == "succeeded" and len(site.workers()) == 2
+
+
+def test_workers_that_die_as_they_start_are_tried_ever_more_slowly_until_they_live(site):
+    (site.folder / "fragile.py").write_text(
+        "import os, workerd\n"
+        "def run(): return 'alive'\n"
+        f"workerd.on_worker_start(lambda: os.path.exists('{site.folder}/broken') and 1 / 0)\n"
+    )
+    site.start({"fragile": {"call": "fragile:run"}}, workers=1)
+    (site.folder / "broken").touch()
+    os.kill(site.workers()[0], signal.SIGKILL)
+    id = site.submit("fragile")
+
+    def waits():
+        return list(map(float, re.findall(r"workers cannot start.* wait=([\d.]+)", site.log())))
+
+    until(lambda: len(waits()) >= 3)
+    assert waits()[0] < waits()[1] < waits()[2] and "ZeroDivisionError" in site.log()
+    assert site.get("/healthz")[0] == 503
+    (site.folder / "broken").unlink()
+    assert site.wait(id)["result"] == "alive" and site.get("/healthz")[0] == 200
 
 
 def test_scale_adds_workers_and_removes_them_without_cutting_a_job_off(site):

@@ -68,3 +68,11 @@ def test_the_log_can_be_json_and_usr1_reopens_its_file(site):
     wanted = {"level": "info", "job": job["id"], "task": "echo", "pid": job["pid"]}
     assert any(wanted.items() <= entry.items() for entry in entries)
     assert job["id"] not in old.read_text()
+
+
+def test_under_the_journal_a_line_starts_with_its_priority(site):
+    (site.folder / "run.log").touch()
+    stream = (site.folder / "run.log").stat()
+    site.start(env={"JOURNAL_STREAM": f"{stream.st_dev}:{stream.st_ino}"}).run("boom")
+    site.stop()
+    assert site.log().startswith("<6>workerd is ready") and "\n<4>job failed" in site.log()

@@ -60,6 +60,19 @@ def test_a_flood_in_one_queue_does_not_starve_another(site):
     assert site.counts()["queued"] > 25_000
 
 
+def test_queues_of_long_jobs_share_the_workers_evenly(site):
+    site.start(workers=4, queues={"other": {}})
+    site.ask("pause", queue="default", paused=True)
+    site.drop([{"task": "hold", "args": ["first", "early"], "queue": "other"}] * 4)
+    site.wait_for_count(4, "running")
+    site.drop([{"task": "hold", "args": q, "queue": q} for q in ["default"] * 50 + ["other"] * 5])
+    site.wait_for_count(55, "queued")
+    site.ask("pause", queue="default", paused=False)
+    site.release("early")
+    until(lambda: len(site.lines()) == 12)
+    assert site.lines().count("start default") == site.lines().count("start other") == 2
+
+
 def test_a_pause_holds_one_queue_over_a_restart(site):
     site.start(queues={"mail": {}})
     site.cli("pause", "mail")
@@ -146,6 +159,21 @@ def test_jobs_with_one_lock_run_one_at_a_time_in_order(site):
     site.release()
     site.wait_for_count(53)
     assert site.lines() == ["start a", "end a", "start b", "end b", *map(str, range(50))]
+
+
+@pytest.mark.parametrize("limit", [{"lock": "k"}, {"queue": "single"}], ids=["lock", "slot"])
+def test_kill_9_of_the_master_and_a_restart_at_once_neither_leak_nor_exceed(site, limit):
+    script = "trap '' TERM HUP; echo in >> ledger; while [ ! -e gate ]; do sleep 0.01; done"
+    alone = {"command": ["setsid", "-w", "flock", "-n", "witness", "sh", "-c", script]}
+    site.start({"alone": alone}, queues={"single": {"slots": 1}})
+    ids = [site.submit("alone", **limit) for _ in range(3)]
+    site.wait(ids[0], "running")
+    until(site.lines)
+    site.kill()
+    site.start()
+    until(lambda: len(site.lines()) == 2)
+    site.release()
+    assert [site.wait(id)["state"] for id in ids] == ["succeeded"] * 3
 
 
 def test_a_lock_passes_on_however_its_holder_ends_and_not_between_retries(site):
