@@ -38,6 +38,7 @@ def become_user(catalog: Catalog, make_folders: bool = True) -> None:
             os.makedirs(catalog.state, 0o700)
             os.chown(catalog.state, *owner, follow_symlinks=False)
         os.umask(umask)
+    os.environ["HOME"] = account.pw_dir  # where libpq looks for .pgpass
     libc.become_user(*owner, os.getgrouplist(account.pw_name, account.pw_gid))
 
 
