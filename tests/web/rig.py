@@ -58,3 +58,10 @@ def answer_on(connection):
     answer = Answer(response.status, response.headers, response.read().decode())
     connection.close()
     return answer
+
+
+def problem(answer, status):
+    """The detail of an error that must have this status."""
+    assert (answer.status, answer.json["status"]) == (status, status), answer.text
+    assert answer.headers["Content-Type"] == "application/problem+json"
+    return answer.json["detail"]

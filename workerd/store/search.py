@@ -141,9 +141,9 @@ def _scan(
     width = _SLOW_WINDOW if with_errors or search.text else _WINDOW
     columns = "seq, error, task, id, finished_at" if with_errors else "seq"
     found: list[Row] = []
+    walk, test = _plan(search, few=most <= _FEW)
+    top = cursor or 1 << 62
     with db.reading():
-        walk, test, (bottom, top) = _plan(reader, search, few=most <= _FEW)
-        top = min(top, cursor or top)
         while len(found) < most:
             below = f"FROM jobs WHERE {walk.sql} AND seq < ?"
             query = f"SELECT seq, created_at {below} ORDER BY seq DESC LIMIT 1 OFFSET ?"
@@ -159,7 +159,7 @@ def _scan(
             found += more
             if len(found) > limit:
                 return found[:limit], found[limit - 1][0]
-            if floor <= bottom or created_at < (search.since or 0) - _CLOCK_SLACK:
+            if not floor or created_at < (search.since or 0) - _CLOCK_SLACK:
                 break
             top = floor
             if time.monotonic() > deadline and len(found) < most:
@@ -167,28 +167,18 @@ def _scan(
     return found, 0
 
 
-def _plan(reader: Reader, search: Search, few: bool) -> tuple[_Terms, _Terms, tuple[int, int]]:
-    """The terms that an index serves, the others, and the range of seqs that holds every match.
-
-    The others are written as expressions, so that the database tries no second index.
-    """
-    walk, seqs = _Terms("1 = 1", []), (0, 1 << 62)
+def _plan(search: Search, few: bool) -> tuple[_Terms, _Terms]:
+    """The terms that an index serves, and the others, written so that no second index is tried."""
+    walk = _Terms("1 = 1", [])
     tests: dict[str, object] = {
-        "state || '' = ?": search.state and str(search.state),
+        "state = ?": search.state and str(search.state),
         "task || '' = ?": search.task and printable(search.task),
         "queue = ?": search.queue and printable(search.queue),
         "created_at >= ?": search.since,
     }
-    indexed_state = search.state not in (None, State.QUEUED, State.SUCCEEDED)
-    if search.parent:  # children are numbered together
-        [(parent, first, last)] = reader.db.rows(
-            "SELECT max(parent), min(seq), max(seq) FROM jobs "
-            "WHERE parent = (SELECT seq FROM jobs WHERE id = ?)",
-            printable(search.parent),
-        )
-        seqs = (first or 0, (last or 0) + 1)
-        tests["parent + 0 = ?"] = parent
-    elif search.state and indexed_state and (few or not search.task):
+    if search.parent:
+        walk = _Terms("parent = (SELECT seq FROM jobs WHERE id = ?)", [printable(search.parent)])
+    elif search.state and search.state not in rows.COMMON_STATES and (few or not search.task):
         walk = _Terms(rows.state_term(search.state), [])
     elif search.task:
         walk = _Terms("task = ?", [printable(search.task)])
@@ -202,7 +192,7 @@ def _plan(reader: Reader, search: Search, few: bool) -> tuple[_Terms, _Terms, tu
         ]
         terms.append(f"({' OR '.join(term for term, _ in likes)})")
         parameters += [pattern for _, pattern in likes]
-    return walk, _Terms(" AND ".join(terms), parameters), seqs
+    return walk, _Terms(" AND ".join(terms), parameters)
 
 
 def _patterns(text: str) -> list[str]:

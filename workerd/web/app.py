@@ -22,7 +22,7 @@ def make_app(backend: Backend) -> web.Application:
         for path, route in routes.items():
             app.router.add_route("*", prefix + path, route, expect_handler=_hold_body)
         for path, route in files.items():
-            app.router.add_get(prefix + path, route)
+            app.router.add_route("*", prefix + path, route)
     if backend.http.prefix:
         app.router.add_get(backend.http.prefix, _add_slash)
     app.router.add_route("*", r"/{path:[\s\S]*}", _not_found, expect_handler=_hold_body)
@@ -34,7 +34,7 @@ def _route(backend: Backend, methods: dict[str, Endpoint]) -> dashboard.Route:
         try:
             endpoint = methods.get(request.method)
             if endpoint is None:
-                allowed = ", ".join(methods)
+                allowed = ", ".join(sorted(methods))
                 raise Refusal(405, f"this path takes {allowed}", {"Allow": allowed})
             rights = rights_of(request, backend.tokens)
             if endpoint.right and endpoint.right not in rights:

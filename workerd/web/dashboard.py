@@ -6,6 +6,8 @@ from pathlib import Path
 
 from aiohttp import web
 
+from workerd.web.answers import Refusal
+
 Route = Callable[[web.Request], Awaitable[web.Response]]
 
 _FOLDER = Path(__file__).with_name("static")
@@ -47,6 +49,8 @@ def _route(file: Path) -> Route:
     headers = {**_HEADERS, "ETag": tag, "Content-Type": f"{_TYPES[file.suffix]}; charset=utf-8"}
 
     async def serve(request: web.Request) -> web.Response:
+        if request.method not in ("GET", "HEAD"):
+            return Refusal(405, "this path takes GET", {"Allow": "GET, HEAD"}).response()
         if request.headers.get("If-None-Match", "").endswith(tag):
             return web.Response(status=304, headers=headers)
         return web.Response(body=body, headers=headers)

@@ -65,7 +65,8 @@ async function update() {
   if (problem && !(problem instanceof Problem)) reportError(problem);
   const stale = last.key === key && app.querySelector(".page");
   // What is on show stays through an outage. A copy has no handlers, so its buttons do nothing.
-  const content = parts || !stale ? h("div.page", { "data-key": key }, parts) : stale.cloneNode(true);
+  const content =
+    parts || !stale ? h("div.page", { "data-key": key }, parts) : stale.cloneNode(true);
   const view = { sections: Object.keys(PAGES), section: here.section, status, content };
   patchChildren(app, [shell({ ...view, trouble: problem?.message })]);
   document.title = `${capital(here.section)} · workerd`;

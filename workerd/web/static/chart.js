@@ -79,7 +79,10 @@ export function chart(options) {
     h("figcaption", h("h2", title), h("ul.legend", legend)),
     h(
       "div.plot",
-      h("div.y", [top, top / 2, 0].map((value) => h("span", format(value)))),
+      h(
+        "div.y",
+        [top, top / 2, 0].map((value) => h("span", format(value))),
+      ),
       plot,
       h("div.x", h("span", `${duration(span)} ago`), h("strong", moment), h("span", "now")),
     ),

@@ -5,8 +5,9 @@ import { h } from "./dom.js";
 import { absolute, count, NONE, relative } from "./format.js";
 import { icon } from "./icons.js";
 
-export const STATES =
-  "scheduled waiting queued running succeeded failed cancelled expired".split(" ");
+export const STATES = "scheduled waiting queued running succeeded failed cancelled expired".split(
+  " ",
+);
 export const RETRIABLE = ["failed", "cancelled", "expired"];
 export const UNENDED = ["scheduled", "waiting", "queued", "running"];
 

@@ -24,7 +24,10 @@ function json(label, value) {
   if (text.length > MOST_CHARACTERS / 10) return block(label, text);
   const kind = (word) => (word.endsWith(":") ? "name" : word[0] === '"' ? "text" : "constant");
   const words = text.split(JSON_TOKEN);
-  return block(label, words.map((word, index) => (index % 2 ? h(`span.${kind(word)}`, word) : word)));
+  return block(
+    label,
+    words.map((word, index) => (index % 2 ? h(`span.${kind(word)}`, word) : word)),
+  );
 }
 
 function buttons(context, { id, state }) {
@@ -53,7 +56,10 @@ function facts(job) {
     "Ran for": runTime(job) !== NONE && runTime(job),
   };
   const known = Object.entries(entries).filter(([, value]) => value);
-  return h("dl.card.facts", known.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.card.facts",
+    known.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 function progress({ done, total, message }) {

@@ -15,7 +15,11 @@ export function pauseButton(context, kind, name, paused) {
 
 function slots({ name, slots, slots_in_use }) {
   if (!slots) return quiet("no limit");
-  return h("span.gauge", meter(slots_in_use, slots, `Slots of ${name}`), `${slots_in_use}/${slots}`);
+  return h(
+    "span.gauge",
+    meter(slots_in_use, slots, `Slots of ${name}`),
+    `${slots_in_use}/${slots}`,
+  );
 }
 
 function rate(perSecond) {

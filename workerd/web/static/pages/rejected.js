@@ -26,7 +26,8 @@ export async function rejected(context) {
     heading("Rejected files", "Mend the file or the catalog, then take the file in again."),
     lingering.length > 0 && banner("wary", rule, lingering.join(", ")),
     files.map((file) => fileCard(context, file)),
-    total > files.length && h("p.quiet", `These are the newest ${files.length} of ${count(total)}.`),
+    total > files.length &&
+      h("p.quiet", `These are the newest ${files.length} of ${count(total)}.`),
     !total && h("section.card", empty("fine", "No rejected files")),
   ];
 }

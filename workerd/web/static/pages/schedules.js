@@ -8,7 +8,12 @@ import { pauseButton } from "./queues.js";
 function latest({ current, last }) {
   const job = current ?? last;
   if (!job) return quiet("none yet");
-  return h("a.outcome", { href: jobUrl(job.id) }, badge(job.state), job.finished_at && time(job.finished_at));
+  return h(
+    "a.outcome",
+    { href: jobUrl(job.id) },
+    badge(job.state),
+    job.finished_at && time(job.finished_at),
+  );
 }
 
 function skipped(reasons) {
@@ -25,7 +30,10 @@ const runButton = (context, name) =>
 export async function schedules(context) {
   const all = await get("schedules");
   const columns = {
-    "Schedule.lead": ({ name, task }) => [name, h("small", h("a", { href: jobsUrl({ task }) }, task))],
+    "Schedule.lead": ({ name, task }) => [
+      name,
+      h("small", h("a", { href: jobsUrl({ task }) }, task)),
+    ],
     "When.prose": (schedule) => schedule.description,
     Next: ({ paused, next }) => (paused ? badge("paused") : time(next[0])),
     "Latest job": latest,

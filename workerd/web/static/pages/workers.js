@@ -15,7 +15,9 @@ export const workerTable = (workers) =>
   });
 
 export async function workers({ status }) {
-  const others = status.hosts.filter((host) => host.host !== status.host || host.pid !== status.pid);
+  const others = status.hosts.filter(
+    (host) => host.host !== status.host || host.pid !== status.pid,
+  );
   const wanted = `${plural(status.workers_target, "worker")} wanted; master ${status.pid}`;
   return [
     heading("Workers", "Each process, and the job that it runs."),
