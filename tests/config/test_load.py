@@ -89,6 +89,7 @@ def test_every_mistake_is_reported_at_once_with_its_line_and_a_fix(load, tmp_pat
         "  p: {command: [x], roots: [/srv]}": "has no effect",
         "  q: {builtin: multi, retries: 3}": "has no effect",
         "  r: {builtin: multi, args: {nobody: [1]}}": "unknown task",
+        "  t: {call: 'm:f', on_failure: s}": "cannot be a multi",
         "  s: {builtin: multi, args: {s: [null]}}": "nested",
     }
     with pytest.raises(CatalogError) as caught:

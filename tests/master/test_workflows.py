@@ -10,7 +10,11 @@ MULTI = {"multi": {"builtin": "multi"}}
 CATALOG = {
     "workers": 1,
     "limits": {"result": "10KB"},
+    "queues": {"bulk": {}, "mail": {}},
     "tasks": {
+        "letter": {"call": "tasks:echo", "queue": "mail"},
+        "scripted": {"call": "tasks:boom", "on_failure": "script"},
+        "script": {"builtin": "script", "args": {"path": "alert.py"}},
         **MULTI,
         "hasty": {"builtin": "multi", "timeout": 1},
         "nightly": {"builtin": "multi", "args": {"echo": ["fixed"]}},
@@ -60,6 +64,13 @@ def test_children_can_be_whole_jobs_with_ids_dependencies_and_children(shared):
     first, second, inner = shared.run("multi", children)["result"]
     assert first["result"] == {"sibling": 1} and results(inner) == [2]
     assert shared.reply("sibling") == second
+
+
+def test_a_child_with_no_queue_or_priority_of_its_own_takes_its_parents(shared):
+    children = [{"task": "echo"}, {"task": "letter"}, {"task": "echo", "queue": "default"}]
+    records = shared.run("multi", children, queue="bulk", priority=3)["result"]
+    assert [each["queue"] for each in records] == ["bulk", "mail", "default"]
+    assert {each["priority"] for each in records} == {3}
 
 
 def test_the_catalog_can_fix_children(shared):
@@ -177,6 +188,12 @@ def test_an_on_failure_command_gets_the_record_as_its_arguments(shared):
     record = shared.reply(shared.submit("mailed", reply=True))
     word, stdin = shared.wait(followers(shared, "mail")[0]["id"])["result"].splitlines()
     assert (word, json.loads(stdin)) == (record["id"], record)
+
+
+def test_an_on_failure_script_gets_the_record_on_stdin(shared):
+    (shared.folder / "alert.py").write_text("print(input())")
+    record = shared.reply(shared.submit("scripted", reply=True))
+    assert json.loads(shared.wait(followers(shared, "script")[0]["id"])["result"]) == record
 
 
 def test_a_failing_on_failure_task_starts_no_loop(shared):

@@ -188,6 +188,7 @@ BAD = [
     ({"task": "echo", "run_at": "2027-03-01 09:30:00"}, "no time zone"),
     ({"task": "echo", "delay": 1, "run_at": 1798761600}, "not both"),
     ({"task": "echo", "callback": "file:///etc/passwd"}, "http://"),
+    ({"task": "echo", "callback": "https:///done"}, "URL"),
     ({"task": "fixed", "args": {"value": 2}}, "fixed by the catalog"),
     ({"task": "echo", "args": "x" * 210_000}, "limits.job"),
     ('{"task": "echo", "args": %s}' % ("[" * 101 + "]" * 101), "limits.nesting"),

@@ -178,6 +178,8 @@ class Loader:
             complain(f"{key}.concurrency", "only an async Python task can share a worker")
         if complete and task.on_failure and task.on_failure not in catalog.tasks:
             complain(f"{key}.on_failure", unknown("task", task.on_failure, catalog.tasks))
+        if catalog.tasks.get(task.on_failure, Task()).builtin == "multi":
+            complain(f"{key}.on_failure", "it cannot be a multi task; name one that does the work")
         if task.roots and not task.builtin and kinds:
             complain(f"{key}.roots", "it has no effect here: only built-ins check their paths")
         if task.result == "none" and kinds and not (task.command or task.builtin == "script"):

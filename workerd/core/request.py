@@ -1,5 +1,6 @@
 """What a caller may ask for: the one definition of a job file's fields."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -36,7 +37,7 @@ def _callback(value: object) -> Callback:
     for name in given.keys() - Callback.__struct_fields__:
         raise ValueError(unknown("key", name, Callback.__struct_fields__))
     url, form = given.get("url"), str(given.get("format") or "json").lower()
-    if not isinstance(url, str) or not url.lower().startswith(("http://", "https://")):
+    if not isinstance(url, str) or not re.match(r"https?://[^\s/?#]", url, re.IGNORECASE):
         raise ValueError(f"{quoted(url)} is not an http:// or https:// URL")
     if form not in ("json", "form"):
         raise ValueError(unknown("format", form, ("json", "form")))

@@ -8,7 +8,7 @@ from msgspec import Raw
 from msgspec.structs import astuple
 
 from workerd.core import placeholders
-from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Catalog, Task
+from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, DEFAULT_QUEUE, Catalog, Task
 from workerd.core.errors import quoted, unknown
 from workerd.core.job import Job, Notes, noted
 from workerd.core.jsontext import nested_deeper
@@ -129,6 +129,8 @@ class Validator:
                         _check_waits(made, number, elders)
                     if request.priority is None and parent.priority:
                         made.priority = parent.priority
+                    if request.queue is None and made.queue == DEFAULT_QUEUE:
+                        made.queue = parent.queue
                     jobs.append(made)
                     continue
                 child = made

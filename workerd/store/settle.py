@@ -4,9 +4,9 @@ from collections import Counter
 
 from msgspec.json import encode
 
-from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK
+from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Task
 from workerd.core.job import Job, State, noted
-from workerd.core.record import record_of
+from workerd.core.record import Record, record_of
 from workerd.store import cursors, family, rows
 from workerd.store.accept import accept
 from workerd.store.admit import admit_when_due, fail_for, needs_of, start
@@ -108,9 +108,16 @@ def _follow_up(tx: Transaction, ended: list[Job]) -> None:
             tx.touch(job)
         if handler in tasks:
             target = tasks[handler]
-            args = encode([record] if target.call else record)
+            args = encode(_handed_to(target, record))
             id = f"{job.id}{_FAILURE}{tx.numbers(1)}"
             followers.append(
                 Job(id, handler, target.queue, target.priority, "on_failure", args.decode())
             )
     accept(tx, followers, fresh_ids=True)
+
+
+def _handed_to(task: Task, record: Record) -> object:
+    """The arguments of an `on_failure` job."""
+    if task.builtin:
+        return {"args": record} if task.builtin == "script" and "args" not in task.args else None
+    return [record] if task.call else record
