@@ -105,3 +105,16 @@ def test_an_array_that_is_cut_off_is_always_reported():
         data = json.dumps(jobs, indent=random.choice([None, 1])).encode()
         *whole, last = [request for request, _, _ in read(data[: random.randint(1, len(data) - 1)])]
         assert isinstance(last, Rejection) and list(map(plain, whole)) == jobs[: len(whole)], seed
+
+
+def test_of_a_damaged_file_every_byte_is_in_a_job_or_in_a_rejected_part():
+    for seed in range(1500):
+        random = Random(seed)
+        data = bytearray(written(some_jobs(random), random).removeprefix("\ufeff".encode()))
+        for _ in range(random.randint(1, 4)):
+            at = random.randrange(len(data))
+            data[at : at + random.choice([0, 1, 5])] = random.choice(
+                [b"", *b'{ } [ ] " , : \\ \n'.split(b" ")]
+            )
+        found = b"".join(text for _, _, text in read(bytes(data)))
+        assert found.translate(None, b"[], \r\n") == data.translate(None, b"[], \r\n"), seed
