@@ -127,7 +127,7 @@ class Worker:
         """The jobs that it has not started, and now never will. Those left have started."""
         size = len(self._tokens.unsent)
         self._tokens.unsent.clear()
-        with contextlib.suppress(BlockingIOError):
+        with contextlib.suppress(BlockingIOError, ConnectionResetError):  # a task scribbled on it
             while data := self._their_tokens.recv(1 << 18, socket.MSG_DONTWAIT):
                 size += len(data)
         count = min(size // wire.TOKEN.size, len(self.jobs))
