@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from workerd.master.cluster import Cluster
     from workerd.master.web import Web
 
-_NEED_A_RESTART = ("spool", "state", "store", "user", "host", "metrics.listen")
+_NEED_A_RESTART = ("spool", "submitters", "state", "store", "user", "host", "metrics.listen")
 _STALLED_AFTER = 30.0
 
 
