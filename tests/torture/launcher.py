@@ -53,7 +53,7 @@ def die(step, nth):
             return original(*args, **named)
         if after:
             original(*args, **named)
-        os.kill(os.getpid(), signal.SIGKILL)
+        return os.kill(os.getpid(), signal.SIGKILL)
 
     wrap(target, wrapper)
 
@@ -124,9 +124,14 @@ def no_claim():
             Path(os.fsdecode(sources.pop(file.path))).unlink(missing_ok=True)
         original(files)
 
+    def forget(original, folder):
+        for file in original(folder):
+            os.unlink(file.path)
+        return []
+
     wrap("os:rename", rename)
     wrap(_SPOOL + "claims:retire", retire)
-    wrap(_SPOOL + "claims:left_over", lambda *_: [])
+    wrap(_SPOOL + "claims:left_over", forget)
 
 
 def no_token():

@@ -1,0 +1,65 @@
+"""A store of each format opens whole, and a newer one is refused."""
+
+from contextlib import closing
+
+import apsw
+import pytest
+
+from tests.store.make_format import CATALOG, FORMATS, JOBS
+from tests.torture import ledger
+from workerd.core.errors import StoreError
+from workerd.store import schema
+from workerd.store.sqlite import Sqlite
+
+
+def store_of_format(site, version, more=""):
+    site.state.mkdir()
+    with closing(apsw.Connection(str(site.state / "jobs.db"))) as store:
+        store.execute((FORMATS / f"{version}.sql").read_text() + more).fetchall()
+        store.pragma("journal_mode", "wal")
+    return site.state / "jobs.db"
+
+
+def layout(path):
+    with closing(Sqlite(str(path), write=True)) as db:
+        names = db.rows("SELECT type, name FROM sqlite_master ORDER BY name")
+        return [(name, db.rows(f"PRAGMA {kind}_info({name})")) for kind, name in names]
+
+
+@pytest.mark.parametrize("version", range(1, schema.VERSION + 1))
+def test_a_store_of_each_format_opens_whole_and_its_jobs_go_on(site, version):
+    store = store_of_format(site, version)
+    hint = "until this format is released: python -m tests.store.make_format"
+    assert layout(store) == layout(site.folder / "new.db"), hint
+    site.start(**CATALOG)
+    assert site.show("succeeded")["result"] == JOBS[0]["args"]["value"]
+    assert site.output("printed") == "nap of printed\n"
+    assert site.show("failed")["error"]["message"] == "it broke"
+    assert [site.show(id)["state"] for id in ("scheduled", "queued")] == ["scheduled", "queued"]
+    site.release()
+    site.ask("pause", queue="paused", paused=False)
+    assert [site.wait(id)["result"] for id in ("queued", "waiting")] == [1, 2]
+    assert site.show("running")["attempts"] == 2
+
+
+@pytest.mark.parametrize("command", ["run", "jobs"])
+def test_a_newer_format_is_refused_and_left_untouched(site, command):
+    store = store_of_format(site, schema.VERSION, f"PRAGMA user_version = {schema.VERSION + 1}")
+    before = store.read_bytes()
+    assert "made by a newer workerd" in site.configure().cli(command, status=1, timeout=60).stderr
+    assert store.read_bytes() == before
+
+
+def test_new_steps_apply_in_order_and_all_or_not_at_all(site, monkeypatch):
+    store = str(store_of_format(site.configure(), schema.VERSION))
+    steps = [*schema.STEPS, "ALTER TABLE jobs ADD colour TEXT", "UPDATE jobs SET colour = 'red'"]
+    monkeypatch.setattr(schema, "VERSION", len(steps))
+    monkeypatch.setattr(schema, "STEPS", [*steps[:-1], "UPDATE jobs SET no_such_column = 1"])
+    with pytest.raises(StoreError, match="no_such_column"):
+        Sqlite(store, write=True)
+    with pytest.raises(StoreError, match="older format"):
+        Sqlite(store, write=False)
+    monkeypatch.setattr(schema, "STEPS", steps)
+    for _ in range(2):
+        Sqlite(store, write=True).close()
+    assert ledger.rows(site, "SELECT colour FROM jobs") == [("red",)] * len(JOBS)
