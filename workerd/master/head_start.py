@@ -76,9 +76,7 @@ class HeadStart(Duty):
         if self._started:
             job, ticket = copy.deepcopy(self._started[0]), self._started[1]
             now, tx.now = tx.now, ticket.due_at  # it was created before it started
-            now, tx.now = tx.now, ticket.due_at  # so that it is not created after it started
             accept(tx, [job])
-            tx.now = now
             tx.now = now
             if job.seq:  # unless a commit that reported an error went through
                 assert job.seq == ticket.seq
