@@ -61,6 +61,11 @@ def test_each_makes_one_job_a_line(running, data, words, values):
     assert (status, [record["result"] for record in json.loads(out)]) == (0, values)
 
 
+def test_results_are_utf8_in_any_locale(running, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert piped(running, "café".encode(), "echo", "--each", "--wait") == (0, "café\n", "")
+
+
 def test_each_job_also_gets_the_shared_arguments(running):
     id = piped(running, b"3\n", "count_up", "pause=0", "--each", "units", "--json-lines")[1].strip()
     assert running.wait(id)["args"] == {"pause": 0, "units": 3}

@@ -29,7 +29,7 @@ async def hang():
     await asyncio.sleep(60)
 
 @workerd.task
-def report(**record):
+def report(record):
     open("ledger", "a").write(record["task"] + "\\n")
 
 @workerd.task(name="shop.fail", retries=5, backoff=timedelta(0), on_failure=report)

@@ -30,6 +30,12 @@ def test_arguments_come_back_as_they_went_in(client):
     assert client.submit("echo", {"value": value}, reply=True).result(30) == value
 
 
+def test_job_is_created_before_it_starts(client):
+    for _ in range(20):
+        record = client.submit("echo", reply=True).wait(30)
+        assert record["created_at"] <= record["started_at"]
+
+
 def test_submit_many_gives_handles_in_order(client):
     handles = client.submit_many({"task": "echo", "args": [n], "reply": True} for n in range(50))
     assert [each.result(30) for each in handles] == list(range(50))

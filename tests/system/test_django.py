@@ -158,9 +158,10 @@ def test_backend_keeps_djangos_contract(project, way, request):
 
         held = reach(hold.enqueue("gate"), "RUNNING")
         low, high = hold.enqueue("."), hold.using(priority=50).enqueue("..")
-        assert reach(echo.enqueue()) and backend.get_result(low.id).task.priority == 7
+        reach(echo.enqueue())  # by now the daemon has both
         open("gate", "w")
         assert reach(high).started_at < reach(low).started_at
+        assert backend.get_result(low.id).task.priority == 7
 
         due = timezone.now() + timedelta(seconds=0.5)
         later = echo.using(run_after=due).enqueue()

@@ -7,6 +7,7 @@ import pwd
 import shutil
 import subprocess
 import tempfile
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -27,7 +28,9 @@ use Workerd\\{{Callback, Client, Job}};
 set_error_handler(fn ($level, $message) => throw new ErrorException($message));
 function thrown($call) {{
     try {{ $call(); }}
-    catch (Workerd\\WorkerdException $e) {{ return substr($e::class, 8) . ": {{$e->getMessage()}}"; }}
+    catch (Workerd\\WorkerdException $e) {{
+        return substr($e::class, 8) . ": {{$e->getMessage()}}";
+    }}
 }}
 """
 SECRET = "whsec_c2VjcmV0LXNlY3JldC1zZWNyZXQ="
@@ -65,7 +68,9 @@ def test_arguments_come_back_as_they_went_in(client):
 
 def test_bulk_fields_and_failures(client):
     code = """
-        $jobs = (function () { for ($n = 0; $n < 500; $n++) yield ['task' => 'echo', 'args' => [$n]]; })();
+        $jobs = (function () {
+            for ($n = 0; $n < 500; $n++) yield ['task' => 'echo', 'args' => [$n]];
+        })();
         $many = $c->submitMany($jobs);
         $code = 'result = sum(workerd.current_job().results.values())';
         $sum = $c->submit('evaluate', [$code], after: $many, run_at: new DateTime(), reply: true);
@@ -164,8 +169,6 @@ def test_task_script_resumes_from_its_checkpoint_and_can_ask_for_a_retry(site):
 
 
 def test_callback_must_be_signed_lately_with_the_secret():
-    from datetime import UTC, datetime, timedelta
-
     def verify(body, signed=None, age=0, secret=SECRET):
         at = datetime.now(UTC) - timedelta(seconds=age)
         signature = Webhook(SECRET).sign("m", at, signed or body)

@@ -49,6 +49,6 @@ def print_result(result: Any) -> None:
     """Text as it is, so that it can be piped; anything else as JSON."""
     if isinstance(result, str):
         text = printable(result, "\n\t") if sys.stdout.isatty() else result
-        print(text, end="" if text.endswith("\n") else "\n")
     else:
-        print(json.dumps(result, ensure_ascii=False))
+        text = json.dumps(result, ensure_ascii=False)
+    sys.stdout.buffer.write(text.removesuffix("\n").encode() + b"\n")  # UTF-8 in any locale

@@ -6,6 +6,7 @@ If any job is at fault, none is submitted.
 
 import math
 import os
+import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
@@ -53,6 +54,8 @@ def run(args: Namespace) -> int:
     catalog = None if args.spool or args.url else catalog_of(args)
     args.many = args.each is not None or args.task in (None, "-")
     batch = _batch(_requests(args, catalog.limits if catalog else Limits()), args, catalog)
+    if not batch.ids:
+        print("stdin holds no job", file=sys.stderr)
     if catalog and not catalog.user and not os.path.lexists(catalog.spool):
         from workerd.spool.layout import make_spool
 
