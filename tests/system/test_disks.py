@@ -21,7 +21,7 @@ def test_every_acknowledged_job_survives_power_cuts(site):
 
 
 def test_without_the_fsync_a_power_cut_loses_jobs(site):
-    with pytest.raises(Exception, match="lost|damaged"):
+    with pytest.raises(Exception, match=r"lost|damaged"):
         power.run(site, 3, seed=1, faults=["no_fsync"])
 
 

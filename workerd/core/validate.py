@@ -1,6 +1,7 @@
 """Turn a request into a job, or into the reason why it cannot run. Every interface uses this."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -119,8 +120,6 @@ class Validator:
         jobs, elders = [], (*elders, parent)
         fixed = self._tasks.get(parent.task, Task()).args
         for number, request in enumerate(_child_requests(args, fixed), 1):
-            if number > MAX_CHILDREN:
-                raise ValueError(f"args: it has over {MAX_CHILDREN:,} children")
             child = request
             if isinstance(request, Request):
                 made = self.job(request, f"{parent.id}@{number}", parent.source, now, elders)
@@ -157,7 +156,7 @@ def _check_waits(child: Job, number: int, elders: Elders) -> None:
             raise ValueError(f"args: child {number} would wait for its parent, which is a cycle")
 
 
-def _child_requests(args: str, fixed: dict[str, Any]) -> list[Request | Rejection]:
+def _child_requests(args: str, fixed: dict[str, Any]) -> Iterator[Request | Rejection]:
     try:
         items = _decode_children(args)
         if fixed and isinstance(items, list) and items:
@@ -166,9 +165,11 @@ def _child_requests(args: str, fixed: dict[str, Any]) -> list[Request | Rejectio
             items = _decode_children(msgspec.json.encode(_with_fixed(items or {}, fixed)))
     except msgspec.ValidationError:
         raise ValueError('args must be {"TASK": [ARGS, ...]}, or an array of jobs') from None
+    if sum(map(len, items.values() if isinstance(items, dict) else [items or ()])) > MAX_CHILDREN:
+        raise ValueError(f"args: it has over {MAX_CHILDREN:,} children")
     if isinstance(items, dict):
-        return [Request(task, each) for task, listed in items.items() for each in listed]
-    return [decode(each) for each in items or ()]
+        return (Request(task, each) for task, listed in items.items() for each in listed)
+    return map(decode, items or ())
 
 
 def _name_in(known: dict[str, Any], kind: str, name: str) -> str:
