@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import psycopg
@@ -12,7 +13,7 @@ import pytest
 from tests.rig import alive, outcomes, until
 from tests.system.postgres import PgBouncer, PostgresServer, sql
 from workerd.linux.processes import signal_tree
-from workerd.store.postgres.leases import HEARTBEAT
+from workerd.store.postgres.leases import HEARTBEAT, LEASE
 
 HOLD_THE_LOCK = """
 import os, signal, sys
@@ -112,3 +113,20 @@ def test_a_restart_of_the_database_loses_no_outcome_and_reruns_nothing(site, own
         assert [outcomes(site.wait(id)) for id in (ends, lasts, dropped)] == [["succeeded"]] * 3
         assert len(site.lines()) == 5
         until(lambda: site.get("/healthz")[0] == 200)
+
+
+def test_after_an_outage_longer_than_a_lease_kept_outcomes_still_count(hosts, own_server):
+    url = own_server.new_database()
+    site, other = hosts("a", store=url).start(), hosts("b", store=url)
+    ends, lasts = site.submit("hold", ["ends"]), site.submit("hold", ["lasts", "never"])
+    site.wait(ends, "running")
+    pid = site.wait(lasts, "running")["pid"]
+    other.start()
+    own_server.stop()
+    expiry = time.monotonic() + LEASE
+    site.release()
+    until(lambda: not alive(pid) and time.monotonic() > expiry, what="the lease to end")
+    own_server.start()
+    assert outcomes(site.wait(ends)) == ["succeeded"]
+    until(lambda: outcomes(site.show(lasts)) == ["interrupted", "running"])
+    assert "lost touch with the store" in site.show(lasts)["history"][0]["error"]["message"]

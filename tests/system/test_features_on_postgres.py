@@ -15,6 +15,8 @@ FILES = [
     "tests/master/test_retries.py",
     "tests/master/test_schedules.py",
     "tests/master/test_workflows.py",
+    "tests/web/test_operate.py",
+    "tests/web/test_search.py",
 ]
 DIFFERENT = "test_reboot_runs_once"  # its id names the host
 

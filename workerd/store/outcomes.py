@@ -147,6 +147,8 @@ def _release(tx: Transaction, host: Host, seqs: list[int]) -> None:
             job.started_at = job.started_at if job.attempts else None
         if job.seq in host.cancelling:
             tx.end(job, State.CANCELLED)
+        elif job.state == State.QUEUED and not job.notes:
+            tx.put_back(job)
         else:
             tx.move(job, State.QUEUED, front=True)
         host.let_go(job.queue, job.seq)

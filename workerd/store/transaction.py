@@ -91,6 +91,10 @@ class Transaction:
         if state is State.QUEUED:
             self._joining[front][job.seq] = job
 
+    def put_back(self, job: Job) -> None:
+        """Return a queued job with no timer to the front of its line. Its row needs no write."""
+        self._joining[True][job.seq] = job
+
     def end(self, job: Job, state: State, error: Error | None = None, at: float = 0) -> None:
         self.move(job, state)
         job.finished_at = at or self.now
