@@ -284,13 +284,14 @@ class Dispatcher:
                 behind = worker.jobs and not worker.head.shares and worker.holding > 1
                 if not behind:
                     continue
-                slow = now - worker.since >= _WORTH_STEALING
+                slow_at = worker.since + max(_WORTH_STEALING, watch.patience(worker))
+                slow = now >= slow_at
                 if slow or worker.reserved or worker.load - worker.head.cost > _WORTH_STEALING:
                     unstarted = self._recall(worker)
                     worker.stalled = slow and bool(worker.jobs)
                     self._place(unstarted)
                     return now
-                again = min(again, worker.since + _WORTH_STEALING)
+                again = min(again, slow_at)
         return again
 
     def _post(self, now: float) -> float:

@@ -16,6 +16,7 @@ LEASE_LAPSED = "lease"  # a reason to retire
 _PROGRESS_PERIOD = 0.1
 _OUTPUT_PERIOD = 0.25
 _MOST_MISSES = 10
+_SECONDS_TO_MOVE = 30e-6  # one job, on a busy machine
 _REASONS = {Ending.TIMEOUT: "timeout", Ending.CANCELLED: "cancel", Ending.INTERRUPTED: "stop"}
 
 
@@ -23,10 +24,15 @@ def _limit(worker: Worker, task: str) -> float:
     return worker.template.catalog.tasks[task].timeout
 
 
+def patience(worker: Worker) -> float:
+    """Moving jobs takes time too. With less than this, workers only pass a long line to and fro."""
+    return len(worker.jobs) * _SECONDS_TO_MOVE
+
+
 def _notable_after(worker: Worker, horizon: float) -> float:
     head = worker.head
     expected = 2 * head.cost if head.cost < horizon and len(worker.jobs) > 1 else 0
-    return min(max(SHORTEST_RUN, expected), _limit(worker, head.task))
+    return min(max(SHORTEST_RUN, expected, patience(worker)), _limit(worker, head.task))
 
 
 def is_stuck(worker: Worker, now: float, horizon: float) -> bool:
