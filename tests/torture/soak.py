@@ -1,11 +1,16 @@
 """Many jobs, with workers replaced and code reloaded all the while: nothing may grow."""
 
 import statistics
+import time
 
 from tests.rig import until
 from tests.torture import gauges
 
 ROUNDS = 100
+
+
+def succeeded(site):
+    return round(site.metric("workerd_attempts_total", outcome="succeeded"))
 
 
 def run(site, count, seed, rounds=ROUNDS):
@@ -26,7 +31,8 @@ def run(site, count, seed, rounds=ROUNDS):
         site.ask("reload")
 
         def round_is_over(goal=number * share):
-            return site.metric("workerd_attempts_total", outcome="succeeded") >= goal
+            time.sleep(0.2)  # a scrape is not free
+            return succeeded(site) >= goal
 
         until(round_is_over, 300)
         series = [line for line in site.get("/metrics")[1].splitlines() if line[0] != "#"]
@@ -39,7 +45,7 @@ def run(site, count, seed, rounds=ROUNDS):
             }
         )
     figures = {
-        "jobs": site.metric("workerd_attempts_total", outcome="succeeded"),
+        "jobs": succeeded(site),
         "workers_replaced": site.metric("workerd_worker_restarts_total"),
         "reloads": rounds,
     }
