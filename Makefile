@@ -17,6 +17,11 @@ test-system: $(VENV)/installed
 	tests/system/install.sh
 	$(BIN)/pytest -q -n 2 --dist loadfile tests/system
 
+# The long trials behind docs/guarantees.md; power cuts need root. One alone: TRIAL="kills 200".
+.PHONY: torture
+torture: $(VENV)/installed
+	$(BIN)/python -m tests.torture $(TRIAL)
+
 lint: $(VENV)/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
