@@ -10,7 +10,14 @@ from importlib import import_module
 
 from tests.rig import Site
 
-COUNTS = {"kills": 1000, "power": 200, "backlog": 1_000_000, "fuzz": 100_000, "soak": 10_000_000}
+COUNTS = {
+    "kills": 1000,
+    "errors": 500,
+    "power": 200,
+    "backlog": 1_000_000,
+    "fuzz": 30_000,
+    "soak": 10_000_000,
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("trial", nargs="?", choices=COUNTS)

@@ -4,12 +4,15 @@
 with its arguments after colons.
 """
 
+import errno
 import itertools
 import os
 import pkgutil
 import signal
 import sys
+import threading
 from pathlib import Path
+from random import Random
 
 _STORE, _MASTER, _SPOOL = "workerd.store.", "workerd.master.", "workerd.spool."
 # Each step of a job's way: the function, whether to die after it, and which calls count.
@@ -79,6 +82,36 @@ def misreport(trigger):
 
     wrap(_STORE + "claim:Claimer.claim", claim)
     wrap(_STORE + "sqlite:Sqlite._execute", execute)
+
+
+def falter(trigger, seed):
+    """While the file exists, calls to the store and the spool fail now and then."""
+    from workerd.core.errors import StoreError
+
+    random = Random(seed)
+
+    def unlucky(odds):
+        at_work = threading.current_thread().name in ("keeper", "janitor")
+        return at_work and random.random() < odds and os.path.exists(trigger)
+
+    def execute(original, db, sql, parameters):
+        if unlucky(0.01 if sql == "COMMIT" else 0.001):
+            raise StoreError("disk I/O error")
+        answer = original(db, sql, parameters)
+        if sql == "COMMIT" and unlucky(0.03):
+            raise StoreError("disk I/O error, though it went through")
+        return answer
+
+    def call(original, *args, **named):
+        if unlucky(0.003):
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return original(*args, **named)
+
+    wrap(_STORE + "sqlite:Sqlite._execute", execute)
+    for name in ("open", "rename", "unlink", "fsync", "lstat", "read", "scandir", "listdir"):
+        wrap(f"os:{name}", call)
+    # A shorter pause after each, so that more of them fit into a test.
+    pkgutil.resolve_name(_MASTER + "intake")._PAUSE = 0.01
 
 
 def choke(word):

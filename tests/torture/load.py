@@ -6,7 +6,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.torture.ledger import TASKS
+from tests.torture import ledger
 from tests.web.rig import Api
 
 
@@ -39,7 +39,9 @@ class Load:
         self.configure(schedules={"beat": {"task": "tick", "every": "1s"}})
 
     def configure(self, **settings):
-        self.site.configure(TASKS, workers=3, outbound={"allow": [self._address]}, **settings)
+        self.site.configure(
+            ledger.TASKS, workers=3, outbound={"allow": [self._address]}, **settings
+        )
 
     def start(self):
         for sender in self._senders:
@@ -50,6 +52,23 @@ class Load:
         for sender in self._senders:
             if sender.is_alive():
                 sender.join()
+
+    def audit(self, kills):
+        """Let all that was sent end, check it, and stop the daemon. Returns the figures."""
+        site = self.site
+        self.stop()
+        self.configure()
+        site.ask("reload")
+        ledger.drain(site, 300)
+        figures = ledger.audit(site, self.sent, kills)
+        assert self.awaited <= self.called_back
+        assert all(site.reply(id)["id"] == id for id in self.awaited)
+        rejected = {file.name.partition(".json")[0] for file in site.rejected.iterdir()}
+        assert {name.partition(".json")[0] for name in self.bad_files} <= rejected
+        assert "Traceback" not in site.log()
+        site.stop()
+        assert ledger.rows(site, "PRAGMA integrity_check") == [("ok",)]
+        return figures
 
     def close(self):
         self.stop()

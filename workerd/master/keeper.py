@@ -82,6 +82,8 @@ class Keeper:
             if rung or files or stopping or self._failing or self._wait(self._duties[1:]) <= 0:
                 self._cycle()
             self.busy_since = None
+            if self._failing and stopping and not self._mail:  # so there is nothing to lose
+                return
             if self._failing:
                 time.sleep(self._pause)
             elif stopping and self._db:

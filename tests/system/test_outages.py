@@ -8,7 +8,7 @@ import apsw
 import pytest
 
 from tests.rig import WORKERD, until
-from tests.torture import ledger, outage
+from tests.torture import errors, ledger, outage
 from workerd.core.errors import StoreError
 
 
@@ -40,6 +40,10 @@ def test_a_stop_while_the_store_fails_says_so_and_loses_nothing(site):
         assert site.process.wait(60) == 1
     assert "those jobs run again" in site.log() and "Traceback" not in site.log()
     assert site.start().wait(held)["state"] == "succeeded"
+
+
+def test_commits_and_file_calls_that_fail_at_random_make_no_job_run_again(site):
+    assert errors.run(site, 20, seed=1)["reruns"] == 0
 
 
 def filled(site):
