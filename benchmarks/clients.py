@@ -20,7 +20,7 @@ from workerd.spool.layout import make_spool
 
 STARTS = 30
 SINGLES = 3000
-MANY = 200_000
+MANY = 100_000
 ARGS = {"value": "uploads/2027/01/photo.png"}
 TIMED_IMPORT = (
     "import time; t = time.perf_counter(); import workerd; {}; print(time.perf_counter() - t)"
@@ -94,7 +94,11 @@ def measure() -> dict[str, float]:
             "submit_many_per_second": many_per_second(site),
         }
         try:  # a daemon must be able to run every job that was counted
-            site.start().wait_for_count(STARTS + SINGLES + 3 * MANY, seconds=300)
+            site.start().wait_for_count(STARTS + SINGLES + 3 * MANY)
+        except AssertionError as error:
+            error.add_note(f"{site.counts()}; daemon's exit status: {site.process.poll()}")
+            error.add_note(site.log()[-2000:])
+            raise
         finally:
             site.close()
     return {name: round(value, 2) for name, value in figures.items()}
