@@ -1,13 +1,16 @@
 """kill -9 loses nothing and doubles nothing. `make torture` has the long form."""
 
 import os
+import re
 import signal
+import threading
 import time
 
 import pytest
 
-from tests.rig import outcomes, until
+from tests.rig import alive, outcomes, tree, until
 from tests.torture import kills, launcher, ledger
+from tests.web.rig import Api
 
 
 def work(name, task="work", **args):
@@ -157,3 +160,25 @@ def test_a_reload_that_removes_a_task_fails_its_lined_up_jobs_and_no_worker(site
     ledger.drain(site)
     assert site.counts()["failed"] > 0
     assert site.metric("workerd_worker_restarts_total", reason="crash") == 0
+
+
+def test_a_reload_moves_callbacks_that_were_not_started_to_one_new_process(site):
+    address = f"127.0.0.1:{site.port}"  # the daemon's own, which refuses every POST
+    site.start(outbound={"allow": [address]}).run("echo", callback=f"http://{address}/")
+    [sender] = until(lambda: kills.titled(site, "workerd callbacks: idle"))
+    os.kill(sender, signal.SIGSTOP)
+    site.run("echo", callback=f"http://{address}/")
+    until(lambda: site.counts()["running"])
+    site.ask("reload")
+    assert len(set(kills.titled(site, "workerd callbacks")) - {sender}) <= 1
+
+
+def test_a_restart_waits_for_a_web_process_that_was_still_starting(site):
+    api = Api(site)
+    site.launch()
+    title = re.compile(r"workerd(\.web\.process|: web)")
+    [web] = until(lambda: [p for p in tree(site.process.pid) if title.search(kills.title_of(p))])
+    os.kill(web, signal.SIGSTOP)
+    site.kill()
+    threading.Timer(1, lambda: alive(web) and os.kill(web, signal.SIGCONT)).start()
+    assert api.start().get("/status").status == 200

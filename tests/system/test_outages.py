@@ -1,15 +1,18 @@
-"""A store that is locked, damaged or deleted, and a log that nobody takes."""
+"""A store that is locked, damaged or deleted, a log that nobody takes, a template that lags."""
 
 import contextlib
 import os
+import signal
 import subprocess
 
 import apsw
 import pytest
 
 from tests.rig import WORKERD, until
-from tests.torture import errors, ledger, outage
+from tests.torture import errors, kills, ledger, outage
+from workerd.core import control
 from workerd.core.errors import StoreError
+from workerd.operate import ask, connect
 
 
 @contextlib.contextmanager
@@ -129,3 +132,14 @@ def test_a_log_pipe_that_nobody_reads_goes_red_and_holds_up_no_job(site, blockin
         successes = (line for line in log if "job succeeded" in line)
         assert len([next(successes) for _ in range(3000)]) == 3000
         outage.wait_for_health(site, "log", True)
+
+
+def test_a_pool_of_hundreds_starts_while_its_template_lags(site):
+    site.start(workers=1)
+    [template] = kills.titled(site, "workerd: template")
+    os.kill(template, signal.SIGSTOP)
+    with connect(str(site.state)) as client:
+        client.sendall(control.pack(control.Question(1, "scale", {"size": 400})))
+        until(lambda: ask(str(site.state), "status", 20)["workers_target"] == 400)
+    os.kill(template, signal.SIGCONT)
+    until(lambda: site.metric("workerd_workers") == 400, 90)

@@ -16,12 +16,14 @@ from tests.torture.load import Load
 VICTIMS = ("worker", "template", "web", "master", "all", "step")
 
 
+def title_of(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_text()
+    return ""
+
+
 def titled(site, title):
-    found = []
-    for pid in tree(site.process.pid):
-        with contextlib.suppress(OSError):
-            found += [pid] * Path(f"/proc/{pid}/cmdline").read_text().startswith(title)
-    return found
+    return [pid for pid in tree(site.process.pid) if title_of(pid).startswith(title)]
 
 
 def strays(site):

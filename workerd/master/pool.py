@@ -17,6 +17,7 @@ from workerd.master.metrics import RESTART_REASONS, Metrics
 from workerd.master.template import Template
 from workerd.master.worker import Listener, Worker
 
+_MOST_BOOTING = 32  # more requests could fill the template's socket, and block the loop
 Done = Callable[[WorkerdError | None], object]
 
 
@@ -124,7 +125,8 @@ class Pool:
                 current.remove(worker)
                 self.retire(worker, "surplus")
         if template.alive and not self._paused:
-            for _ in range(self.target - len(members)):
+            booting = sum(not worker.ready for worker in members)
+            for _ in range(min(self.target - len(members), _MOST_BOOTING - booting)):
                 self._spawn(template)
         if not self._shrinking and (
             self.target > self._bounds[0] or len(members) < len(self.workers)
