@@ -92,7 +92,7 @@ def milliseconds(api: Api, path: str) -> tuple[float, str]:
 
 
 def search(api: Api, query: dict) -> tuple[list[float], int]:
-    """The time of each request that it takes to find 50 jobs or the end, and how many there were."""
+    """The time of each request until 50 jobs or the end are found, and how many jobs were."""
     times, found = [], 0
     while True:
         took, text = milliseconds(api, f"/jobs?{urlencode(query)}")

@@ -38,10 +38,11 @@ def test_the_manuals_nginx_serves_the_api_and_the_dashboard_under_a_prefix(site)
     folder = site.folder
     api = Api(site, listen="unix:http.sock", prefix="/workerd").start()
     location = re.search(r"```nginx\n(.*?)```", MANUAL, re.DOTALL)[1]
+    location = location.replace("/run/workerd", str(folder))
     (folder / "nginx.conf").write_text(
         f"daemon off; master_process off; pid {folder}/nginx.pid; events {{}}\n"
         f"http {{ access_log off; client_body_temp_path {folder}/bodies;\n"
-        f"server {{ listen 127.0.0.1:{api.port}; {location.replace('/run/workerd', str(folder))} }} }}"
+        f"server {{ listen 127.0.0.1:{api.port}; {location} }} }}"
     )
     nginx = subprocess.Popen(["nginx", "-e", "stderr", "-c", folder / "nginx.conf"])
 

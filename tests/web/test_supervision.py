@@ -1,5 +1,6 @@
 import http.client
 import os
+import re
 import signal
 import socket
 import ssl
@@ -49,6 +50,20 @@ def test_killed_process_comes_back_with_no_connection_refused_and_dies_with_the_
     assert site.run("echo")["state"] == "succeeded"
     site.kill()
     until(lambda: not alive(second) and is_closed(fresh.port))
+
+
+def test_process_that_keeps_exiting_is_restarted_ever_more_slowly(fresh):
+    site = fresh.start(workers=1).site
+
+    def pauses():
+        return [float(each) for each in re.findall(r"restart_in=([\d.]+)", site.log())]
+
+    for count in (1, 2, 3):
+        assert fresh.get("/status").status == 200
+        os.kill(web_pids(site)[0], signal.SIGTERM)
+        until(lambda count=count: len(pauses()) == count)
+    assert pauses() == [0.05, 0.1, 0.2]
+    until(lambda: fresh.get("/status").json["problems"] == {})
 
 
 def test_reload_swaps_tokens_under_a_waiting_client_and_a_bad_file_changes_nothing(fresh):

@@ -43,5 +43,5 @@ class History:
         return [
             Point(**msgspec.structs.asdict(activity_between(a, b)), at=round(b.at + offset, 1))
             for a, b in itertools.pairwise(edges)
-            if b.at >= start
+            if b.at >= start - stride * PERIOD  # so that the line reaches the chart's edge
         ]

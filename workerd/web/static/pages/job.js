@@ -2,8 +2,19 @@ import { action } from "../actions.js";
 import { get, path, post } from "../api.js";
 import { h } from "../dom.js";
 import { absolute, count, NONE, runTime } from "../format.js";
-import { badge, banner, card, jobLink, jobsUrl, meter, quiet, table, time } from "../parts.js";
-import { RETRIABLE, UNENDED } from "../parts.js";
+import {
+  badge,
+  banner,
+  card,
+  jobLink,
+  jobsUrl,
+  meter,
+  quiet,
+  table,
+  time,
+  RETRIABLE,
+  UNENDED,
+} from "../parts.js";
 import { findJobs, jobTable } from "./jobs.js";
 
 const MOST_CHARACTERS = 200_000;

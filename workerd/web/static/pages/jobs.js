@@ -2,8 +2,20 @@ import { action } from "../actions.js";
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
 import { capital, compact, plural, runTime } from "../format.js";
-import { badge, empty, heading, jobLink, jobsUrl, jobUrl, quiet, table, time } from "../parts.js";
-import { RETRIABLE, STATES, UNENDED } from "../parts.js";
+import {
+  badge,
+  empty,
+  heading,
+  jobLink,
+  jobsUrl,
+  jobUrl,
+  quiet,
+  table,
+  time,
+  RETRIABLE,
+  STATES,
+  UNENDED,
+} from "../parts.js";
 import { retryAll } from "./failures.js";
 
 const PAGE = 50;
