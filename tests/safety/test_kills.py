@@ -103,11 +103,12 @@ def doubt_a_commit(site, *faults):
     site.wait_for_count(1)
     trigger.touch()
     site.drop([{"task": "mark", "args": name} for name in "ab"])
-    until(lambda: {"a", "b"} <= set(site.lines()))
+    until(lambda: [site.counts()[state] for state in ("succeeded", "running")] == [3, 1])
     assert not trigger.exists()
+    assert [worker["job"] for worker in site.status()["workers"]].count("held") == 1, "ran twice"
     site.release()
     ledger.drain(site)
-    assert sorted(site.lines()) == ["a", "b", "end held", "start held"], "ran twice"
+    assert sorted(site.lines()) == ["a", "b", "end held", "start held"]
 
 
 def test_a_commit_that_reports_an_error_but_went_through_doubles_nothing(site):

@@ -113,10 +113,10 @@ class Intake(Duty):
     def claim_files(self) -> bool:
         """Before a transaction. Returns whether there is anything to store."""
         paused = not self.open or time.monotonic() < self._retry_at
-        if paused or self._marks is None:
-            self.watcher.read_events()
-            return not paused
         try:
+            if paused or self._marks is None:
+                self.watcher.read_events()
+                return not paused
             self.watcher.refresh()
             self._tidying.sweep_if_due()
             if not self._lanes[0] and self._janitor.backlog <= _MOST_CHORES:
