@@ -105,3 +105,9 @@ def test_included_files_add_tasks_at_a_reload_and_their_mistakes_name_them(site)
     assert "other.yaml:1: user: an included file holds only" in complaint
     assert f"other.yaml:3: tasks.send: it is also defined at {folder}/mail.yaml:3" in complaint
     assert site.run("send")["state"] == "succeeded"
+
+
+def test_reload_refuses_a_new_submitters_group_rather_than_ignore_it(site):
+    site.start(workers=1)
+    site.configure(workers=1, submitters="others")
+    assert "submitters has changed" in site.cli("reload", status=1).stderr

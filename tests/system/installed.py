@@ -18,7 +18,7 @@ APP = "/srv/shop"
 
 @cache
 def package(kind):
-    """The .deb or the RPM of this source. $WORKERD_DEB or $WORKERD_RPM names one to test instead."""
+    """The .deb or the RPM of this source. $WORKERD_DEB or $WORKERD_RPM names another."""
     if given := os.environ.get(f"WORKERD_{kind.upper()}"):
         return Path(given)
     files = [TOP / "pyproject.toml", TOP / "requirements.lock"]

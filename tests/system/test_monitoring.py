@@ -36,10 +36,9 @@ class Prometheus:
         config["global"] = {"evaluation_interval": "1s"}
         (folder / "prometheus.yml").write_text(json.dumps(config))
         self._address = f"127.0.0.1:{free_port()}"
+        options = ["--config.file=prometheus.yml", f"--web.listen-address={self._address}"]
         self._process = subprocess.Popen(
-            ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
-            + [f"--web.listen-address={self._address}"],
-            cwd=folder,
+            ["prometheus", "--storage.tsdb.path=data", *options], cwd=folder
         )
 
     def close(self):

@@ -119,7 +119,8 @@ def test_submitters_can_do_nothing_else_and_outsiders_nothing_at_all(host):
 def test_php_client_is_on_the_include_path(host):
     host.run("systemctl start workerd")
     code = f"""require "Workerd.php";
-        echo Workerd\\Client::spool("{SPOOL}")->submit("echo", ["value" => "hi"], reply: true)->result(30);"""
+        $client = Workerd\\Client::spool("{SPOOL}");
+        echo $client->submit("echo", ["value" => "hi"], reply: true)->result(30);"""
     assert host.run(f"php -r '{code}'", "alice") == "hi"
 
 

@@ -44,7 +44,7 @@ def ports(patient: Patient) -> Iterator[Finding]:
             with patient.as_daemon():
                 bind(address).close()
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            cause = (error.strerror or str(error)).partition(" (while")[0]
             if error.errno == errno.EADDRINUSE:
                 port = address.rpartition(":")[2]
                 fix = f"ss -ltnp sport = {port}  # then stop that process, or change {key}"
