@@ -382,7 +382,7 @@ class Model:
             elif job.state == State.SCHEDULED:
                 assert job.wake_at is not None and job.wake_at <= job.due_at, job
             elif job.state == State.WAITING:
-                gathering = job.notes.expanded and job.seq in parents
+                gathering = job.notes and job.notes.expanded and job.seq in parents
                 assert job.lock_turn or job.seq in unmet or gathering, job
             elif job.notes and job.notes.after:
                 assert all(self.jobs[id].state == State.SUCCEEDED for id in job.notes.after), job

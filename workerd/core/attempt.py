@@ -34,8 +34,10 @@ class Ticket(Struct, gc=False):
     attempts: int  # before this one
     priority: int
     due_at: float
-    notes: str | None  # None for a plain job, whose success takes one narrow update
+    notes: str | None  # without any, its success takes one narrow update
     size: int | None
+    lock_turn: int | None = None
+    parent: int | None = None
     queue: str = ""
     token: int = 0
     cost: float = 0.0  # the seconds of a worker that it is expected to take

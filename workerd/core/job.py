@@ -110,6 +110,11 @@ class Job(Struct, gc=False):
     result: str | None = None
 
 
+def is_plain(job: Job) -> bool:
+    """Whether nothing ties it to other jobs or to a time, so that it is simply queued."""
+    return not (job.notes or job.unique_key or job.lock_key or job.parent)
+
+
 def noted(job: Job) -> Notes:
     if job.notes is None:
         job.notes = Notes()

@@ -18,6 +18,7 @@ from workerd.core.values import show_size
 
 MAX_CHILDREN = 1_000_000
 _NO_OPTIONS = (None,) * len(OPTIONS)
+_PARSERS = tuple(OPTIONS.items())
 _TIMING = ("delay", "run_at", "expires_in", "expires_at")
 _NOT_BY_NAME = "args must be an object, since the catalog fixes some by name"
 _decode_children = msgspec.json.Decoder(list[Raw] | dict[str, list[Raw]] | None).decode
@@ -72,20 +73,21 @@ class Validator:
 
     def _apply(self, job: Job, options: tuple[Any, ...], dropped_at: float) -> None:
         given = {}
-        for name, value in zip(OPTIONS, options, strict=False):
+        for place, value in enumerate(options):
             if value is not None:
+                name, parse = _PARSERS[place]
                 try:
-                    given[name] = OPTIONS[name](value)
+                    given[name] = parse(value)
                 except ValueError as error:
                     raise ValueError(f"{name}: {error}") from None
         job.id = given.pop("id", job.id)
         job.priority = given.pop("priority", job.priority)
         if "queue" in given:
             job.queue = _name_in(self._queues, "queue", given.pop("queue"))
+        job.unique_key, job.lock_key = given.pop("unique", None), given.pop("lock", None)
         if not given:
             return
         get = given.get
-        job.unique_key, job.lock_key = get("unique"), get("lock")
         job.notes = notes = Notes(
             get("reply", False), "", get("after"), get("callback"), get("meta")
         )
@@ -124,7 +126,7 @@ class Validator:
             if isinstance(request, Request):
                 made = self.job(request, f"{parent.id}@{number}", parent.source, now, elders)
                 if isinstance(made, Job):
-                    if made.notes:
+                    if made.notes or made.lock_key:
                         _check_waits(made, number, elders)
                     if request.priority is None and parent.priority:
                         made.priority = parent.priority
@@ -152,7 +154,7 @@ def _check_waits(child: Job, number: int, elders: Elders) -> None:
     for elder in elders:
         if child.lock_key is not None and child.lock_key == elder.lock_key:
             raise ValueError(f"args: child {number} would wait for its parent's lock")
-        if elder.id in (noted(child).after or ()):
+        if child.notes and elder.id in (child.notes.after or ()):
             raise ValueError(f"args: child {number} would wait for its parent, which is a cycle")
 
 

@@ -84,6 +84,8 @@ def rate(value: object) -> float:
 
 
 def integer(value: object) -> int:
+    if type(value) is int and abs(value) < 2**31:
+        return value
     number = _number(_text(value))
     if number is None or number != int(number) or abs(number) >= 2**31:
         raise ValueError(f"{quoted(value)} is not a whole number between -2^31 and 2^31")
@@ -103,6 +105,8 @@ def positive(value: object) -> int:
 
 
 def boolean(value: object) -> bool:
+    if value is True:
+        return value
     text = str(value).strip().lower()
     if text in ("true", "yes", "on", "1"):
         return True

@@ -23,6 +23,11 @@ _LONGEST_HORIZON = 0.25
 _READ_PERIOD = 0.002  # a worker with much lined up is heard this often, not at every job
 
 
+def _is_awaited(outcome: Outcome) -> bool:
+    """Whether a caller or another job may be waiting for it to be stored."""
+    return outcome.ticket.notes is not None or outcome.ticket.lock_turn is not None
+
+
 class Dispatcher:
     def __init__(self, pool: Pool, mailbox: Mailbox, ledger: Ledger, catalog: Catalog) -> None:
         self._pool, self._mailbox, self._ledger, self.catalog = pool, mailbox, ledger, catalog
@@ -104,8 +109,8 @@ class Dispatcher:
             worker.load -= sum([outcome.ticket.cost for outcome in outcomes])
         else:
             worker.load = 0
-        if not self.urgent:  # somebody may wait for a reply, a lock or a parent
-            self.urgent = worker.sharing != "" or any(outcome.ticket.notes for outcome in outcomes)
+        if not self.urgent:
+            self.urgent = worker.sharing != "" or any(map(_is_awaited, outcomes))
         self._ledger.enter(outcomes)
 
     def on_checkpoint(self, worker: Worker, run: Run, saved: str) -> None:

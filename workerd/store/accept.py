@@ -3,7 +3,7 @@
 from graphlib import CycleError, TopologicalSorter
 
 from workerd.core.errors import quoted
-from workerd.core.job import Job, State, noted
+from workerd.core.job import Job, State, is_plain, noted
 from workerd.core.validate import same_args, same_options
 from workerd.store import line, rows
 from workerd.store.admit import admit, needs_of
@@ -20,7 +20,7 @@ def accept(tx: Transaction, jobs: list[Job], fresh_ids: bool = False) -> dict[in
     refused: dict[int, str] = {}
     by_id: dict[str, Job] = {}
     kept = dict(enumerate(jobs)) if fresh_ids else _drop_repeats(tx, jobs, by_id, refused)
-    if any(job.notes for job in kept.values()):
+    if not all(map(is_plain, kept.values())):
         by_id |= {job.id: job for job in kept.values()}
         _merge_unique(tx, kept, by_id, refused)
         _check_after(tx, kept, by_id, refused)
@@ -103,7 +103,7 @@ def _merge_unique(
 def _check_after(
     tx: Transaction, kept: dict[int, Job], by_id: dict[str, Job], refused: dict[int, str]
 ) -> None:
-    needy = {job.id: index for index, job in kept.items() if needs_of(job)}
+    needy = {job.id: index for index, job in kept.items() if job.notes and needs_of(job)}
     if not needy:
         return
     graph = {id: needs_of(kept[index]) for id, index in needy.items()}

@@ -17,7 +17,7 @@ from workerd.store.transaction import Transaction
 
 MOST_JOBS = 8192  # of one claim, which bounds the length of a transaction
 _SHARES = 8  # with many queues, a claim serves this many and the next claim the next ones
-_TICKET_COLUMNS = "seq, id, task, args, attempts, priority, due_at, notes, size"
+_TICKET_COLUMNS = "seq, id, task, args, attempts, priority, due_at, notes, size, lock_turn, parent"
 
 
 class Claim(Struct):

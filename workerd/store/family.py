@@ -66,7 +66,8 @@ def _timeout(tx: Transaction, parent: Job) -> float:
 def _accept_children(tx: Transaction, parent: Job, children: list[Job]) -> None:
     for child in children:
         child.parent = parent.seq
-        noted(child).home = noted(parent).home
+        if child.notes:
+            child.notes.home = noted(parent).home
     refused = accept(tx, children)
     for index, child in enumerate(children):
         if not child.seq:  # it still has a place among the records

@@ -11,6 +11,7 @@ from workerd.core.catalog import Task
 from workerd.core.events import INFO, WARNING
 from workerd.core.job import Error, Job, Notes, State, noted
 from workerd.core.values import show_duration
+from workerd.store import rows
 from workerd.store.database import Row
 from workerd.store.hosts import Host
 from workerd.store.transaction import Transaction
@@ -29,7 +30,6 @@ _ATTEMPT = (
 _REPLACE = "ON CONFLICT (seq, number) DO UPDATE SET " + ", ".join(
     f"{name} = coalesce(excluded.{name}, attempts.{name})" for name in _ATTEMPT[2:]
 )
-_SUCCESS = ("seq", "attempts", "started_at", "finished_at", "pid", "result")
 _random = Random()
 
 
@@ -64,26 +64,28 @@ def record_sightings(tx: Transaction, sightings: list[Sighting]) -> list[Sightin
 def record_outcomes(tx: Transaction, outcomes: list[Outcome]) -> None:
     host, name, offset = tx.host, tx.catalog.host, tx.clock_offset
     successes, attempts, others = [], [], []
+    # A loaded job must change through its object, or later rules would see it as it was.
+    eventful = host.running.keys() | host.cancelling | tx.loaded.keys()
     counts: dict[str, int] = {}
     for outcome in outcomes:
         ticket = outcome.ticket
         if not host.holds(ticket):
             continue
         seq = ticket.seq
-        special = ticket.notes or ticket.attempts or outcome.progress or seq in host.running
-        if special or outcome.ending is not Ending.SUCCEEDED or seq in host.cancelling:
+        special = ticket.notes or ticket.attempts or outcome.progress or seq in eventful
+        if special or outcome.ending is not Ending.SUCCEEDED:
             others.append(outcome)
             continue
         del host.held[ticket.queue][seq]
         counts[ticket.queue] = counts.get(ticket.queue, 0) + 1
         started, ended = outcome.started + offset, outcome.ended + offset
-        successes.append((seq, 1, started, ended, outcome.pid, outcome.result))
+        successes.append((seq, started, ended, outcome.pid, outcome.result))
+        tx.succeeded.append(ticket)
         tx.finished.append(ticket.id)
         if outcome.output:
             row = (seq, 1, "succeeded", outcome.pid, name, started, ended, None, outcome.output)
             attempts.append(row)
-    tx.db.update("jobs", _SUCCESS, successes, {"state": "succeeded", "host": name})
-    tx.ended_plain += [row[0] for row in successes]
+    rows.update_succeeded(tx.db, successes, name)
     for queue, count in counts.items():
         tx.tally[State.QUEUED, queue] -= count
         tx.tally[State.SUCCEEDED, queue] += count

@@ -5,9 +5,10 @@ from operator import attrgetter
 import msgspec
 
 from workerd.core.job import Job, Notes, State
-from workerd.store.database import Database
+from workerd.store.database import Database, Row
 
 LARGE_ARGS = 2000
+_MANY = 128
 COMMON_STATES = frozenset({State.QUEUED, State.SUCCEEDED})  # those of a plain job: no index
 COLUMNS = ", ".join(f"jobs.{name}" for name in Job.__struct_fields__)
 decode_notes = msgspec.json.Decoder(Notes).decode
@@ -19,6 +20,7 @@ _CHANGING = tuple(
 )
 _DERIVED = ("rare_state", "open_key", "awaited_by", "notes")
 _WHOLE = ("seq", *_FIXED, *_KEYS, *_CHANGING)
+_LET_GO = dict.fromkeys(("lock_turn", "open_key", "awaited_by"))
 _PLAIN = ("seq", "id", "task", "queue", "priority", "source", "args", "size")
 _whole, _changing, _plain = attrgetter(*_WHOLE), attrgetter("seq", *_CHANGING), attrgetter(*_PLAIN)
 
@@ -46,7 +48,12 @@ def payloads_of(db: Database, seqs: list[int]) -> dict[int, str]:
 
 def insert(db: Database, jobs: list[Job]) -> None:
     large = _set_large_aside(db, jobs)
-    db.insert("jobs", _WHOLE + _DERIVED, [_whole(job) + _derived(job) for job in jobs])
+    names, values = _WHOLE + _DERIVED, [_whole(job) + _derived(job) for job in jobs]
+    if len(jobs) >= _MANY:  # most columns of a new job are empty, and binding each takes time
+        columns = zip(names, zip(*values, strict=True), strict=True)
+        used = {name: column for name, column in columns if column.count(None) < len(jobs)}
+        names, values = tuple(used), list(zip(*used.values(), strict=True))
+    db.insert("jobs", names, values)
     for job, args in large:
         job.args = args
 
@@ -60,6 +67,12 @@ def insert_plain(db: Database, jobs: list[Job], now: float) -> None:
 
 def update(db: Database, jobs: list[Job]) -> None:
     db.update("jobs", ("seq", *_CHANGING, *_DERIVED), [_changing(j) + _derived(j) for j in jobs])
+
+
+def update_succeeded(db: Database, successes: list[Row], host: str) -> None:
+    """The same for jobs that succeed at their first attempt, without loading them."""
+    fixed = {"state": "succeeded", "attempts": 1, "host": host, **_LET_GO}
+    db.update("jobs", ("seq", "started_at", "finished_at", "pid", "result"), successes, fixed)
 
 
 def _derived(job: Job) -> tuple[str | None, str | None, int | None, str | None]:

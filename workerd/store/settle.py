@@ -4,6 +4,7 @@ from collections import Counter
 
 from msgspec.json import encode
 
+from workerd.core.attempt import Ticket
 from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Task
 from workerd.core.job import Job, State, noted
 from workerd.core.record import Record, record_of
@@ -18,18 +19,25 @@ _FAILURE = "@failure."
 
 def settle(tx: Transaction) -> None:
     """One end can bring others, so go on until none does."""
-    while tx.ended or tx.ended_plain or tx.expanding:
-        ended, plain = tx.ended, tx.ended_plain
-        tx.ended, tx.ended_plain = [], []
+    while tx.ended or tx.succeeded or tx.expanding:
+        ended = tx.ended
+        both: list[Ticket | Job] = [*tx.succeeded, *ended]
+        tx.ended, tx.succeeded = [], []
+        holders = [each.seq for each in both if each.lock_turn == 0]
+        for job in ended:
+            if job.lock_turn is not None:
+                job.lock_turn = None
+                tx.touch(job)
+        if holders:
+            _pass_locks(tx, holders)
         if ended:
             _follow_up(tx, ended)
-            _pass_locks(tx, ended)
             cursors.record_ends(tx.db, ended)
             if needy := [job.seq for job in ended if needs_of(job)]:
                 tx.db.run("DELETE FROM edges WHERE job IN ?", needy)
-        if ended or plain:
-            _wake_dependents(tx, plain + [job.seq for job in ended])
-        if parents := Counter(job.parent for job in ended if job.parent):
+        if both:
+            _wake_dependents(tx, [each.seq for each in both])
+        if parents := Counter([each.parent for each in both if each.parent]):
             family.count_ends(tx, parents)
             family.gather(tx, list(parents))
         if tx.expanding and not tx.ended:
@@ -38,14 +46,7 @@ def settle(tx: Transaction) -> None:
                 family.expand(tx, parent)
 
 
-def _pass_locks(tx: Transaction, ended: list[Job]) -> None:
-    holders = [job.seq for job in ended if job.lock_turn == 0]
-    for job in ended:
-        if job.lock_turn is not None:
-            job.lock_turn = None
-            tx.touch(job)
-    if not holders:
-        return
+def _pass_locks(tx: Transaction, holders: list[int]) -> None:
     heirs = (
         "SELECT (SELECT seq FROM jobs AS heir WHERE heir.lock_key = holder.lock_key "
         "AND heir.lock_turn > 0 ORDER BY heir.lock_turn LIMIT 1) "

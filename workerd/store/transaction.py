@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from msgspec.json import encode
 
+from workerd.core.attempt import Ticket
 from workerd.core.catalog import Catalog
 from workerd.core.events import Event
 from workerd.core.job import EVERY_HOME, NEW, TRANSITIONS, Error, Job, State
@@ -34,7 +35,7 @@ class Transaction:
         self.owed: set[str] = set()  # the homes that have new replies to write
         # Work for `settle`:
         self.ended: list[Job] = []
-        self.ended_plain: list[int] = []
+        self.succeeded: list[Ticket] = []  # of jobs that were updated without being loaded
         self.expanding: list[Job] = []
 
         self._new: dict[int, Job] = {}
@@ -147,7 +148,7 @@ class Transaction:
 
     def close(self) -> None:
         """Write everything. The commit follows."""
-        assert not (self.ended or self.ended_plain or self.expanding), "settle comes first"
+        assert not (self.ended or self.succeeded or self.expanding), "settle comes first"
         self.flush()
         self.flush_counts()
         self.hosts.save()

@@ -1,0 +1,26 @@
+from contextlib import closing
+
+from workerd.core.attempt import Ending, Outcome
+from workerd.core.catalog import Catalog, Queue, Task
+from workerd.core.demand import Demand
+from workerd.core.job import Job, Notes, State
+from workerd.store.accept import accept
+from workerd.store.claim import Claimer
+from workerd.store.outcomes import record_outcomes
+from workerd.store.settle import settle
+from workerd.store.sqlite import Sqlite
+from workerd.store.transaction import Transaction
+
+
+def test_success_is_seen_by_the_rest_of_a_transaction_that_had_loaded_the_job(tmp_path):
+    catalog = Catalog(tasks={"t": Task(call="m:f")}, queues={"default": Queue()})
+    with closing(Sqlite(str(tmp_path / "jobs.db"), write=True)) as db, db.writing() as now:
+        tx = Transaction(db, catalog, now, "home")
+        accept(tx, [Job("first", "t", "default", 0, "test", "null")])
+        tx.by_id(["first"])
+        [ticket] = Claimer().claim(tx, Demand(budget=1)).tickets
+        record_outcomes(tx, [Outcome(ticket, Ending.SUCCEEDED, 0, 0, pid=1)])
+        settle(tx)
+        dependent = Job("second", "t", "default", 0, "test", "null", Notes(after=["first"]))
+        accept(tx, [dependent])
+        assert dependent.state == State.QUEUED
