@@ -15,7 +15,7 @@ SHORTEST_RUN = 0.01  # a job that ends sooner is never stored as running
 LEASE_LAPSED = "lease"  # a reason to retire
 _PROGRESS_PERIOD = 0.1
 _OUTPUT_PERIOD = 0.25
-_MOST_MISSES = 10
+_MOST_MISSES = 11
 _SECONDS_TO_MOVE = 30e-6  # one job, on a busy machine
 _REASONS = {Ending.TIMEOUT: "timeout", Ending.CANCELLED: "cancel", Ending.INTERRUPTED: "stop"}
 
@@ -25,8 +25,16 @@ def _limit(worker: Worker, task: str) -> float:
 
 
 def patience(worker: Worker) -> float:
-    """Moving jobs takes time too. With less than this, workers only pass a long line to and fro."""
-    return len(worker.jobs) * _SECONDS_TO_MOVE
+    """How long to leave it its jobs.
+
+    Moving them takes time too, and a worker that is short of CPU needs longer at each try. With
+    less than this, workers only pass a line to and fro.
+    """
+    return len(worker.jobs) * _SECONDS_TO_MOVE + _after_misses(worker)
+
+
+def _after_misses(worker: Worker) -> float:
+    return SHORTEST_RUN * float(2**worker.misses - 1)
 
 
 def _notable_after(worker: Worker, horizon: float) -> float:
@@ -49,7 +57,7 @@ def miss(worker: Worker, now: float) -> bool:
     if now - worker.since < SHORTEST_RUN:  # it has only just finished
         return False
     worker.misses += 1
-    worker.look_at = now + 0.001 * 3**worker.misses
+    worker.look_at = now + _after_misses(worker) / 4
     if worker.misses >= _MOST_MISSES:
         worker.kill()
     return True
