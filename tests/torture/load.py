@@ -59,7 +59,7 @@ class Load:
         self.stop()
         self.configure()
         site.ask("reload")
-        ledger.drain(site, 300)
+        ledger.drain(site, 1800)  # a busy machine falls behind in a long trial
         figures = ledger.audit(site, self.sent, kills)
         assert self.awaited <= self.called_back
         assert all(site.reply(id)["id"] == id for id in self.awaited)

@@ -46,7 +46,7 @@ def run(site, count, seed, rounds=ROUNDS):
         )
     figures = {
         "jobs": succeeded(site),
-        "workers_replaced": site.metric("workerd_worker_restarts_total"),
+        "workers_replaced": round(site.metric("workerd_worker_restarts_total")),
         "reloads": rounds,
     }
     site.stop()
