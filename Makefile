@@ -22,6 +22,17 @@ test-system: $(VENV)/installed
 torture: $(VENV)/installed
 	$(BIN)/python -m tests.torture $(TRIAL)
 
+# Needs root on Debian 12 and about 20 quiet minutes. Some parts alone: PARTS="race clients".
+bench: .venv-bench/installed
+	tests/system/install.sh benchmarks/packages.txt
+	PYTHONDONTWRITEBYTECODE= .venv-bench/bin/python -m benchmarks $(PARTS)
+
+.venv-bench/installed: pyproject.toml requirements.lock benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --constraint requirements.lock --editable '.[dev]' \
+		--requirement benchmarks/requirements.txt
+	touch $@
+
 lint: $(VENV)/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check

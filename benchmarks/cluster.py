@@ -21,13 +21,17 @@ from tests.system.postgres import PostgresServer, sql
 
 JOBS = 100_000
 PICKUPS = 100
-STORED = 1_000_000
+STORED = 10_000_000
+# A real row grows when it gets its outcome, which leaves its page about half full. Fresh pages at
+# the table's own fillfactor would each have room for one more job, which no real store has.
 _FILL = """
+    ALTER TABLE workerd.jobs SET (fillfactor = 50);
     INSERT INTO workerd.jobs (seq, state, task, queue, id, priority, source, created_at, due_at,
         attempts, started_at, finished_at, pid, host, args, result)
     SELECT last + n, 'succeeded', 'echo', 'default', '0' || lpad(to_hex(n), 25, '0'), 0, 'old.json',
         t, t, 1, t, t, 1000, 'old', '[1]', '1'
     FROM workerd.counter, generate_series(1, {0}) AS n, date_part('epoch', now()) AS t;
+    ALTER TABLE workerd.jobs SET (fillfactor = {1});
     UPDATE workerd.counter SET last = last + {0};
     INSERT INTO workerd.counts VALUES ('succeeded', 'default', {0})
     ON CONFLICT (state, queue) DO UPDATE SET jobs = counts.jobs + {0}
@@ -118,7 +122,8 @@ def measure(stored: int = STORED) -> dict[str, float]:
         there.stop()
         figures |= flood(here, server)
         here.stop()
-        sql(url, _FILL.format(stored))
+        [([option],)] = sql(url, "SELECT reloptions FROM pg_class WHERE relname = 'jobs'")
+        sql(url, _FILL.format(stored, option.removeprefix("fillfactor=")))
         sql(url, "VACUUM ANALYZE")  # as autovacuum would have, while they piled up
         sql(url, "CHECKPOINT")
         full = flood(start("here", "default"), server)

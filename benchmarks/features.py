@@ -1,7 +1,9 @@
 """Every feature, small and large, on workerd alone: `python -m benchmarks.features [NAME ...]`."""
 
+import fcntl
 import json
 import multiprocessing
+import os
 import random
 import statistics
 import subprocess
@@ -114,6 +116,52 @@ def workflows() -> dict[str, float]:
     return figures
 
 
+def async_jobs() -> dict[str, float]:
+    naps = [{"task": "nap", "args": 1}] * 1000
+    return {"thousand_naps_s": len(naps) / rate(naps, tasks={"nap": {"concurrency": 500}})}
+
+
+def files(count: int = 20_000) -> dict[str, float]:
+    """One file a job from a live producer, and what the kernel alone charges for such a file."""
+
+    def drop_all(folder: Path) -> float:
+        began = time.perf_counter()
+        for number in range(count):
+            descriptor = os.open(f"{folder}/.draft", os.O_WRONLY | os.O_CREAT)
+            os.write(descriptor, b'{"task":"noop"}')
+            os.close(descriptor)
+            os.rename(f"{folder}/.draft", f"{folder}/{number}.json")
+        return time.perf_counter() - began
+
+    with scratch_site() as site:
+        site.start()
+        began = time.perf_counter()
+        drop_all(site.incoming)
+        site.wait_for_count(count)
+        figures = {"live_producer_per_s": count / (time.perf_counter() - began)}
+        site.stop()
+        figures["file_drop_us"] = drop_all(site.incoming) / count * 1e6
+        began = time.perf_counter()
+        for number in range(count):
+            name, claimed = f"{site.incoming}/{number}.json", f"{site.rejected}/{number}"
+            os.lstat(name)
+            descriptor = os.open(name, os.O_RDONLY)
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            os.fstat(descriptor)
+            os.rename(name, claimed)
+            os.lstat(claimed)
+            os.read(descriptor, 100)
+            os.close(descriptor)
+            os.unlink(claimed)
+        figures["file_calls_us"] = (time.perf_counter() - began) / count * 1e6
+        with open(site.folder / "synced", "wb", buffering=0) as file:
+            began = time.perf_counter()
+            for _ in range(1000):
+                file.write(b"x" * 4096)
+                os.fsync(file.fileno())
+        return figures | {"fsync_us": (time.perf_counter() - began) * 1000}
+
+
 def slow_disk() -> dict[str, float]:
     with scratch_site() as site:
         library, source = site.folder / "slow_sync.so", Path(__file__).with_name("slow_sync.c")
@@ -161,7 +209,7 @@ def scale(millions: int = 10) -> dict[str, float]:
     return figures
 
 
-GROUPS = (options, payloads, efficiency, workflows, slow_disk, scale)
+GROUPS = (options, payloads, efficiency, workflows, async_jobs, files, slow_disk, scale)
 
 
 def measure(names: list[str] | None = None) -> dict[str, float]:

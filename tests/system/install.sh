@@ -1,8 +1,8 @@
 #!/bin/sh
-# Install the Debian packages in packages.txt that are missing. The tests start each server.
+# Install the Debian packages that a list, by default packages.txt, names and that are missing. The tests start each server.
 set -eu
 missing=
-for package in $(grep -v '^#' "$(dirname "$0")/packages.txt"); do
+for package in $(grep -v '^#' "${1:-$(dirname "$0")/packages.txt}"); do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
         missing="$missing $package"
 done

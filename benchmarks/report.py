@@ -1,0 +1,198 @@
+"""Write measured figures into docs/performance.md, between its markers, and draw its chart."""
+
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+DOCS = Path(__file__).parents[1] / "docs"
+BULK, SINGLE, SHARED = "workerd, bulk files", "workerd, one file a job", "workerd, PostgreSQL"
+UWSGI = "uWSGI spooler"  # the one peer that does not sync
+
+FEATURES = {
+    "plain": "Plain jobs",
+    "ids": "With callers' ids, in random order",
+    "priorities": "10 priorities",
+    "100_queues": "100 queues",
+    "unique": "A `unique` key each",
+    "locks": "A `lock` key each",
+    "100_locks": "100 `lock` keys, contended",
+    "delayed": "Delayed",
+    "replies": "With a reply",
+    "printing": "Printing 10 lines",
+    "retried": "Failing once, then retried",
+    "slots": "In a queue with 2 slots",
+    "on_crash_fail": "`on_crash: fail`",
+    "1000_tasks": "1,000 tasks",
+    "64_workers": "64 workers",
+    "live_producer": "One file a job, dropped while the daemon drains",
+    "1kb": "1 KB in and out",
+    "100kb": "100 KB in and out",
+    "10mb": "10 MB in and out",
+    "multi_10000": "10,000 children of a multi job",
+    "multi_100000": "100,000 children",
+    "chain": "A chain of `after`",
+    "backlog_10000": "A backlog of 10,000",
+    "backlog_1000000": "A backlog of 1,000,000",
+    "beside_1000000_paused": "Beside 1,000,000 in a paused queue",
+    "with_10000000_stored": "With 10,000,000 stored",
+    "slow_sync": "Each fsync 5 ms slower",
+}
+# By part: a line for the table, with that part's figures in braces.
+INTERFACES = {
+    "http_api": """
+        HTTP: single submits under wrk | {single_submits_per_s:,.0f}/s | 5,000/s
+        HTTP: bulk submits | {bulk_submits_per_s:,.0f}/s | 50,000/s
+        HTTP: slowest list request, 1,000,000 jobs | {slowest_list_request_ms:.0f} ms | 100 ms
+        HTTP: slowest other page | {slowest_other_page_ms:.0f} ms | 100 ms
+        HTTP: all requests of a search for rare text | {whole_search_for_rare_text_ms:.0f} ms |
+        HTTP: submit and wait | {round_trip_ms:.1f} ms |
+        ... beside 1,000 waiting clients | {round_trip_beside_1000_waiting_ms:.1f} ms | the same
+    """,
+    "clients": """
+        `import workerd`, with the client | {import_with_client_ms:.0f} ms | 15 ms
+        `workerd submit`, over a bare Python | {command_over_python_ms:.0f} ms | 50 ms
+        `submit`, over a bare write, sync and rename | {submit_over_bare_percent:.0f}% | 25%
+        `submit_many` | {submit_many_per_second:,.0f}/s | 100,000/s
+    """,
+    "features": """
+        Checkpoints of one job | {checkpoints_per_s:,.0f}/s | 2,000/s
+        A delayed job starts late by, at worst | {delay_late_ms:.0f} ms | 50 ms
+        1,000 async jobs of 1 s | {thousand_naps_s:.1f} s | 3 s
+        The master's memory, 1,000,000 queued | {master_with_1000000_queued_mib:.0f} MiB |
+    """,
+    "cluster": """
+        PostgreSQL: pickup on another host, median | {file_pickup_ms_median:.1f} ms | 5 ms
+        ... of a job enqueued by SQL | {sql_pickup_ms_median:.1f} ms | 5 ms
+        PostgreSQL: a flood, empty store | {jobs_per_second:,.0f}/s |
+        ... with {stored_rows:,} stored | {full_store_jobs_per_second:,.0f}/s | the same
+    """,
+    "schedules": """
+        A tick starts late by, p99 | {one_schedule_late_p99_ms:.1f} ms | 10 ms
+        ... of 1,000 every-second schedules | {thousand_schedules_late_p99_ms:.0f} ms |
+        ... and ticks skipped | {thousand_schedules_skipped} | 0
+        CPU with 10,000 daily schedules, idle | {idle_10000_daily_cpu_percent:.1f}% | 0
+        Store, on days 3 and 30 of ticks | {day_3_store_mb:.0f}, {day_30_store_mb:.0f} MB | flat
+        Memory, on those days | {day_3_memory_mb:.0f}, {day_30_memory_mb:.0f} MB | flat
+    """,
+    "builtins_speed": """
+        backup's time over `zip -r`'s: source files | {backup_source_time_ratio:.2f} | 1
+        ... 20,000 files of 1 KB | {backup_small_time_ratio:.2f} | 1
+        clean's time over `find -delete`'s, 100,000 files | {clean_time_ratio:.2f} | 2
+    """,
+}
+
+
+def table(heading: str, rows: list[str]) -> str:
+    rule = " | ".join("---" for _ in heading.split("|"))
+    return "".join(f"| {row.strip()} |\n" for row in (heading, rule, *rows))
+
+
+def peers(race: dict) -> str:
+    def row(name: str, f: dict) -> str:
+        times = [f"{race[ours]['jobs_per_s'] / f['jobs_per_s']:.2f}" for ours in (BULK, SINGLE)]
+        return (
+            f"{name} | {f['jobs_per_s']:,.0f} | {'' if 'workerd' in name else ' / '.join(times)} | "
+            f"{f['pickup_p50_ms']:.2f} / {f['pickup_p99_ms']:.2f} | {f['memory_mib']:.0f} | "
+            f"{f['first_job_ms']:.0f} | {f['wake_ups_per_s']:.0f}"
+        )
+
+    heading = (
+        "Runner | Jobs/s | workerd's ratio, bulk / single | Pickup p50 / p99, ms | Idle MiB | "
+        "First job, ms | Idle wake-ups/s"
+    )
+    return table(heading, [row(name, figures) for name, figures in race.items()])
+
+
+def goals(race: dict, alone: dict) -> str:
+    syncing = [f for name, f in race.items() if "workerd" not in name and name != UWSGI]
+    ours, celery = race[BULK], race["Celery"]
+
+    def speed(one: str, other: str) -> float:
+        return race[one]["jobs_per_s"] / race[other]["jobs_per_s"]
+
+    def pickup(key: str) -> float:
+        return ours[key] / min(peer[key] for peer in syncing)
+
+    stored = alone["first_job_1000000_stored_ms"]
+    at_least = [
+        ("Bulk files, over PgQueuer", speed(BULK, "PgQueuer"), 2),
+        ("Bulk files, over uWSGI", speed(BULK, UWSGI), 1),
+        ("One file a job, over PgQueuer", speed(SINGLE, "PgQueuer"), 1),
+        ("On PostgreSQL, over PgQueuer", speed(SHARED, "PgQueuer"), 1),
+        ("1 ms CPU jobs, over two bare loops", alone["1ms_jobs_share"], 0.9),
+        ("10 ms CPU jobs, over two bare loops", alone["10ms_jobs_share"], 0.98),
+        ("Commands, over `xargs -P2`", alone["commands_share"], 0.9),
+        (
+            "Each fsync 5 ms slower, over plain",
+            alone["slow_sync_per_s"] / alone["plain_per_s"],
+            0.5,
+        ),
+    ]
+    at_most = [
+        ("Pickup p50, over the best peer that syncs", pickup("pickup_p50_ms"), 0.75),
+        ("Pickup p99, over the best peer that syncs", pickup("pickup_p99_ms"), 0.75),
+        ("Idle memory, over Celery's with Redis", ours["memory_mib"] / celery["memory_mib"], 0.5),
+        ("MiB for each added worker", alone["added_worker_mib"], 2.5),
+        ("Launch to first job, over Celery's", ours["first_job_ms"] / celery["first_job_ms"], 0.5),
+        ("... with 1,000,000 stored", stored / celery["first_job_ms"], 0.5),
+    ]
+    rows = [f"{t} | {v:.2f} | at least {g} | {_met(v >= g)}" for t, v, g in at_least]
+    rows += [f"{t} | {v:.2f} | at most {g} | {_met(v <= g)}" for t, v, g in at_most]
+    return table("Measure | Result | Goal | Met", rows)
+
+
+def _met(met: bool) -> str:
+    return "yes" if met else "**no**"
+
+
+def features(alone: dict) -> str:
+    rates = {text: alone[f"{key}_per_s"] for key, text in FEATURES.items()}
+    rows = [f"{text} | {n:,.0f} | {n / alone['plain_per_s']:.0%}" for text, n in rates.items()]
+    return table("Work | Jobs/s | Of plain", rows)
+
+
+def interfaces(figures: dict) -> str:
+    lines = [text.format(**figures[part]).strip() for part, text in INTERFACES.items()]
+    return table("Measure | Result | Goal", "\n".join(lines).splitlines())
+
+
+def limits(alone: dict) -> str:
+    rows = [
+        f"The system calls that claim, read and remove one file | {alone['file_calls_us']:.0f} µs",
+        f"Creating and renaming one file, for its producer | {alone['file_drop_us']:.0f} µs",
+        f"One write and fsync | {alone['fsync_us']:.0f} µs",
+    ]
+    return table("On this machine | Takes", rows)
+
+
+def draw(race: dict) -> None:
+    names = sorted(race, key=lambda name: race[name]["jobs_per_s"])
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "workerd"}
+    figure, axes = plt.subplots(figsize=(8, 4), layout="tight")
+    bars = axes.barh(
+        [f"{name} (no fsync)" if name == UWSGI else name for name in names],
+        [race[name]["jobs_per_s"] for name in names],
+        color=["#2563eb" if "workerd" in name else "#9ca3af" for name in names],
+    )
+    axes.bar_label(bars, fmt="{:,.0f}", padding=4)
+    axes.set_title("Jobs a second on 2 workers, intake included", loc="left")
+    axes.margins(x=0.12)
+    axes.xaxis.set_visible(False)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
+
+
+def write(figures: dict) -> None:
+    race, alone = figures["race"], figures["features"]
+    blocks = {
+        "peers": peers(race),
+        "goals": goals(race, alone),
+        "features": features(alone),
+        "interfaces": interfaces(figures),
+        "limits": limits(alone),
+    }
+    page = DOCS / "performance.md"
+    marked = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+    page.write_text(marked.sub(lambda at: f"{at[1]}\n{blocks[at[2]]}\n{at[3]}", page.read_text()))
+    draw(race)
