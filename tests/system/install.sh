@@ -1,5 +1,5 @@
 #!/bin/sh
-# Install the Debian packages that a list, by default packages.txt, names and that are missing. The tests start each server.
+# Install the missing Debian packages of a list: by default, packages.txt. Tests start each server.
 set -eu
 missing=
 for package in $(grep -v '^#' "${1:-$(dirname "$0")/packages.txt}"); do

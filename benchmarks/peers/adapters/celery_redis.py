@@ -3,9 +3,8 @@
 import sys
 from collections.abc import Callable
 
-from celery import Celery
-
 import job
+from celery import Celery
 
 app = Celery("bench", broker=job.broker_url())
 app.conf.update(

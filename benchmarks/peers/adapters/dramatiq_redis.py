@@ -4,9 +4,8 @@ import sys
 from collections.abc import Callable
 
 import dramatiq
-from dramatiq.brokers.redis import RedisBroker
-
 import job
+from dramatiq.brokers.redis import RedisBroker
 
 broker = RedisBroker(url=job.broker_url())
 dramatiq.set_broker(broker)

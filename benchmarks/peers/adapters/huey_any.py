@@ -6,9 +6,8 @@ RedisHuey has one (acks=True); an expired lease goes to a dead-letter queue.
 
 from collections.abc import Callable
 
-from huey import RedisHuey, SqliteHuey
-
 import job
+from huey import RedisHuey, SqliteHuey
 
 if url := job.broker_url():
     huey = RedisHuey(url=url, results=False, acks=True)

@@ -8,10 +8,9 @@ from collections.abc import Callable
 from datetime import timedelta
 
 import asyncpg
+import job
 import uvloop
 from pgqueuer import AsyncpgDriver, Job, PgQueuer, Queries
-
-import job
 
 
 def connect() -> Callable[[int], object]:

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
+import job
 from redis import Redis
 from rq import Queue, Retry, SimpleWorker, Worker
-
-import job
 
 # Naming the class through this module also imports the job before any fork.
 WorkerClass = Worker if job.option("fork") else SimpleWorker

@@ -3,10 +3,9 @@
 import sys
 from collections.abc import Callable
 
+import job
 import uvloop
 from taskiq_redis import RedisStreamBroker
-
-import job
 
 broker = RedisStreamBroker(job.broker_url(), consumer_id="0", xread_count=job.option("prefetch"))
 
