@@ -178,18 +178,16 @@ def test_ordinary_tasks_work_in_the_sandbox_and_the_system_is_read_only(host):
     assert "Read-only" in host.evaluate("open('/etc/shop/a', 'w')")["error"]["message"]
 
 
-def test_documented_drop_ins_tighten_and_loosen_the_sandbox(host):
+def test_setgid_programs_such_as_sendmail_work_until_the_strict_drop_in(host):
     host.run("""
         install -d -o workerd /var/www/shop
         install -m 2755 -g mail /usr/bin/id /usr/local/bin/setgid-id
         systemctl start workerd
     """)
-    assert shell(host, "setgid-id -gn") == "workerd"
-    override(host, TOP / "docs/examples/systemd/setuid.conf")
-    host.run("systemctl restart workerd")
     assert shell(host, "setgid-id -gn") == "mail"
     override(host, TOP / "docs/examples/systemd/strict.conf")
     host.run("systemctl restart workerd")
+    assert shell(host, "setgid-id -gn") == "workerd"
     assert shell(host, f"touch {APP}/a") == ""
     assert "Read-only" in host.evaluate("open('/var/www/shop/b', 'w')")["error"]["message"]
 
