@@ -11,6 +11,8 @@ def encode(value: object) -> str:
     """Compact JSON. Raises ValueError for whatever would not come back as it went in."""
     if value is None:
         return "null"
+    if type(value) is int:
+        return str(value)
     try:
         text = _encode(value)
         if not text.isascii():

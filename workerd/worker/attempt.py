@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from workerd.worker.tasks import Task
 
-_scan = json.JSONDecoder().raw_decode
+_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # `loads`, less its checks
 _NO_RESULT = (wire.SUCCEEDED, b"")
 
 
@@ -58,7 +58,7 @@ class Attempts:
 
     def _call(self, task: Task, args: str) -> tuple[int, bytes]:
         try:
-            result = task.run(_scan(args)[0])
+            result = task.run(_scan(args, 0)[0])
             if result is None:
                 return _NO_RESULT
             if hasattr(type(result), "__await__"):
@@ -76,7 +76,7 @@ class Attempts:
             with _around(job):
                 try:
                     async with limit:
-                        return self._success(await task.run(_scan(args)[0]))
+                        return self._success(await task.run(_scan(args, 0)[0]))
                 except TurnOver:
                     return wire.YIELDED, b""
         except BaseException as error:
@@ -108,6 +108,6 @@ def _around(job: RunningJob) -> ExitStack:
 def _ending(task: Task, args: str, error: BaseException) -> tuple[int, bytes]:
     if isinstance(error, Terminated):
         raise error
-    if isinstance(error, TypeError) and (misfit := task.misfit(_scan(args)[0])):
+    if isinstance(error, TypeError) and (misfit := task.misfit(_scan(args, 0)[0])):
         error = Ended("rejected", misfit, retry=False)
     return failure(error)

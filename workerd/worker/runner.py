@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from workerd.worker.tasks import Task
 
 _ANY_CHILD = os.WEXITED | os.WNOHANG | os.WNOWAIT
+_QUICKER_THAN_A_FORK = 20e-6
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
 
 
@@ -114,7 +115,7 @@ class Runner:
                 job = RunningJob(channel, seq, id, name, attempt, context)
                 kind, body = self._attempts.run(task, job, args)
             ended = monotonic()
-            clean = self._clean_up(task)
+            clean = self._clean_up(task, ended - started)
             channel.send(kind, seq, body, started, ended)
             self._jobs_left -= 1
             if reason := self._spent() or ("" if clean else "leftovers"):
@@ -130,16 +131,18 @@ class Runner:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # no one job should get the exception
         Sharing(self._channel, self._attempts, task, may_take_more).run(first)
         signal.signal(signal.SIGTERM, self._on_term)
-        clean = self._clean_up(task)
+        clean = self._clean_up(task, float("inf"))
         return self._spent() or ("" if clean else "leftovers")
 
-    def _clean_up(self, task: Task) -> bool:
+    def _clean_up(self, task: Task, seconds: float) -> bool:
         """Returns whether the process is fit for another job."""
         if self._forked:  # the task forked, and its child came back here
             os._exit(0)
         if self._terminated:  # the task caught it
             raise Terminated
         clean = self._surroundings.leave()
+        if seconds < _QUICKER_THAN_A_FORK:
+            return clean
         try:
             os.waitid(os.P_ALL, 0, _ANY_CHILD)
         except ChildProcessError:

@@ -93,13 +93,12 @@ class Task:
                 raise ValueError("concurrency needs an `async def` task; raise pool.size instead")
 
     def _call(self, args: Any) -> Any:
-        fixed = self.settings["args"]
-        if fixed:  # afresh, in case the last job changed them
+        positional, named = spread(args)
+        if fixed := self.settings["args"]:  # afresh, in case the last job changed them
             from copy import deepcopy
 
-            fixed = deepcopy(fixed)
-        positional, named = spread(args)
-        return self._function(*positional, **named, **fixed)
+            return self._function(*positional, **named, **deepcopy(fixed))
+        return self._function(*positional, **named) if named else self._function(*positional)
 
     def misfit(self, args: Any) -> str | None:
         """Why the arguments do not fit the function, if they don't."""
