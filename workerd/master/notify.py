@@ -3,8 +3,10 @@
 import faulthandler
 import os
 import time
+from collections.abc import Callable
 
 from workerd.core.errors import printable
+from workerd.master.loop import Loop
 
 
 class Notifier:
@@ -24,10 +26,6 @@ class Notifier:
         for name in ("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"):
             os.environ.pop(name, None)
 
-    @property
-    def active(self) -> bool:
-        return self._notifier is not None
-
     def send(self, *lines: str, status: str = "") -> None:
         if self._notifier:
             # sdnotify drops a whole message, READY too, for one character outside Latin-1.
@@ -38,3 +36,18 @@ class Notifier:
         self.send(
             "RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}", status="reloading"
         )
+
+    def stopping(self, seconds: float) -> None:
+        """`seconds` is how long running jobs may take."""
+        extension = f"EXTEND_TIMEOUT_USEC={int((seconds + 30) * 1e6)}"
+        self.send("STOPPING=1", extension, status="waiting for running jobs")
+
+    def pulse(self, loop: Loop, hangs: Callable[[float], bool], status: Callable[[], str]) -> None:
+        """Feed the watchdog from now on, except while a write `hangs` for so many seconds.
+
+        A store that fails is retried; only one that hangs is worth a restart.
+        """
+        if self._notifier:
+            alive = self.watchdog and not hangs(self.watchdog / 3)
+            self.send(*["WATCHDOG=1"] * bool(alive), status=status())
+            loop.later(min(self.watchdog / 3 or 10, 10), lambda: self.pulse(loop, hangs, status))

@@ -1,0 +1,58 @@
+"""Read the catalog anew, one reload at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+
+from workerd.config.load import Loader
+from workerd.core.catalog import Catalog
+from workerd.core.errors import WorkerdError
+from workerd.master.loop import Loop
+from workerd.master.notify import Notifier
+from workerd.master.pool import Done, Pool
+
+_NEED_A_RESTART = ("spool", "submitters", "state", "store", "user", "host", "metrics.listen")
+
+
+class Reloader:
+    def __init__(
+        self,
+        first: Catalog,
+        loop: Loop,
+        pool: Pool,
+        notifier: Notifier,
+        load: Callable[[Loader, Done], None],
+        on_end: Callable[[list[Done], WorkerdError | None], None],
+    ) -> None:
+        """`load` brings a catalog up. `on_end` hears how that went, and who asked for it."""
+        self._first, self._loop, self._pool, self._notifier = first, loop, pool, notifier
+        self._load, self._on_end = load, on_end
+        self._waiting: list[Done] = []
+
+    def request(self, done: Done = lambda _: None) -> None:
+        """Requests that come while code is loading share one more reload, after it."""
+        self._waiting.append(done)
+        if len(self._waiting) == 1:
+            self._begin_when_free()
+
+    def _begin_when_free(self) -> None:
+        if self._pool.loading:
+            self._loop.later(0.02, self._begin_when_free)
+            return
+        end, self._waiting = partial(self._on_end, self._waiting), []
+        try:
+            if self._pool.stopping:
+                raise WorkerdError("the daemon is stopping")
+            self._notifier.reloading()
+            self._load(self._read(), end)
+        except WorkerdError as error:
+            end(error)
+        except OSError as error:
+            end(WorkerdError(str(error)))
+
+    def _read(self) -> Loader:
+        loader = Loader(self._first.file)
+        for key in _NEED_A_RESTART:
+            if attrgetter(key)(loader.catalog) != attrgetter(key)(self._first):
+                raise WorkerdError(f"{key} has changed, which takes a restart, not a reload")
+        return loader
