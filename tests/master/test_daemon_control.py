@@ -203,7 +203,9 @@ def test_workers_that_die_as_they_start_are_tried_ever_more_slowly_until_they_li
     id = site.submit("fragile")
 
     def waits():
-        return list(map(float, re.findall(r"workers cannot start.* wait=([\d.]+)", site.log())))
+        return list(
+            map(float, re.findall(r"workers cannot start.* restart_in=([\d.]+)", site.log()))
+        )
 
     until(lambda: len(waits()) >= 3)
     assert waits()[0] < waits()[1] < waits()[2] and "ZeroDivisionError" in site.log()

@@ -33,5 +33,4 @@ decode_answer = msgspec.msgpack.Decoder(Answer).decode
 
 
 def pack(message: Question | Answer) -> bytes:
-    body = msgspec.msgpack.encode(message)
-    return wire.LENGTH.pack(len(body)) + body
+    return wire.with_length(msgspec.msgpack.encode(message))

@@ -24,7 +24,10 @@ SUCCEEDED, FAILED, YIELDED, PART, READY, RETIRING, PROGRESS, CHECKPOINT, OUTPUT 
 
 
 def message(*fields: object) -> bytes:
-    body = marshal.dumps(fields)  # type: ignore[arg-type, unused-ignore]
+    return with_length(marshal.dumps(fields))  # type: ignore[arg-type, unused-ignore]
+
+
+def with_length(body: bytes) -> bytes:
     return LENGTH.pack(len(body)) + body
 
 

@@ -6,7 +6,7 @@ import struct
 from workerd.linux import libc
 
 MODIFY, CLOSE_WRITE, MOVED_TO, CREATE = 0x2, 0x8, 0x80, 0x100
-DELETE_SELF, MOVE_SELF, OVERFLOW, IGNORED = 0x400, 0x800, 0x4000, 0x8000
+DELETE_SELF, MOVE_SELF, OVERFLOW = 0x400, 0x800, 0x4000
 _EVENT = struct.Struct("iIII")
 
 

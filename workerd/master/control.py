@@ -50,20 +50,9 @@ class ControlServer:
             self._server.bind(path)
         os.chmod(self._path, 0o600)
         self._server.listen(1024)
-        self._server.setblocking(False)
-        self._listen()
+        loop.accept(self._server, self._serve)
 
-    def _listen(self) -> None:
-        if self._server.fileno() >= 0:
-            self._loop.watch(self._server.fileno(), self._accept)
-
-    def _accept(self) -> None:
-        try:
-            client, _ = self._server.accept()
-        except OSError:  # out of descriptors: the client can wait
-            self._loop.watch(self._server.fileno(), None)
-            self._loop.later(0.1, self._listen)
-            return
+    def _serve(self, client: socket.socket) -> None:
         self._loop.watch(
             client.fileno(), partial(self._read, Sender(self._loop, client), bytearray())
         )

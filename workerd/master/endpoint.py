@@ -1,5 +1,6 @@
 """The socket of `/metrics` and `/healthz`. Each request is served in a thread, off the loop."""
 
+import contextlib
 import socket
 import threading
 from collections.abc import Callable
@@ -37,22 +38,22 @@ class Endpoint:
         metrics: Metrics,
         health: Callable[[], dict[str, str]],
     ) -> None:
-        self._server, self._metrics, self._health = server, metrics, health
+        self._metrics, self._health = metrics, health
         self._clients: dict[socket.socket, None] = {}
-        server.setblocking(False)
-        loop.watch(server.fileno(), self._accept)
+        loop.accept(server, self._admit)
 
-    def _accept(self) -> None:
-        try:
-            client, _ = self._server.accept()
-            if len(self._clients) >= _MOST_CLIENTS:  # idle clients must not keep Prometheus out
-                oldest = next(iter(self._clients.copy()))
-                self._clients.pop(oldest, None)
-                oldest.shutdown(socket.SHUT_RDWR)
-        except OSError:
-            return
+    def _admit(self, client: socket.socket) -> None:
+        clients = list(self._clients)
+        if len(clients) >= _MOST_CLIENTS:  # idle clients must not keep Prometheus out
+            self._clients.pop(clients[0], None)
+            with contextlib.suppress(OSError):  # it has just left
+                clients[0].shutdown(socket.SHUT_RDWR)
         self._clients[client] = None
-        threading.Thread(target=self._serve, args=(client,), daemon=True).start()
+        try:
+            threading.Thread(target=self._serve, args=(client,), daemon=True).start()
+        except RuntimeError:  # at a limit such as TasksMax, only this scrape is lost
+            del self._clients[client]
+            client.close()
 
     def _serve(self, client: socket.socket) -> None:
         from workerd.master import exporter  # slow to import, and not every daemon is scraped

@@ -3,6 +3,7 @@
 import contextlib
 import heapq
 import itertools
+import marshal
 import os
 import select
 import signal
@@ -11,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from workerd.core import wire
 from workerd.linux import processes
 
 Callback = Callable[[], object]
@@ -72,6 +74,22 @@ class Loop:
         elif known:
             self._epoll.unregister(descriptor)
 
+    def accept(self, server: socket.socket, serve: Callable[[socket.socket], object]) -> None:
+        """Hand each client of `server` to `serve`, until `server` is closed."""
+
+        def take() -> None:
+            try:
+                client, _ = server.accept()
+            except OSError:  # out of descriptors: the client can wait, and the loop must not spin
+                self.watch(server.fileno(), None)
+                self.later(0.1, lambda: self.accept(server, serve))
+            else:
+                serve(client)
+
+        if server.fileno() >= 0:
+            server.setblocking(False)
+            self.watch(server.fileno(), take)
+
     def turn(self, until: float) -> None:
         """Wait for something to happen, at most until the monotonic time `until`, and handle it."""
         timers = self._timers
@@ -91,6 +109,30 @@ class Loop:
         while timers and timers[0][0] <= now:
             if callback := heapq.heappop(timers)[2].callback:
                 callback()
+
+
+class Receiver:
+    """Hands each message from a child's socket to `handle`, as the fields of `wire.message`."""
+
+    def __init__(self, loop: Loop, connection: socket.socket, handle: Callable[..., None]) -> None:
+        self._loop, self._socket, self._handle = loop, connection, handle
+        self._buffer = bytearray()
+        loop.watch(connection.fileno(), self.read)
+
+    def read(self) -> bool:
+        """Returns whether there may be more."""
+        try:
+            data = self._socket.recv(1 << 18, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        if not data:
+            self._loop.watch(self._socket.fileno(), None)
+        self._buffer += data
+        for body in wire.split_messages(self._buffer):
+            self._handle(*marshal.loads(body))
+        return bool(data)
 
 
 class Sender:

@@ -214,7 +214,7 @@ class Pool:
             self._paused, self.problem = True, cause.partition("\n")[0]
             wait = min(0.05 * 2**self._boot_failures, 10)
             self._boot_failures = min(self._boot_failures + 1, 10)
-            self._log.error("workers cannot start", cause=cause, wait=wait)
+            self._log.error("workers cannot start", error=cause, restart_in=wait)
             self._loop.later(wait, self._resume)
 
     def _resume(self) -> None:

@@ -1,10 +1,10 @@
 """The master's handle on a template process."""
 
-import marshal
 import os
 import socket
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from workerd.config.environment import task_environment
@@ -13,7 +13,7 @@ from workerd.core import wire
 from workerd.core.errors import CatalogError, WorkerdError
 from workerd.core.values import show_duration
 from workerd.linux.processes import describe_exit
-from workerd.master.loop import Loop
+from workerd.master.loop import Loop, Receiver
 from workerd.master.spawn import spawn
 
 
@@ -32,7 +32,6 @@ class Template:
         self.alive = True
         # 0xff is in no UTF-8 text, so no result can hold the marker.
         self.marker = b"\xff" + os.urandom(wire.MARKER_SIZE - 1)
-        self._buffer = bytearray()
         self._forking: deque[Callable[[int | None, str | None], object]] = deque()
         env = task_environment(self.catalog)
         self._socket, theirs = socket.socketpair()
@@ -44,7 +43,7 @@ class Template:
             )
         os.close(their_lifeline)
         loop.children[self.pid] = self._exited
-        loop.watch(self._socket.fileno(), self._read)
+        self._receiver = Receiver(loop, self._socket, self._hear)
         self._deadline = loop.later(self.catalog.pool.start_timeout, self._timed_out)
 
     def fork(
@@ -57,28 +56,17 @@ class Template:
         try:
             socket.send_fds(self._socket, [b"c" if callbacks else b"w"], descriptors)
         except OSError as error:
-            self._loop.call(lambda cause=error.strerror: then(None, cause))  # type: ignore[misc]
+            self._loop.call(partial(then, None, error.strerror))
         else:
             self._forking.append(then)
 
-    def _read(self) -> bool:
-        try:
-            data = self._socket.recv(1 << 18, socket.MSG_DONTWAIT)
-        except BlockingIOError:
-            return False
-        except OSError:
-            data = b""
-        if not data:
-            self._loop.watch(self._socket.fileno(), None)
-        self._buffer += data
-        for kind, first, second in map(marshal.loads, wire.split_messages(self._buffer)):
-            if kind == "loaded":
-                self._loaded(first, second)
-            elif kind == "forked":
-                self._forking.popleft()(first, second)
-            elif on_exit := self._loop.children.pop(first, None):
-                on_exit(second)
-        return bool(data)
+    def _hear(self, kind: str, first: Any, second: Any) -> None:
+        if kind == "loaded":
+            self._loaded(first, second)
+        elif kind == "forked":
+            self._forking.popleft()(first, second)
+        elif on_exit := self._loop.children.pop(first, None):
+            on_exit(second)
 
     def _loaded(self, found: dict[str, Any], problems: list[str]) -> None:
         try:
@@ -103,7 +91,7 @@ class Template:
         )
 
     def _exited(self, code: int) -> None:
-        while self.alive and self._read():
+        while self.alive and self._receiver.read():
             pass
         self._report(WorkerdError(f"the process that imports the task code {describe_exit(code)}"))
         while self._forking:

@@ -4,7 +4,6 @@ The master holds the listening socket, so clients wait in its backlog while the 
 """
 
 import contextlib
-import marshal
 import os
 import pickle
 import signal
@@ -22,7 +21,7 @@ from workerd.linux.files import socket_path
 from workerd.linux.processes import describe_exit
 from workerd.master.endpoint import listen
 from workerd.master.log import Log
-from workerd.master.loop import Loop, Sender
+from workerd.master.loop import Loop, Receiver, Sender
 from workerd.master.spawn import spawn
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
@@ -118,9 +117,9 @@ class Web:
                 self._dismiss()
                 self._failed(describe_exit(code))
 
-        self.pid, self._channel, buffer = pid, Sender(self._loop, ours), bytearray()
+        self.pid, self._channel = pid, Sender(self._loop, ours)
         self._loop.children[pid] = exited
-        self._loop.watch(ours.fileno(), lambda: self._read(ours, buffer))
+        Receiver(self._loop, ours, self._hear)
         self._send_plan()
 
     def _send_plan(self) -> None:
@@ -128,23 +127,13 @@ class Web:
         self._unconfirmed += 1
         self._channel.send(wire.message(pickle.dumps((self._plan.catalog, self._plan.tokens))))
 
-    def _read(self, channel: socket.socket, buffer: bytearray) -> None:
-        try:
-            data = channel.recv(1 << 16, socket.MSG_DONTWAIT)
-        except BlockingIOError:
-            return
-        except OSError:
-            data = b""
-        if not data:
-            self._loop.watch(channel.fileno(), None)
-        buffer += data
-        for kind, text in map(marshal.loads, wire.split_messages(buffer)):
-            if kind == "serving":
-                self._unconfirmed -= 1
-                self.problem, self._on_failure = "", None
-                self._log.info("serving HTTP", url=text, pid=self.pid)
-            else:
-                self._log.error("the web process met a fault", error=text)
+    def _hear(self, kind: str, text: str) -> None:
+        if kind == "serving":
+            self._unconfirmed -= 1
+            self.problem, self._on_failure = "", None
+            self._log.info("serving HTTP", url=text, pid=self.pid)
+        else:
+            self._log.error("the web process met a fault", error=text)
 
     def _dismiss(self) -> None:
         """The process answers what it has begun, and exits."""
