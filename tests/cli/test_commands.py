@@ -164,6 +164,28 @@ def test_cancel_ends_a_running_jobs_whole_tree(shared, command):
     assert "it has ended" in command(shared, "cancel", id, status=1).err
 
 
+def test_a_cancelled_jobs_log_shows_where_it_was_and_none_of_workerds_frames(shared, command):
+    id = shared.submit("evaluate", "print('begun'); time.sleep(600)")
+    shared.wait(id, "running")
+    until(lambda: shared.output(id))
+    command(shared, "cancel", id)
+    shared.wait(id)
+    log = shared.output(id)
+    assert "The job was stopped here" in log and "in evaluate" in log
+    assert "Terminated" not in log and "runner.py" not in log
+
+
+def test_retry_ends_a_back_off_but_not_a_delay(site, command):
+    site.start({"flaky": {"retries": 1, "backoff": "1h"}})
+    failing, delayed = site.submit("flaky", 1, lock="a"), site.submit("echo", delay="1h")
+    for id in (failing, delayed):
+        site.wait(id, "scheduled")
+    assert command(site, "retry", "--state", "scheduled").out == "retried 1 job\n"
+    assert outcomes(site.wait(failing)) == ["failed", "succeeded"]
+    assert "it is scheduled" in command(site, "retry", delayed, status=1).err
+    assert site.show(delayed)["state"] == "scheduled"
+
+
 def test_cancel_and_retry_take_a_filter_and_touch_nothing_else(shared, command):
     command(shared, "pause", "held")
     shared.drop(

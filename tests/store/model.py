@@ -254,7 +254,8 @@ class Model:
         self.commit(daemon, lambda tx: actions.cancel(tx, ids))
 
     def retry(self, daemon):
-        ids = self.some(id for id, job in self.jobs.items() if job.state in ENDED - {"succeeded"})
+        states = ENDED - {"succeeded"} | {"scheduled"}
+        ids = self.some(id for id, job in self.jobs.items() if job.state in states)
         self.commit(daemon, lambda tx: actions.retry(tx, ids))
 
     def pause(self, daemon):

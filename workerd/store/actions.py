@@ -9,8 +9,9 @@ from typing import Any
 
 from workerd.core.errors import UsageError, printable, unknown
 from workerd.core.events import INFO, Event
-from workerd.core.job import ENDED, UNSUCCESSFUL, Job
+from workerd.core.job import ENDED, UNSUCCESSFUL, Job, State
 from workerd.store import family, schedules, stop
+from workerd.store.admit import admit_when_due
 from workerd.store.transaction import Transaction
 
 
@@ -33,9 +34,14 @@ def cancel(tx: Transaction, ids: list[str]) -> dict[str, Any]:
     return answer
 
 
+def _backs_off(job: Job) -> bool:
+    """A scheduled job that has never started waits for a time that its submitter chose."""
+    return job.state == State.SCHEDULED and job.attempts > 0
+
+
 def retry(tx: Transaction, ids: list[str]) -> dict[str, Any]:
-    rule = "only a failed, cancelled or expired job can be retried"
-    jobs, answer = _choose(tx, ids, lambda job: job.state in UNSUCCESSFUL, rule)
+    rule = "only a job that failed, was cancelled, expired or waits for its retry can be retried"
+    jobs, answer = _choose(tx, ids, lambda job: job.state in UNSUCCESSFUL or _backs_off(job), rule)
     if invalid := {job.id for job in jobs if job.notes and job.notes.invalid}:
         jobs = [job for job in jobs if job.id not in invalid]
         answer["done"] = [job.id for job in jobs]
@@ -44,7 +50,12 @@ def retry(tx: Transaction, ids: list[str]) -> dict[str, Any]:
         )
     for job in jobs:
         tx.note(INFO, "job retried", job)
-    family.readmit(tx, jobs)
+    hurried = list(filter(_backs_off, jobs))
+    ended = [job for job in jobs if job.state in UNSUCCESSFUL]
+    for job in hurried:
+        job.due_at = tx.now
+    admit_when_due(tx, hurried)
+    family.readmit(tx, ended)
     return answer
 
 

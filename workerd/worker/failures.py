@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 
-from workerd.context import Ended, Fail, Retry
+from workerd.context import Ended, Fail, Retry, Terminated
 from workerd.core import wire
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -38,6 +38,9 @@ def format_traceback(error: BaseException) -> str | None:
         frames = frames.tb_next
     if frames is None and not isinstance(error, SyntaxError):
         return None
+    if isinstance(error, Terminated):  # no fault of the task's; the last frame is our handler
+        stack = traceback.format_tb(frames)[:-1]
+        return "".join(["The job was stopped here (most recent call last):\n", *stack])
     return "".join(traceback.format_exception(type(error), error, frames))
 
 

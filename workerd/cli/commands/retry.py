@@ -1,4 +1,4 @@
-"""Run failed, cancelled or expired jobs again, by id or by filter; or rejected files."""
+"""Run unsuccessful jobs again or end their back-off, by id or by filter; or rejected files."""
 
 import os
 from argparse import ArgumentParser, Namespace

@@ -75,7 +75,7 @@ async def get_log(backend: Backend, request: web.Request, query: LogQuery) -> we
 
 @endpoint("POST /jobs/{id}/retry", "operate", {200: Details, 404: Problem, 409: Problem})
 async def retry_job(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
-    """Run a failed, cancelled or expired job again."""
+    """Run a failed, cancelled or expired job again, or end the wait for its retry."""
     return await _act(backend, "retry", request.match_info["id"])
 
 

@@ -41,7 +41,7 @@ function json(label, value) {
   );
 }
 
-function buttons(context, { id, state }) {
+function buttons(context, { id, state, attempts }) {
   const run = (verb, report) => async () => {
     await post(path`jobs/${id}/${verb}`);
     return report;
@@ -49,7 +49,11 @@ function buttons(context, { id, state }) {
   const retry = { label: "Retry", symbol: "retry", primary: true };
   const cancel = { label: "Cancel job", symbol: "cancel", question: `Cancel the job ${id}?` };
   if (RETRIABLE.includes(state)) return action(context, retry, run("retry", "Retried the job."));
-  return UNENDED.includes(state) && action(context, cancel, run("cancel", "Cancelled the job."));
+  const hurry = { label: "Retry now", symbol: "retry" };
+  return [
+    state === "scheduled" && attempts > 0 && action(context, hurry, run("retry", "Retried the job.")),
+    UNENDED.includes(state) && action(context, cancel, run("cancel", "Cancelled the job.")),
+  ];
 }
 
 function facts(job) {
