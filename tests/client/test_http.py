@@ -6,7 +6,7 @@ import trustme
 import workerd
 from tests.client.faulty_proxy import faulty_proxy
 from tests.rig import Site, free_port
-from tests.web.rig import TOKEN, Api
+from tests.web.rig import SUBMIT_TOKEN, TOKEN, Api
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +50,13 @@ def test_refusals_are_not_retried_and_never_show_the_token(api, client):
     assert "wrong-" not in str(caught.value)
     with pytest.raises(workerd.WorkerdError, match=r"HTTP 413.*max_body"):
         client.submit("echo", ["x" * 8_000_000])
+
+
+def test_token_that_may_only_submit_is_told_that_its_job_goes_on(api, client):
+    handle = workerd.Client(url=api.url, token=SUBMIT_TOKEN).submit("echo", [7])
+    with pytest.raises(workerd.WorkerdError, match=f"job {handle.id} goes on.*add `read`"):
+        handle.result(30)
+    assert client.handle(handle.id).result(30) == 7
 
 
 def test_waiting_for_an_unknown_job_raises(client):

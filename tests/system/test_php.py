@@ -18,7 +18,7 @@ from tests.client.faulty_proxy import faulty_proxy
 from tests.manual import follow
 from tests.rig import Site, free_port, until
 from tests.system.visitor import Visitor, serving
-from tests.web.rig import TOKEN, Api
+from tests.web.rig import SUBMIT_TOKEN, TOKEN, Api
 from workerd.core.request import Request
 
 CLIENT = Path(workerd.__file__).parent / "php/Workerd.php"
@@ -139,6 +139,11 @@ def test_lost_answers_are_retried_and_the_job_runs_once(api):
     submit = "return thrown(fn () => Client::http('{}', 'wrong', 0.1)->submit('echo'));".format
     assert "refused: HTTP 401" in php(submit(api.url))
     assert php(submit(f"http://127.0.0.1:{free_port()}")).startswith("Unreachable")
+
+
+def test_token_that_may_only_submit_is_told_that_its_job_goes_on(api):
+    handle = f"Client::http('{api.url}', '{SUBMIT_TOKEN}')->submit('echo', [7], id: 'blind')"
+    assert "job blind goes on" in php(f"return thrown(fn () => {handle}->result());")
 
 
 def test_task_script_resumes_from_its_checkpoint_and_can_ask_for_a_retry(site):

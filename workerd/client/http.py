@@ -73,6 +73,11 @@ class Http(Route):
         query = f"?wait={seconds:.3f}" if seconds else ""
         path = f"/jobs/{quote(id, safe='')}{query}"
         status, answer = self._ask("GET", path, None, seconds, deadline)
+        if status == 403:
+            raise WorkerdError(
+                f"job {id} goes on, but {self._shown} will not tell this token about it; "
+                "add `read` to its line in http.token_file"
+            )
         if status not in (200, 404):
             raise self._refusal(status, answer)
         return answer if status == 200 else None

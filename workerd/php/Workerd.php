@@ -485,6 +485,10 @@ final class Http implements Route
         [$status, $answer] = $this->ask('GET', '/jobs/' . rawurlencode($id) . $query, '', $seconds);
         return match ($status) {
             200 => $answer,
+            403 => throw new WorkerdException(
+                "job $id goes on, but $this->url will not tell this token about it; "
+                . 'add `read` to its line in http.token_file'
+            ),
             404 => null,
             default => throw new WorkerdException("$this->url refused: " . self::describe($status, $answer)),
         };
