@@ -128,3 +128,12 @@ def test_a_missing_source_is_an_error_and_not_an_empty_archive(bench, tmp_path):
 def test_a_folder_is_refused_as_the_archive(backup, target):
     with pytest.raises(Fail, match="is a folder"):
         backup({"zip": target})
+
+
+def test_a_job_cannot_remove_copies_of_a_fixed_zip(bench, tmp_path):
+    (tmp_path / "a").mkdir()
+    (older := tmp_path / "a.zip.1").touch()
+    fixed = {"source": str(tmp_path / "a"), "zip": str(tmp_path / "a.zip")}
+    with pytest.raises(Fail, match="cannot remove copies"):
+        bench.task("backup", args=fixed)({"keep": 1})
+    assert older.exists()

@@ -72,3 +72,13 @@ def test_what_cannot_be_cleaned_fails_the_job_by_name_after_the_rest(bench, unpr
     with pytest.raises(OSError, match=r'missing": No such.*locked/stuck": Perm.*removed: 1'):
         clean()
     assert not free.exists()
+
+
+@pytest.mark.parametrize("args", [{"expires": "1h"}, {"recursive": True}])
+def test_a_job_cannot_remove_more_from_fixed_dirs(bench, tmp_path, args):
+    kept = [aged(tmp_path / "a/young", 1, 1), aged(tmp_path / "a/sub/old")]
+    clean = bench.task("clean", args={"dirs": [str(tmp_path / "a")]})
+    with pytest.raises(Fail, match="cannot remove more"):
+        clean(args)
+    assert list(clean({"expires": "30d"}).values()) == [0]
+    assert all(file.exists() for file in kept)

@@ -150,3 +150,8 @@ def test_save_to_streams_past_the_result_limit_and_keeps_a_good_file(grab, bench
     site.routes["/"] = (404, b"gone")
     assert grab(args)["body"] == "gone"
     assert file.read_bytes() == body
+
+
+def test_a_task_with_a_secret_header_must_fix_its_url(bench):
+    with pytest.raises(ValueError, match="could send X-Key to a server of its own"):
+        bench.task("grab", args={"headers": {"Accept": "text/csv", "X-Key": "secret"}})

@@ -142,3 +142,34 @@ def test_the_catalog_is_the_given_one_or_the_variables_or_the_local_or_the_syste
     monkeypatch.setenv("WORKERD_CONFIG", "variable.yaml")
     assert find.find_catalog() == f"{tmp_path}/variable.yaml"
     assert find.find_catalog("given.yaml") == f"{tmp_path}/given.yaml"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "[sh, -c, 'gzip {path}']",
+        "[env, A=1, /bin/bash, -o, pipefail, -ec, --, 'gzip {path}']",
+        "[python3.11, -c, 'open({path})']",
+        "[php, -r, 'unlink({path});']",
+    ],
+)
+def test_a_jobs_text_cannot_become_part_of_a_script(load, command):
+    with pytest.raises(CatalogError, match=r"\{path\} would run a job's text as code"):
+        load(f"tasks: {{a: {{command: {command}}}}}")
+    assert "a" in load(f"tasks: {{a: {{command: {command}, args: {{path: fixed}}}}}}").tasks
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        """[sh, -c, 'gzip "$1" ${{HOME}}', sh, '{path}']""",
+        "[python3, tool.py, -c, '{path}']",
+        "[python3, -m, tool, -c, '{path}']",
+        "[sh, bin/tool, -c, '{path}']",
+        "[flock, /run/lock, gzip, -c, '{path}']",
+        "[gzip, -c, '{path}']",
+        "[sh, -c, '{whole_script}']",
+    ],
+)
+def test_a_placeholder_beside_a_script_is_fine(load, command):
+    assert "a" in load(f"tasks: {{a: {{command: {command}}}}}").tasks

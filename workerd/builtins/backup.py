@@ -23,6 +23,11 @@ def prepare(task: Settings, catalog: Settings) -> Run:
 
     def backup(args: Any) -> dict[str, Any]:
         given = arguments.merged(args)
+        if "keep" in given and "keep" not in arguments.fixed and "zip" in arguments.fixed:
+            raise Fail(
+                "args.keep: a job cannot remove copies of the zip that the catalog fixes; "
+                'set it under the task\'s "args"'
+            )
         source, target = (roots.resolve(name, given[name]) for name in ("source", "zip"))
         if os.path.isdir(target) or given["zip"].endswith("/"):
             raise Fail(f"args.zip: {quoted(given['zip'], 300)} is a folder; name the archive")

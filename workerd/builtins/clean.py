@@ -49,6 +49,7 @@ def prepare(task: Settings, catalog: Settings) -> Run:
 
     def clean(args: Any) -> dict[str, int]:
         given = arguments.merged({"dirs": args} if args and isinstance(args, list) else args)
+        _check_powers(given, arguments.fixed)
         real_paths = {path: resolve(path) for path in given["dirs"]}
         sweep = _Sweep(given)
         counts = {path: sweep.clean(real) for path, real in real_paths.items()}
@@ -56,6 +57,17 @@ def prepare(task: Settings, catalog: Settings) -> Run:
         return counts
 
     return clean
+
+
+def _check_powers(given: dict[str, Any], fixed: dict[str, Any]) -> None:
+    """In folders that the catalog chose, a job may remove less than the task would, never more."""
+    widens = {"expires": given.get("expires", _WEEK) < _WEEK, "recursive": given.get("recursive")}
+    for name in widens:
+        if widens[name] and name not in fixed and "dirs" in fixed:
+            raise Fail(
+                f"args.{name}: a job cannot remove more from the dirs that the catalog fixes; "
+                'set it under the task\'s "args"'
+            )
 
 
 class _Sweep:

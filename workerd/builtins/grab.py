@@ -80,6 +80,7 @@ _PARSERS: dict[str, Parser] = {
 
 def prepare(task: Settings, catalog: Settings) -> Run:
     arguments = Arguments(task, _PARSERS, required=("url",))
+    _check_secrets(arguments.fixed)
     roots = Roots(task, catalog, arguments.fixed)
     outbound = Outbound(AddressRules(catalog["outbound"]["allow"]))
     result_limit = catalog["limits"]["result"]
@@ -101,6 +102,15 @@ def prepare(task: Settings, catalog: Settings) -> Run:
             return result | _body(body, response.charset)
 
     return grab
+
+
+def _check_secrets(fixed: dict[str, Any]) -> None:
+    for name in fixed.get("headers", ()):
+        if "url" not in fixed and name.lower() not in {*_HARMLESS, "host"}:
+            raise ValueError(
+                f"args.headers: a job could send {name} to a server of its own; "
+                'fix the url under "args" too'
+            )
 
 
 def _check_powers(given: dict[str, Any], fixed: dict[str, Any]) -> None:

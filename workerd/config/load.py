@@ -169,6 +169,12 @@ class Loader:
             complain(f"{key}.call", f"write MODULE:NAME, such as {example}")
         if task.command and placeholders.names_in(task.command[0]):
             complain(f"{key}.command", "a job cannot choose the program; name it here")
+        for name in sorted({*placeholders.names_in_code(task.command or [])} - {*task.args}):
+            complain(
+                f"{key}.command",
+                f"{{{name}}} would run a job's text as code; pass it after the script, as in "
+                f"""[sh, -c, 'echo "$1"', sh, "{{{name}}}"], or double the braces to keep them""",
+            )
         if task.queue not in catalog.queues:
             complain(
                 f"{key}.queue",

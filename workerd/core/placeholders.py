@@ -3,16 +3,46 @@
 from __future__ import annotations
 
 import re
+from itertools import pairwise
 
 from workerd.core.errors import quoted
 from workerd.core.jsontext import encode
 
 _PART = re.compile(r"\{\{|\}\}|\{(\w[\w-]*)\}")
 _NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")
+# Programs that take code as an argument, each with the option that says so.
+_INTERPRETERS = {
+    r"(a|ba|da|k|z)?sh|python[\d.]*": r"-[a-zA-Z]*c[a-z]*",
+    r"php[\d.]*": r"-r",
+    r"perl|ruby|node": r"-[a-z]*[eE]|--eval",
+}
+_TAKES_A_VALUE = re.compile(r"-[a-z]*o|-[dWX]")  # as in: -eo pipefail, -d memory_limit=1G
 
 
 def names_in(word: str) -> list[str]:
     return [name for name in _PART.findall(word) if name]
+
+
+def names_in_code(command: list[str]) -> list[str]:
+    """The placeholders in a script that the command gives to a shell or another interpreter."""
+    for start, word in enumerate(command):
+        for program, option in _INTERPRETERS.items():
+            if re.fullmatch(program, word.rpartition("/")[2]):
+                script = _script(command[start + 1 :], option)
+                # A placeholder that is the whole script is meant to be code.
+                return [] if _PART.fullmatch(script) else names_in(script)
+    return []
+
+
+def _script(words: list[str], option: str) -> str:
+    """The first operand, if `option` comes before it. Else that is a file or a module."""
+    is_code = False
+    for before, word in pairwise(["", *words]):
+        if word.startswith("-"):
+            is_code |= bool(re.fullmatch(option, word))
+        elif not _TAKES_A_VALUE.fullmatch(before):
+            return word if is_code else ""
+    return ""
 
 
 def fill(command: list[str], args: object, allow_options: bool) -> list[str]:
