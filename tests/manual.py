@@ -26,7 +26,8 @@ def follow(page, site, programs=None, settings=""):
     ran = 0
     for verb, name, language, text in _BLOCK.findall((DOCS / page).read_text()):
         if name:
-            if name == "workerd.yaml":  # tests run side by side, so the default port will not do
+            # Tests run side by side, so the default port will not do.
+            if name == "workerd.yaml" and verb != "Add to":
                 text += f"metrics: {{listen: false}}\n{settings}"
             (site.folder / name).parent.mkdir(parents=True, exist_ok=True)
             with open(site.folder / name, "a" if verb == "Add to" else "w") as file:

@@ -59,10 +59,12 @@ def test_the_long_task_shown_does_each_page_once_over_its_turns(site):
     assert site.output(job["id"]) == "indexing page 0\nindexing page 1\n"
 
 
-@pytest.mark.parametrize("page", sorted(DOCS.glob("*.md")), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", sorted([*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")]), ids=lambda page: page.name
+)
 def test_each_link_leads_to_a_file_and_a_heading(page):
     for file, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
-        target = DOCS / file if file else page
+        target = page.parent / file if file else page
         assert target.exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
