@@ -25,7 +25,7 @@ def test_a_thousand_jobs_await_at_once_on_two_workers_each_with_its_own_log(site
     (site.folder / "crowd.py").write_text(CROWD)
     site.start({"join": {"call": "crowd:join", "concurrency": 500}})
     site.drop([{"id": f"j{n}", "task": "join"} for n in range(1010)])
-    until(lambda: site.counts()["running"] == 1000)
+    until(lambda: site.counts()["running"] == 1000 <= len(site.lines()))
     assert [site.lines().count(str(pid)) for pid in site.workers()] == [500, 500]
     site.release()
     site.wait_for_count(1010)

@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 from itertools import islice
 
 import msgspec
@@ -28,15 +29,23 @@ from workerd.spool.watch import Watcher
 FLOOD = 2000  # waiting files that are worth a process
 _REST = 10.0  # after a courier that was of no use
 _Names = dict[bytes, int]
-_Order = tuple[_Names, int, int, int]  # with the last serial, the largest file, the most bytes
+# With the last serial, the largest file, the most bytes, and the stored files to remove.
+_Order = tuple[_Names, int, int, int, list[bytes]]
 _Load = tuple[list[Claimed], _Names, int]  # what it took, what it left, the last serial
 
 
 class Courier:
     """The keeper's side. While a batch is out, nobody else may claim: serials must rise."""
 
-    def __init__(self, pickup: Pickup, watcher: Watcher, locks: list[int]) -> None:
-        self._pickup, self._watcher, self._locks = pickup, watcher, locks
+    def __init__(
+        self,
+        pickup: Pickup,
+        watcher: Watcher,
+        tidy: Callable[[list[Claimed]], None],
+        locks: list[int],
+    ) -> None:
+        self._pickup, self._watcher, self._tidy, self._locks = pickup, watcher, tidy, locks
+        self._stored: list[Claimed] = []
         self._socket: socket.socket | None = None
         self._pid = 0
         self._ready = False
@@ -45,16 +54,28 @@ class Courier:
 
     def order(self, catalog: Catalog, most_files: int, most_bytes: int) -> None:
         """Have the next files claimed, if they are many."""
-        ready = self._watcher.ready
+        ready, backlog = self._watcher.ready, self._watcher.backlog
         if self._socket is None:
-            if len(ready) >= FLOOD and time.monotonic() >= self._rest_until:
+            if backlog >= FLOOD and time.monotonic() >= self._rest_until:
                 self._start(catalog)
-        elif not ready:
+        elif not backlog:
             self.dismiss()
-        elif self._has_booted(self._socket):
+        elif ready and self._has_booted(self._socket):
             names = {name: ready.pop(name) for name in list(islice(ready, most_files))}
             self.out = True
-            _send(self._socket, (names, self._pickup.serial, self._pickup.largest, most_bytes))
+            stored, self._stored = [file.path for file in self._stored], []
+            pickup = self._pickup
+            _send(self._socket, (names, pickup.serial, pickup.largest, most_bytes, stored))
+
+    def take_over(self, stored: list[Claimed]) -> list[Claimed]:
+        """Have files removed between two claims, where that contends for no folder and no GIL.
+
+        Returns those that it does not take. What it fails to remove goes when intake next resumes.
+        """
+        if not self.out:
+            return stored
+        self._stored += [file for file in stored if not file.keep]
+        return [file for file in stored if file.keep]
 
     def _start(self, catalog: Catalog) -> None:
         self._rest_until = time.monotonic() + _REST
@@ -101,11 +122,12 @@ class Courier:
                 self._watcher.start_over()
             self._socket.close()
             self._socket, self.out = None, False
+            stored, self._stored = self._stored, []
+            self._tidy(stored)
 
 
 def _send(connection: socket.socket, value: _Order | _Load) -> None:
-    body = msgspec.msgpack.encode(value)
-    connection.sendall(wire.LENGTH.pack(len(body)) + body)
+    connection.sendall(wire.with_length(msgspec.msgpack.encode(value)))
 
 
 def _receive(connection: socket.socket) -> bytes:
@@ -128,7 +150,9 @@ def main() -> None:
         keeper.sendall(b"!")
         while True:
             order = msgspec.msgpack.decode(_receive(keeper), type=_Order)
-            names, pickup.serial, pickup.largest, most_bytes = order
+            names, pickup.serial, pickup.largest, most_bytes, stored = order
+            for path in stored:
+                os.unlink(path)
             unwatched.ready = dict(names)
             files = pickup.claim(len(names), most_bytes, on_error=lambda _: None)
             sync_folder(pickup.folder)

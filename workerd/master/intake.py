@@ -6,6 +6,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
@@ -65,7 +66,9 @@ class Intake(Duty):
         self.watcher = Watcher(os.fsencode(f"{catalog.spool}/incoming"), repair)
         self._tidying = Tidying(catalog.spool, self.watcher.rescan, janitor, log, metrics)
         self._pickup = Pickup(catalog.spool, self.watcher, self._tidying.refuse)
-        self._courier = Courier(self._pickup, self.watcher, locks)
+        self._courier = Courier(
+            self._pickup, self.watcher, partial(self._tidying.stored, faulty=[]), locks
+        )
         self.open = True
         self.backed_up = False  # the store has refused the jobs that are next
         self._complaint, self._complained_at = "", -math.inf
@@ -312,7 +315,7 @@ class Intake(Duty):
         if self._storing:
             self._storing = self.backed_up = False
         if self._clean or self._faulty:
-            self._tidying.stored(self._clean, self._faulty)
+            self._tidying.stored(self._courier.take_over(self._clean), self._faulty)
             self._clean, self._faulty = [], []
 
     def failed(self) -> None:

@@ -12,6 +12,7 @@ from workerd.spool.layout import is_job_file
 
 _RUN = 10_000  # entries that one step reads and sorts
 _BLOCK = 250  # ... and how many of a run are unpacked at once
+_PLAIN_RUNS = 3  # kept as they are; further ones are packed
 _LINGERS_AFTER = 30 * 10**9
 
 _Entry = tuple[int, int, bytes]  # the length of the name puts 9.json before 10.json
@@ -23,6 +24,7 @@ class Scan:
         self._began = time.time_ns()
         self._runs: list[Iterator[_Entry]] = []
         self._merged: Iterator[_Entry] | None = None
+        self.unlisted = 0  # found, and not yet given by `step`
         self.lingering: list[bytes] = []  # what is no job file, and has been there for a while
 
     def step(self) -> list[bytes] | None:
@@ -31,7 +33,9 @@ class Scan:
             self._read()
         if self._merged is None:
             return []
-        return [name for _, _, name in islice(self._merged, _RUN)] or None
+        names = [name for _, _, name in islice(self._merged, _RUN)]
+        self.unlisted -= len(names)
+        return names or None
 
     def _read(self) -> None:
         found, seen = [], 0
@@ -51,8 +55,11 @@ class Scan:
             elif not self._began < changed <= time.time_ns():
                 found.append((changed, len(name), name))
         found.sort()
+        self.unlisted += len(found)
         if seen < _RUN:
             self._merged = heapq.merge(*self._runs, found)
+        elif len(self._runs) < _PLAIN_RUNS:
+            self._runs.append(iter(found))
         else:
             blocks = (found[start : start + _BLOCK] for start in range(0, len(found), _BLOCK))
             self._runs.append(_unpack([zlib.compress(marshal.dumps(b), 1) for b in blocks]))

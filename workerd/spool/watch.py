@@ -38,6 +38,11 @@ class Watcher:
     def fileno(self) -> int | None:
         return self._watch.descriptor if self._watch else None
 
+    @property
+    def backlog(self) -> int:
+        """About how many files are known to wait."""
+        return len(self.ready) + (self._scan.unlisted if self._scan else 0)
+
     def wait(self) -> float:
         """Seconds until `refresh` has something to do without an event."""
         if self.ready or self._scan:
