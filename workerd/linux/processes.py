@@ -99,10 +99,16 @@ def resident_bytes(pid: int | str = "self") -> int:
     return 0
 
 
-def usable_cpus() -> int:
-    """The CPUs this process may run on, within its container's quota."""
-    cpus = len(os.sched_getaffinity(0))
-    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
-        quota, period = map(int, file.read().split())
-        return max(1, min(cpus, -(-quota // period)))
+def usable_cpus(own: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> int:
+    """The CPUs this process may run on, within the quota of its container, service or slice."""
+    cpus, groups = len(os.sched_getaffinity(0)), [""]
+    with contextlib.suppress(OSError), open(own) as file:
+        for line in file:
+            if line.startswith("0::"):
+                groups = line[3:].rstrip("/\n").split("/")
+    for depth in range(1, len(groups) + 1):
+        path = f"{root}{'/'.join(groups[:depth])}/cpu.max"
+        with contextlib.suppress(OSError, ValueError), open(path) as file:  # "max" is no quota
+            quota, period = map(int, file.read().split())
+            cpus = min(cpus, -(-quota // period))
     return cpus
