@@ -30,14 +30,19 @@ def spawn(
             sys.executable,
             [sys.executable, "-P", "-c", code],
             env,
-            # Duplicating a descriptor onto itself lets the child, and only the child, inherit it.
-            file_actions=[
-                (os.POSIX_SPAWN_DUP2, *pair)
-                for pair in [(stdin, 0), *zip(descriptors, descriptors, strict=True)]
-            ],
+            file_actions=_handing_on(stdin, descriptors),
             setsid=True,
             setsigdef=_RESETTABLE,
             setsigmask=(),
         )
     finally:
         os.close(stdin)
+
+
+def _handing_on(stdin: int, descriptors: list[int]) -> list[tuple[int, ...]]:
+    """Let the child, and only the child, inherit each descriptor under its own number.
+
+    Duplicating one onto itself does that only since glibc 2.29, so each goes by way of 0.
+    """
+    pairs = [pair for each in descriptors for pair in ((each, 0), (0, each))]
+    return [(os.POSIX_SPAWN_DUP2, *pair) for pair in (*pairs, (stdin, 0))]
