@@ -105,6 +105,7 @@ class Heartbeat:
                 self._poll(connection)
             for payload in connection.notifications():
                 self._hear(payload.split())
+            polled = max(polled, self._inbox_rung)  # the keeper is looking already
             again = min(beat_at, polled + self._poll_period(connection))
             self._wait(min(again, self._wake_if_owed()) - _now(), connection.fileno())
         connection.rows(leases.SURRENDER, self._home, self._daemon)
