@@ -31,7 +31,7 @@ def other_site():
 def unprivileged():
     """A folder, and for the length of the test a user whom modes can stop."""
     for name in ("backup", "clean"):
-        __import__(f"workerd.builtins.{name}")  # that user may be unable to read the source
+        __import__(f"workerd.builtins.tasks.{name}")  # that user may not be able to read it
     user = os.geteuid()
     os.seteuid(user or NOBODY)
     try:

@@ -1,4 +1,4 @@
-"""The built-in tasks: one module each, with a `prepare(task, catalog)` like the one here."""
+"""The built-in tasks: those that a catalog can name are in `tasks/`, and their parts are here."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -13,5 +13,6 @@ def prepare(task: Settings, catalog: Settings) -> Run:
 
     Raises ValueError for a mistake in the catalog.
     """
-    run: Run = import_module(f"{__name__}.{task['builtin']}").prepare(task, catalog)
+    module = "callback" if task["builtin"] == "callback" else f"tasks.{task['builtin']}"
+    run: Run = import_module(f"{__name__}.{module}").prepare(task, catalog)
     return run

@@ -4,8 +4,9 @@ A field's annotation holds its parser, if it needs one, and its description.
 A field with no description is filled in by the loader and cannot be written in YAML.
 """
 
+import os
 import re
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Struct, field
 
@@ -25,6 +26,12 @@ Count = Annotated[int, values.count]
 Positive = Annotated[int, values.positive]
 Address = Annotated[str, values.address]
 
+if TYPE_CHECKING:
+    Builtin = str
+else:  # listed, not imported: the master loads no task code. The store itself runs `multi`.
+    _files = sorted(os.listdir(f"{os.path.dirname(__file__)}/../builtins/tasks"))
+    Builtin = Literal["", *(n[:-3] for n in _files if re.fullmatch(r"[a-z]\w*\.py", n)), "multi"]
+
 
 def _address_or_off(value: object) -> str:
     return "" if str(value).lower() in ("false", "no", "off") else values.address(value)
@@ -40,9 +47,7 @@ def _url_prefix(value: object) -> str:
 class Task(Struct, kw_only=True):
     call: Annotated[str, "`module:name` of a function, `Class.method` or callable class"] = ""
     command: Annotated[list[str], "An argument list; `{name}` stands for a job's argument"] = []
-    builtin: Annotated[
-        Literal["", "grab", "clean", "backup", "script", "test", "multi"], "A built-in task"
-    ] = ""
+    builtin: Annotated[Builtin, "A built-in task"] = ""
     args: Annotated[dict[str, Any], "Fixed arguments; a job that gives one is rejected"] = {}
     queue: Annotated[str, "The queue of jobs that name none"] = DEFAULT_QUEUE
     priority: Annotated[int, "The priority of jobs that give none"] = 0

@@ -1,0 +1,1 @@
+"""Each module here is a name for `builtin:`, and has a `prepare(task, catalog)`."""
