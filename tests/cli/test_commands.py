@@ -175,11 +175,27 @@ def test_a_cancelled_jobs_log_shows_where_it_was_and_none_of_workerds_frames(sha
     assert "Terminated" not in log and "runner.py" not in log
 
 
+@pytest.mark.parametrize(
+    ("report", "shown"), [("1500, 2000, 'orders'", "1500 of 2000: orders"), ("'3 MB'", "3 MB")]
+)
+def test_jobs_and_show_tell_how_far_a_running_job_is(shared, command, report, shown):
+    code = f"import workerd; workerd.current_job().progress({report}); time.sleep(600)"
+    id = shared.submit("evaluate", code)
+    shared.wait(id, "running")
+    until(lambda: shared.show(id)["progress"])
+    assert shown in command(shared, "jobs", "--state", "running").out
+    assert shown in command(shared, "show", id).out
+    command(shared, "cancel", id)
+    shared.wait(id)
+
+
 def test_retry_ends_a_back_off_but_not_a_delay(site, command):
     site.start({"flaky": {"retries": 1, "backoff": "1h"}})
     failing, delayed = site.submit("flaky", 1, lock="a"), site.submit("echo", delay="1h")
     for id in (failing, delayed):
         site.wait(id, "scheduled")
+    assert "add --state scheduled" in command(site, "retry", "--task", "flaky").err
+    assert command(site, "retry", "--task", "echo").err == ""
     assert command(site, "retry", "--state", "scheduled").out == "retried 1 job\n"
     assert outcomes(site.wait(failing)) == ["failed", "succeeded"]
     assert "it is scheduled" in command(site, "retry", delayed, status=1).err

@@ -94,6 +94,12 @@ def local_time(stamp: str | None) -> str | None:
     return stamp and f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}"
 
 
+def progress_report(raw: msgspec.Raw) -> str:
+    report = msgspec.json.decode(raw)
+    count = " of ".join(str(n) for n in (report["done"], report["total"]) if n is not None)
+    return f"{count}: {report['message']}" if report["message"] else count
+
+
 def brief(json: msgspec.Raw, most: int = 60) -> str:
     text = bytes(json)[: most * 4].decode(errors="ignore")
     return text[: most - 3] + "..." if len(text) > most else text

@@ -67,7 +67,10 @@ def _drop_repeats(
             if first.finished_at:  # the sender may have lost or removed the reply
                 tx.update_reply(first)
         else:
-            refused[index] = f"the id {quoted(job.id)} belongs to a different job; use a new one"
+            refused[index] = (
+                f"the id {quoted(job.id)} belongs to a different job; use a new one, or repeat "
+                "that job's args and fields exactly, reply included"
+            )
     return kept
 
 

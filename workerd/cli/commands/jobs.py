@@ -10,6 +10,7 @@ import msgspec
 from workerd.cli import output
 from workerd.cli.locate import running_catalog_of
 from workerd.cli.selection import add_filters, explain_no_match, filter_of
+from workerd.core.job import State
 from workerd.core.record import NULL, Record
 from workerd.store.reader import Reader
 
@@ -52,4 +53,6 @@ def _row(record: Record) -> list[object]:
     outcome = None if record.result == NULL else output.brief(record.result)
     if record.error != NULL:
         outcome = json.loads(bytes(record.error))["message"][:100]
+    if record.state == State.RUNNING and record.progress != NULL:
+        outcome = output.progress_report(record.progress)[:100]
     return [record.id, record.task, record.state, output.local_time(record.created_at), outcome]

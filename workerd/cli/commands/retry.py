@@ -1,14 +1,18 @@
 """Run unsuccessful jobs again or end their back-off, by id or by filter; or rejected files."""
 
 import os
+import sys
 from argparse import ArgumentParser, Namespace
+
+from msgspec.structs import replace
 
 from workerd.cli import output
 from workerd.cli.locate import running_catalog_of
-from workerd.cli.selection import act_on_selection, add_selection
+from workerd.cli.selection import act_on_selection, add_selection, filter_of
 from workerd.core.errors import WorkerdError
 from workerd.core.job import State
 from workerd.spool import rejected
+from workerd.store.reader import Reader
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,7 +24,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     if not args.rejected:
-        return act_on_selection(args, "retry", "retried", [State.FAILED])
+        status = act_on_selection(args, "retry", "retried", [State.FAILED])
+        if not args.ids and not args.state:
+            _point_to_back_offs(args)
+        return status
     spool = running_catalog_of(args).spool
     names = [entry.name for entry in rejected.listing(spool)]
     chosen = [os.path.basename(name) for name in args.ids] or names
@@ -35,3 +42,11 @@ def run(args: Namespace) -> int:
     else:
         print(f"moved {len(chosen):,} file{'s' * (len(chosen) != 1)} back to incoming/")
     return 0
+
+
+def _point_to_back_offs(args: Namespace) -> None:
+    """During an outage most jobs are between retries, and so not among the failed."""
+    scheduled = replace(filter_of(args), state=State.SCHEDULED)
+    newest, _ = Reader(running_catalog_of(args)).page(scheduled, 100, 0)
+    if any(record.attempts for record in newest):
+        print("some jobs wait for a retry; add --state scheduled to run them now", file=sys.stderr)

@@ -64,8 +64,10 @@ def _message(error: msgspec.Raw) -> str | None:
 def _facts(details: dict[str, Any], error: Error | None) -> list[tuple[str, object]]:
     facts = {name: details[name] for name in ("id", "task", "queue", "state", "waiting_for")}
     facts |= {name: details[name] or None for name in ("priority", "source", "merged_into")}
-    for name in ("args", "progress", "result"):
+    for name in ("args", "result"):
         facts[name] = None if details[name] == NULL else output.brief(details[name], 2000)
+    if details["progress"] != NULL:
+        facts["progress"] = output.progress_report(details["progress"])
     facts["error"] = error and f"{error.kind}: {error.message}"
     for name in ("created", "started", "finished"):
         facts[name] = output.local_time(details[f"{name}_at"])

@@ -38,6 +38,7 @@ export const queueTable = (context, more = {}) =>
     "Oldest.number": (queue) =>
       queue.oldest_seconds ? duration(queue.oldest_seconds) : quiet(NONE),
     "Running.number": jobsIn("running"),
+    "Scheduled.number": jobsIn("scheduled"), // where jobs are while they fail and are retried
     ...more,
     "Succeeded.number": jobsIn("succeeded"),
     "Failed.number": jobsIn("failed"),
@@ -46,7 +47,6 @@ export const queueTable = (context, more = {}) =>
 
 export async function queues(context) {
   const more = {
-    "Scheduled.number": jobsIn("scheduled"),
     "Waiting.number": jobsIn("waiting"),
     "Rate limit.number": (queue) => rate(queue.rate),
   };
