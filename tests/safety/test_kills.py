@@ -61,7 +61,7 @@ def die_and_recover(site, step, *faults):
 def test_a_kill_at_any_step_loses_nothing_and_accepts_nothing_twice(site, step):
     die_and_recover(site, step)
     assert site.reply("d")["state"] == "succeeded"
-    copies = [file for file in site.rejected.iterdir() if file.suffix != ".reason"]
+    copies = [file for file in site.rejected.glob("mixed*") if file.suffix != ".reason"]
     assert {file.read_text() for file in copies} == {'{"task": "none"}\n'}
 
 

@@ -36,7 +36,8 @@ def explain(spool: str, name: bytes, reasons: Iterable[str]) -> str:
 
 def keep_parts(source: bytes, parts: Iterable[tuple[int, int]], path: str) -> None:
     """Copy the bad jobs of a file, one a line."""
-    with open(source, "rb") as original, open(path, "xb") as copy:
+    draft = f"{os.path.dirname(path)}/.draft"  # so that a crash leaves no half of a copy
+    with open(source, "rb") as original, open(draft, "wb") as copy:
         for start, end in parts:
             original.seek(start)
             block = b"\n"
@@ -46,6 +47,7 @@ def keep_parts(source: bytes, parts: Iterable[tuple[int, int]], path: str) -> No
             copy.write(b"" if block.endswith(b"\n") else b"\n")
         copy.flush()
         os.fsync(copy.fileno())
+    os.rename(draft, path)
     sync_folder(os.path.dirname(path))
 
 
