@@ -160,6 +160,10 @@ def show_duration(seconds: float) -> str:
     return "".join(parts[:2])
 
 
+def too_slow(timeout: float) -> str:
+    return f"it did not end within its timeout of {show_duration(timeout)}"
+
+
 def show_size(number: float) -> str:
     for unit in ("bytes", "KB", "MB"):
         if number < 1024:

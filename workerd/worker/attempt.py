@@ -9,6 +9,7 @@ from workerd import hooks
 from workerd.context import CURRENT, Ended, RunningJob, Terminated, TurnOver
 from workerd.core import wire
 from workerd.core.jsontext import check_limits, encode
+from workerd.core.values import too_slow
 from workerd.worker.failures import failure
 
 TYPE_CHECKING = False
@@ -81,9 +82,7 @@ class Attempts:
                     return wire.YIELDED, b""
         except BaseException as error:
             if limit.expired():
-                return failure(
-                    Ended("timeout", f"it did not end within its timeout of {task.timeout:g}s")
-                )
+                return failure(Ended("timeout", too_slow(task.timeout)))
             return _ending(task, args, error)
 
     def _success(self, result: Any) -> tuple[int, bytes]:

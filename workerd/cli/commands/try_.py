@@ -23,7 +23,7 @@ from workerd.core.job import Job
 from workerd.core.jsontext import encode
 from workerd.core.request import Request, decode
 from workerd.core.validate import Validator
-from workerd.core.values import show_duration
+from workerd.core.values import too_slow
 from workerd.linux import libc, processes
 from workerd.master.spawn import spawn
 from workerd.master.template import load_task_code
@@ -82,7 +82,7 @@ def _attempt(catalog: Catalog, job: Job) -> tuple[object, dict[str, str] | None]
             for kind, body in map(marshal.loads, wire.split_messages(buffer)):
                 value = json.loads(body or "null")
                 return (None, value[0]) if kind == wire.FAILED else (value, None)
-        message = f"it did not end within its timeout of {show_duration(timeout)}"
+        message = too_slow(timeout)
         return None, {"kind": "timeout", "message": message}
     finally:
         sys.stderr.flush()
