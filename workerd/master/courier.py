@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from itertools import islice
 
@@ -27,6 +28,7 @@ from workerd.spool.pickup import Pickup, Stranded, ignore_lease_breaks
 from workerd.spool.watch import Watcher
 
 FLOOD = 2000  # waiting files that are worth a process
+_MOST_PUT_OFF = 50_000  # stored files whose removal waits for the end of the flood
 _REST = 10.0  # after a courier that was of no use
 _Names = dict[bytes, int]
 # With the last serial, the largest file, the most bytes, and the stored files to remove.
@@ -45,7 +47,8 @@ class Courier:
         locks: list[int],
     ) -> None:
         self._pickup, self._watcher, self._tidy, self._locks = pickup, watcher, tidy, locks
-        self._stored: list[Claimed] = []
+        self._put_off: deque[Claimed] = deque()
+        self._to_remove: list[Claimed] = []
         self._socket: socket.socket | None = None
         self._pid = 0
         self._ready = False
@@ -63,19 +66,24 @@ class Courier:
         elif ready and self._has_booted(self._socket):
             names = {name: ready.pop(name) for name in list(islice(ready, most_files))}
             self.out = True
-            stored, self._stored = [file.path for file in self._stored], []
+            stored, self._to_remove = [file.path for file in self._to_remove], []
             pickup = self._pickup
             _send(self._socket, (names, pickup.serial, pickup.largest, most_bytes, stored))
 
     def take_over(self, stored: list[Claimed]) -> list[Claimed]:
-        """Have files removed between two claims, where that contends for no folder and no GIL.
+        """Put off the removal of files, since jobs are waiting. Returns those to retire now.
 
-        Returns those that it does not take. What it fails to remove goes when intake next resumes.
+        In a long flood the courier removes the oldest between two claims, where that contends for
+        no folder and no GIL. What it fails to remove goes when intake next resumes.
         """
         if not self.out:
             return stored
-        self._stored += [file for file in stored if not file.keep]
-        return [file for file in stored if file.keep]
+        for file in stored:
+            file.data = None
+        self._put_off += stored
+        due = [self._put_off.popleft() for _ in range(len(self._put_off) - _MOST_PUT_OFF)]
+        self._to_remove += [file for file in due if not file.keep]
+        return [file for file in due if file.keep]
 
     def _start(self, catalog: Catalog) -> None:
         self._rest_until = time.monotonic() + _REST
@@ -122,7 +130,8 @@ class Courier:
                 self._watcher.start_over()
             self._socket.close()
             self._socket, self.out = None, False
-            stored, self._stored = self._stored, []
+            stored = [*self._to_remove, *self._put_off]
+            self._to_remove, self._put_off = [], deque()
             self._tidy(stored)
 
 

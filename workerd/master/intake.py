@@ -117,6 +117,8 @@ class Intake(Duty):
         """Before a transaction. Returns whether there is anything to store."""
         paused = not self.open or time.monotonic() < self._retry_at
         try:
+            if not self.open:
+                self._courier.dismiss()  # so that a stop leaves no stored file behind
             if paused or self._marks is None:
                 self.watcher.read_events()
                 return not paused
