@@ -87,6 +87,19 @@ def test_a_pause_holds_one_queue_over_a_restart(site):
     assert site.wait(id)["state"] == "succeeded"
 
 
+def test_no_job_starts_once_a_pause_has_been_answered(site):
+    site.start(queues={"mail": {}})
+    site.drop([{"task": "sleep", "args": 0.002, "queue": "mail"}] * 1000)
+    until(lambda: site.counts()["succeeded"] > 100)
+    site.ask("pause", queue="mail", paused=True)
+    paused_at = time.time()
+    until(lambda: not site.json("status")["queues"]["mail"]["slots_in_use"])
+    # Each of the two workers may just have been handed its job.
+    assert sum(start > paused_at for start in starts(site, state="succeeded")) <= 2
+    site.ask("pause", queue="mail", paused=False)
+    site.wait_for_count(1000)
+
+
 def test_higher_priority_starts_first_and_equals_in_order(site):
     site.start({"urgent": {"call": "tasks:mark", "priority": 7}}, workers=1)
     site.wait(site.submit("hold"), "running")

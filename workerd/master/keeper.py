@@ -120,7 +120,7 @@ class Keeper:
         self._mail, self._joined, self._doubtful = Mail(), True, []
         if delivery.claim and delivery.claim.tickets:
             self._mailbox.count_delivery()
-        if delivery.claim or delivery.stored or delivery.refused or delivery.cancelling:
+        if delivery:
             delivery.seconds = time.monotonic() - (self.busy_since or time.monotonic())
             self._loop.call(partial(self._deliver, delivery))
         for duty in self._duties:
@@ -163,7 +163,8 @@ class Keeper:
             settle(tx)
         for duty in self._duties:
             duty.after_claim(tx)
-        return Delivery(claim, demand, stored, refused, set(tx.host.cancelling), 0, offset)
+        paused = {queue for queue in tx.paused if tx.host.held.get(queue)}
+        return Delivery(claim, demand, offset, stored, refused, set(tx.host.cancelling), paused)
 
     def _collect(self) -> None:
         self._mail.extend(self._mailbox.take())

@@ -43,11 +43,15 @@ class Delivery(Struct):
 
     claim: Claim | None
     demand: Demand | None  # the one that the claim answers
-    stored: list[Sighting]
-    refused: list[Sighting]  # the job is no longer this host's
-    cancelling: set[int]
-    seconds: float  # how long the keeper's cycle took
     clock_offset: float  # the store's time less the monotonic clock
+    stored: list[Sighting] = []
+    refused: list[Sighting] = []  # the job is no longer this host's
+    cancelling: set[int] = set()
+    paused: set[str] = set()  # queues that are paused, and of which this host holds jobs
+    seconds: float = 0  # how long the keeper's cycle took
+
+    def __bool__(self) -> bool:
+        return bool(self.claim or self.stored or self.refused or self.cancelling or self.paused)
 
 
 class Mailbox:

@@ -100,6 +100,12 @@ class Worker:
             seq in self.jobs or seq in self.confirming or any(t.seq == seq for t in self.reserved)
         )
 
+    def has_lined_up(self, queues: set[str]) -> bool:
+        """Whether a job of these queues waits for its turn here."""
+        behind = [] if self.sharing else list(self.jobs.values())[1:]
+        waiting = (*behind, *self.reserved, *self.confirming.values())
+        return any(ticket.queue in queues for ticket in waiting)
+
     @property
     def head(self) -> Ticket:
         return next(iter(self.jobs.values()))

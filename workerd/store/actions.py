@@ -65,6 +65,8 @@ def pause(tx: Transaction, queue: str, paused: bool) -> None:
     upsert = "ON CONFLICT (name) DO UPDATE SET paused = excluded.paused"
     tx.db.insert("queues", ("name", "paused"), [(queue, int(paused))], on_conflict=upsert)
     tx.stirred = True
+    if paused:
+        tx.paused.add(queue)
     tx.events.append(Event(INFO, "queue paused" if paused else "queue resumed", {"queue": queue}))
 
 

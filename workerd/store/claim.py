@@ -122,6 +122,8 @@ class _Round:
             "SELECT queue, jobs, paused, next_start FROM counts LEFT JOIN queues ON name = queue "
             "WHERE state = 'queued' AND jobs > 0"
         ):
+            if paused:
+                tx.paused.add(name)
             if paused or (served and name not in served and name != CALLBACK_QUEUE):
                 continue
             queue = tx.catalog.queues.get(name) or Queue()

@@ -27,6 +27,7 @@ class Transaction:
         self.events: list[Event] = []
         self.accepted = 0
         self.finished: list[str] = []  # the id of every job that ended
+        self.paused: set[str] = set()  # queues seen to be paused, of which pools may hold jobs
         self.stale_replies: list[str] = []  # ids whose reply file speaks of an earlier job
         self.reply_home = home or EVERY_HOME * db.shared  # of the jobs that it accepts
         # What other hosts may want to hear of:
