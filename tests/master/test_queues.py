@@ -100,6 +100,20 @@ def test_no_job_starts_once_a_pause_has_been_answered(site):
     site.wait_for_count(1000)
 
 
+def test_a_job_that_expires_while_it_is_lined_up_does_not_start(site):
+    site.start(workers=1)
+    site.drop([{"task": "sleep", "args": 0.01}] * 5)
+    site.wait_for_count(5)  # now they are known to be short, and are lined up
+
+    def expires(id):
+        late = {"id": id, "task": "sleep", "args": 0, "expires_in": 0.02}
+        site.drop([*[{"task": "sleep", "args": 0.012}] * 7, late])
+        return site.wait(id)["state"] == "expired"
+
+    # A master that is starved of CPU can lose one such race with its worker.
+    assert any(map(expires, "abc"))
+
+
 def test_higher_priority_starts_first_and_equals_in_order(site):
     site.start({"urgent": {"call": "tasks:mark", "priority": 7}}, workers=1)
     site.wait(site.submit("hold"), "running")

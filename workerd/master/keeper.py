@@ -163,8 +163,8 @@ class Keeper:
             settle(tx)
         for duty in self._duties:
             duty.after_claim(tx)
-        paused = {queue for queue in tx.paused if tx.host.held.get(queue)}
-        return Delivery(claim, demand, offset, stored, refused, set(tx.host.cancelling), paused)
+        cancelling = set(tx.host.cancelling)
+        return Delivery(claim, demand, offset, stored, refused, cancelling, tx.withdrawn)
 
     def _collect(self) -> None:
         self._mail.extend(self._mailbox.take())

@@ -47,11 +47,11 @@ class Delivery(Struct):
     stored: list[Sighting] = []
     refused: list[Sighting] = []  # the job is no longer this host's
     cancelling: set[int] = set()
-    paused: set[str] = set()  # queues that are paused, and of which this host holds jobs
+    withdrawn: set[int] = set()
     seconds: float = 0  # how long the keeper's cycle took
 
     def __bool__(self) -> bool:
-        return bool(self.claim or self.stored or self.refused or self.cancelling or self.paused)
+        return bool(self.claim or self.stored or self.refused or self.cancelling or self.withdrawn)
 
 
 class Mailbox:

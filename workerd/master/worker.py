@@ -100,11 +100,10 @@ class Worker:
             seq in self.jobs or seq in self.confirming or any(t.seq == seq for t in self.reserved)
         )
 
-    def has_lined_up(self, queues: set[str]) -> bool:
-        """Whether a job of these queues waits for its turn here."""
-        behind = [] if self.sharing else list(self.jobs.values())[1:]
-        waiting = (*behind, *self.reserved, *self.confirming.values())
-        return any(ticket.queue in queues for ticket in waiting)
+    def has_lined_up(self, seqs: set[int]) -> bool:
+        """Whether one of these jobs waits for its turn here."""
+        behind = [] if self.jobs and self.head.shares else list(self.jobs)[1:]
+        return not seqs.isdisjoint((*behind, *self.confirming, *(t.seq for t in self.reserved)))
 
     @property
     def head(self) -> Ticket:

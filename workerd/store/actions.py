@@ -66,7 +66,7 @@ def pause(tx: Transaction, queue: str, paused: bool) -> None:
     tx.db.insert("queues", ("name", "paused"), [(queue, int(paused))], on_conflict=upsert)
     tx.stirred = True
     if paused:
-        tx.paused.add(queue)
+        tx.withdraw(queue)
     tx.events.append(Event(INFO, "queue paused" if paused else "queue resumed", {"queue": queue}))
 
 

@@ -123,7 +123,7 @@ class _Round:
             "WHERE state = 'queued' AND jobs > 0"
         ):
             if paused:
-                tx.paused.add(name)
+                tx.withdraw(name)
             if paused or (served and name not in served and name != CALLBACK_QUEUE):
                 continue
             queue = tx.catalog.queues.get(name) or Queue()

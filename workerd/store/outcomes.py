@@ -1,5 +1,6 @@
 """Record what a pool reports about the jobs it holds. A report with a stale token is ignored."""
 
+import math
 from collections.abc import Iterable
 from random import Random
 
@@ -12,6 +13,7 @@ from workerd.core.events import INFO, WARNING
 from workerd.core.job import Error, Job, Notes, State, noted
 from workerd.core.values import show_duration
 from workerd.store import rows
+from workerd.store.admit import expire
 from workerd.store.database import Row
 from workerd.store.hosts import Host
 from workerd.store.transaction import Transaction
@@ -151,6 +153,8 @@ def _release(tx: Transaction, host: Host, seqs: list[int]) -> None:
             tx.end(job, State.CANCELLED)
         elif job.state == State.QUEUED and not job.notes:
             tx.put_back(job)
+        elif job.state == State.QUEUED and (noted(job).expires_at or math.inf) <= tx.now:
+            expire(tx, job)
         else:
             tx.move(job, State.QUEUED, front=True)
         host.let_go(job.queue, job.seq)

@@ -54,9 +54,10 @@ def fire_timers(tx: Transaction) -> None:
             due.append(job)
         elif job.notes and job.notes.expanded:
             parents.append(job)
-        elif tx.hosts.holder(job.queue, job.seq):  # it starts now, or comes back with a new timer
+        elif tx.hosts.holder(job.queue, job.seq):  # it has started, or expires as it comes back
             job.wake_at = None
             tx.touch(job)
+            tx.withdrawn.add(job.seq)
         else:
             overdue.append(job)
     _leave_line(tx, overdue)

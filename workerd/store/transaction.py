@@ -27,7 +27,7 @@ class Transaction:
         self.events: list[Event] = []
         self.accepted = 0
         self.finished: list[str] = []  # the id of every job that ended
-        self.paused: set[str] = set()  # queues seen to be paused, of which pools may hold jobs
+        self.withdrawn: set[int] = set()  # held jobs that should not start, unless they have
         self.stale_replies: list[str] = []  # ids whose reply file speaks of an earlier job
         self.reply_home = home or EVERY_HOME * db.shared  # of the jobs that it accepts
         # What other hosts may want to hear of:
@@ -96,6 +96,10 @@ class Transaction:
     def put_back(self, job: Job) -> None:
         """Return a queued job with no timer to the front of its line. Its row needs no write."""
         self._joining[True][job.seq] = job
+
+    def withdraw(self, queue: str) -> None:
+        """Have this host's pool give back the queue's jobs that have not started."""
+        self.withdrawn.update(self.host.held.get(queue, ()))
 
     def end(self, job: Job, state: State, error: Error | None = None, at: float = 0) -> None:
         self.move(job, state)
