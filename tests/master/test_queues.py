@@ -61,9 +61,10 @@ def test_a_flood_in_one_queue_does_not_starve_another(site):
 
 
 def test_each_queue_of_long_jobs_gets_some_of_the_workers_that_come_free(site):
-    site.start(workers=4, queues={"other": {}})
+    # Under a name of their own, since the first jobs end so soon that their task counts as short.
+    site.start({"first": {"call": "tasks:hold"}}, workers=4, queues={"other": {}})
     site.ask("pause", queue="default", paused=True)
-    site.drop([{"task": "hold", "args": ["first", "early"], "queue": "other"}] * 4)
+    site.drop([{"task": "first", "args": ["first", "early"], "queue": "other"}] * 4)
     site.wait_for_count(4, "running")
     site.drop([{"task": "hold", "args": q, "queue": q} for q in ["default"] * 50 + ["other"] * 5])
     site.wait_for_count(55, "queued")
