@@ -43,3 +43,13 @@ def test_each_file_of_a_flood_runs_once_and_in_order(site, killed):
     assert site.lines() == list(map(str, range(files)))
     until(lambda: not courier_of(site))
     until(lambda: not any((site.spool / ".claimed").glob("*.json")))
+
+
+def test_a_stop_during_a_flood_leaves_no_stored_file_behind(site):
+    for number in range(4 * FLOOD):
+        site.drop({"task": "echo", "args": number})
+    site.start()
+    until(lambda: site.counts()["succeeded"] > FLOOD)
+    site.stop()
+    files = [*site.incoming.glob("*.json"), *(site.spool / ".claimed").glob("*.json")]
+    assert len(files) + sum(site.counts().values()) == 4 * FLOOD

@@ -72,13 +72,14 @@ class Tidying:
             self._janitor.add(partial(self._sweep, self._kept))
 
     def _sweep(self, kept: int) -> None:
-        began, staying = time.monotonic(), 1
+        began, staying = time.monotonic(), 1.0
         try:
             staying = claims.sweep_kept(self._spool)
         except FileNotFoundError:
             self._mend()
-        if staying:
-            self.sweep_at = began + max(_SWEEP_PERIOD, 50 * (time.monotonic() - began))
+        if staying:  # only time spent in vain earns a rest, or removal could fall ever further back
+            in_vain = staying * (time.monotonic() - began)
+            self.sweep_at = began + max(_SWEEP_PERIOD, 50 * in_vain)
         else:
             self._swept = kept + 1
         self._sweeping = False

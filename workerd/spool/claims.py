@@ -76,10 +76,11 @@ def retire(files: list[Claimed]) -> None:
                 raise
 
 
-def sweep_kept(spool: str) -> int:
-    """Give back the kept files that have grown, and remove the quiet. Returns how many stay."""
-    staying = 0
+def sweep_kept(spool: str) -> float:
+    """Give back the kept files that have grown, and remove the quiet. Returns the share left."""
+    staying = seen = 0
     for file, size in _listed(os.fsencode(f"{spool}/.claimed/kept")):
+        seen += 1
         if size > file.size:
             give_back(spool, file, file.size)
         elif abs(time.time() - file.dropped_at) < file.keep:
@@ -87,4 +88,4 @@ def sweep_kept(spool: str) -> int:
         else:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(file.path)
-    return staying
+    return staying / max(seen, 1)
