@@ -2,7 +2,7 @@
 
     python -m benchmarks.cluster [STORED_ROWS]
 
-The default of 1,000,000 stored rows fits in a minute; 10,000,000 takes minutes and 6 GB of disk.
+The default of 10,000,000 stored rows takes minutes, and 6 GB of disk.
 """
 
 import json

@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import random
+import signal
 import statistics
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 from benchmarks import work
 from benchmarks.peers.procs import pss_mib
 from benchmarks.workload import rate, scratch_site, seconds_between, timed
-from tests.rig import tree
+from tests.rig import tree, until
 
 JOBS = 50_000
 
@@ -90,8 +91,10 @@ def efficiency() -> dict[str, float]:
         site.start()
         for ms, count in ((1, 3000), (10, 400)):
             jobs = [{"task": "spin", "args": per_ms * ms}] * count
-            shares = [_two_bare_loops(per_ms * ms, count) / timed(site, jobs) for _ in range(3)]
-            figures[f"{ms}ms_jobs_share"] = statistics.median(shares)
+            # The best of each, since either varies by more than they differ.
+            pairs = [(_two_bare_loops(per_ms * ms, count), timed(site, jobs)) for _ in range(5)]
+            bare, ours = map(min, zip(*pairs, strict=True))
+            figures[f"{ms}ms_jobs_share"] = bare / ours
         mixed = [{"task": "spin", "args": per_ms * 100 * (n % 500 == 0)} for n in range(10_000)]
         figures["mixed_jobs_share"] = _two_bare_loops(per_ms * 100, 20) / timed(site, mixed)
         shares = [_xargs(3000) / timed(site, [{"task": "true"}] * 3000) for _ in range(3)]
@@ -162,6 +165,19 @@ def files(count: int = 20_000) -> dict[str, float]:
         return figures | {"fsync_us": (time.perf_counter() - began) * 1000}
 
 
+def file_backlog(count: int = 300_000) -> dict[str, float]:
+    """Ten times the race's backlog, and too many for their removal to be put off."""
+    with scratch_site() as site:
+        site.start().process.send_signal(signal.SIGSTOP)
+        for number in range(count):
+            Path(f"{site.incoming}/{number}.json").write_bytes(b'{"task":"noop"}')
+        began = time.perf_counter()
+        site.process.send_signal(signal.SIGCONT)
+        site.wait_for_count(count, seconds=300)
+        until(lambda: not any((site.spool / ".claimed").glob("*.json")))
+        return {"300000_files_per_s": count / (time.perf_counter() - began)}
+
+
 def slow_disk() -> dict[str, float]:
     with scratch_site() as site:
         library, source = site.folder / "slow_sync.so", Path(__file__).with_name("slow_sync.c")
@@ -194,6 +210,9 @@ def scale(millions: int = 10) -> dict[str, float]:
         timed(site, plain(100))
         figures["added_worker_mib"] = (_memory(site) - two) / 6
         site.ask("scale", size=2)
+        unscraped = pss_mib([site.process.pid])
+        site.metric("workerd_workers_target")
+        figures["first_scrape_mib"] = pss_mib([site.process.pid]) - unscraped
         million = plain(1_000_000)
         figures["backlog_1000000_per_s"] = len(million) / timed(site, million)
         site.stop()
@@ -209,7 +228,10 @@ def scale(millions: int = 10) -> dict[str, float]:
     return figures
 
 
-GROUPS = (options, payloads, efficiency, workflows, async_jobs, files, slow_disk, scale)
+GROUPS = (
+    *(options, payloads, efficiency, workflows, async_jobs),
+    *(files, file_backlog, slow_disk, scale),
+)
 
 
 def measure(names: list[str] | None = None) -> dict[str, float]:

@@ -5,6 +5,7 @@ import math
 import statistics
 import sys
 import time
+from collections import defaultdict
 
 from benchmarks.peers import procs
 from benchmarks.peers.rig import Runner, rig
@@ -30,9 +31,9 @@ def singly(runner: Runner, **options: int) -> Runner:
     return runner._replace(options=runner.options | {"bulk": 1} | options)
 
 
-def drain(runner: Runner, jobs: int, env: dict[str, str] | None = None) -> float:
+def drain(runner: Runner, jobs: int) -> float:
     """Seconds from the launch to the last of `jobs` jobs that were waiting."""
-    with rig(runner, env=env) as r:
+    with rig(runner) as r:
         r.submit(0, jobs)
         launched = r.launch()
         last = max(r.wait_for(jobs).values())
@@ -40,10 +41,10 @@ def drain(runner: Runner, jobs: int, env: dict[str, str] | None = None) -> float
     return (last - launched) / 1e9
 
 
-def throughput(runner: Runner, env: dict[str, str] | None = None) -> dict[str, float]:
+def throughput(runner: Runner) -> dict[str, float]:
     """Counted from the launch, less the time to start, so that intake is included."""
-    start = statistics.median(drain(singly(runner), 1, env) for _ in range(ROUNDS))
-    whole = statistics.median(drain(runner, runner.jobs, env) for _ in range(ROUNDS))
+    start = statistics.median(drain(singly(runner), 1) for _ in range(ROUNDS))
+    whole = drain(runner, runner.jobs)
     return {"jobs_per_s": runner.jobs / (whole - start), "first_job_ms": start * 1000}
 
 
@@ -66,13 +67,18 @@ def at_rest(runner: Runner, jobs: int = 200) -> dict[str, float]:
 
 
 def measure(names: list[str] | None = None) -> dict[str, dict[str, float]]:
+    """Medians. The runners take turns, so that a slow minute falls on them all."""
     procs.adopt_orphans()
-    figures = {}
-    for name, runner in RUNNERS.items():
-        if not names or any(part.lower() in name.lower() for part in names):
-            figures[name] = throughput(runner) | at_rest(runner)
-            print(name, json.dumps(figures[name]), file=sys.stderr, flush=True)
-    return figures
+    chosen = [n for n in RUNNERS if not names or any(part.lower() in n.lower() for part in names)]
+    found = {name: defaultdict(list) for name in chosen}
+    # Floods come last: after many deletions, ext4 is slow to create a file for some seconds.
+    for trial in (at_rest, throughput):
+        for name in chosen * ROUNDS:
+            figures = trial(RUNNERS[name])
+            print(name, json.dumps(figures), file=sys.stderr, flush=True)
+            for key, value in figures.items():
+                found[name][key].append(value)
+    return {name: {k: statistics.median(v) for k, v in found[name].items()} for name in chosen}
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ FEATURES = {
     "1000_tasks": "1,000 tasks",
     "64_workers": "64 workers",
     "live_producer": "One file a job, dropped while the daemon drains",
+    "300000_files": "One file a job, 300,000 waiting, until all are removed",
     "1kb": "1 KB in and out",
     "100kb": "100 KB in and out",
     "10mb": "10 MB in and out",
@@ -59,6 +60,8 @@ INTERFACES = {
         Checkpoints of one job | {checkpoints_per_s:,.0f}/s | 2,000/s
         A delayed job starts late by, at worst | {delay_late_ms:.0f} ms | 50 ms
         1,000 async jobs of 1 s | {thousand_naps_s:.1f} s | 3 s
+        Jobs of 100 ms among instant ones, over two bare loops | {mixed_jobs_share:.2f} |
+        Memory that the first scrape of `/metrics` adds | {first_scrape_mib:.0f} MiB |
         The master's memory, 1,000,000 queued | {master_with_1000000_queued_mib:.0f} MiB |
     """,
     "cluster": """
@@ -66,6 +69,12 @@ INTERFACES = {
         ... of a job enqueued by SQL | {sql_pickup_ms_median:.1f} ms | 5 ms
         PostgreSQL: a flood, empty store | {jobs_per_second:,.0f}/s |
         ... with {stored_rows:,} stored | {full_store_jobs_per_second:,.0f}/s | the same
+        ... the server's CPU time for a job | {database_cpu_us_per_job:.0f} µs |
+        ... the daemon's, with its workers | {daemon_cpu_us_per_job:.0f} µs |
+        ... WAL for a job | {wal_bytes_per_job:.0f} bytes |
+        ... disk for a job, with indexes | {stored_bytes_per_job:.0f} bytes |
+        ... jobs in a commit | {jobs_per_commit:,.0f} |
+        PostgreSQL: the server's CPU time for a lone job | {file_lone_job_database_cpu_ms:.1f} ms |
     """,
     "schedules": """
         A tick starts late by, p99 | {one_schedule_late_p99_ms:.1f} ms | 10 ms
@@ -94,7 +103,7 @@ def peers(race: dict) -> str:
         return (
             f"{name} | {f['jobs_per_s']:,.0f} | {'' if 'workerd' in name else ' / '.join(times)} | "
             f"{f['pickup_p50_ms']:.2f} / {f['pickup_p99_ms']:.2f} | {f['memory_mib']:.0f} | "
-            f"{f['first_job_ms']:.0f} | {f['wake_ups_per_s']:.0f}"
+            f"{f['first_job_ms']:.0f} | {f['wake_ups_per_s']:,.1f}"
         )
 
     heading = (
@@ -137,8 +146,8 @@ def goals(race: dict, alone: dict) -> str:
         ("Launch to first job, over Celery's", ours["first_job_ms"] / celery["first_job_ms"], 0.5),
         ("... with 1,000,000 stored", stored / celery["first_job_ms"], 0.5),
     ]
-    rows = [f"{t} | {v:.2f} | at least {g} | {_met(v >= g)}" for t, v, g in at_least]
-    rows += [f"{t} | {v:.2f} | at most {g} | {_met(v <= g)}" for t, v, g in at_most]
+    rows = [f"{t} | {v:.3g} | at least {g} | {_met(v >= g)}" for t, v, g in at_least]
+    rows += [f"{t} | {v:.3g} | at most {g} | {_met(v <= g)}" for t, v, g in at_most]
     return table("Measure | Result | Goal | Met", rows)
 
 
@@ -148,8 +157,7 @@ def _met(met: bool) -> str:
 
 def features(alone: dict) -> str:
     rates = {text: alone[f"{key}_per_s"] for key, text in FEATURES.items()}
-    rows = [f"{text} | {n:,.0f} | {n / alone['plain_per_s']:.0%}" for text, n in rates.items()]
-    return table("Work | Jobs/s | Of plain", rows)
+    return table("Work | Jobs/s", [f"{text} | {rate:,.0f}" for text, rate in rates.items()])
 
 
 def interfaces(figures: dict) -> str:

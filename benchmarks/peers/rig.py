@@ -27,7 +27,7 @@ class Runner(NamedTuple):
 
 
 class Rig:
-    def __init__(self, runner: Runner, workers: int, root: Path, broker, env: dict[str, str]):
+    def __init__(self, runner: Runner, workers: int, root: Path, broker):
         self.root, self._broker = root, broker
         self._records = root / "records"
         self._records.touch()
@@ -40,7 +40,6 @@ class Rig:
             "PYTHONDONTWRITEBYTECODE": "",
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         }
-        self._worker_env = self._env | env
         self._producer = subprocess.Popen(
             [sys.executable, HERE / "producer.py", runner.adapter, str(workers)],
             env=self._env,
@@ -66,7 +65,7 @@ class Rig:
             for argv in self._commands:
                 subprocess.Popen(
                     argv,
-                    env=self._worker_env,
+                    env=self._env,
                     cwd=self.root,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
@@ -112,12 +111,12 @@ class Rig:
 
 
 @contextlib.contextmanager
-def rig(runner: Runner, workers: int = 2, env: dict[str, str] | None = None) -> Iterator[Rig]:
+def rig(runner: Runner, workers: int = 2) -> Iterator[Rig]:
     with contextlib.ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         stack.callback(procs.kill_all, procs.descendants)
         broker = stack.enter_context(getattr(brokers, runner.broker)()) if runner.broker else None
-        made = Rig(runner, workers, root, broker, env or {})
+        made = Rig(runner, workers, root, broker)
         stack.callback(made.end_producer)
         stack.callback(procs.kill_all, lambda: made.pids(broker=False))
         yield made
