@@ -6,6 +6,7 @@ import pytest
 
 from tests.rig import moment, outcomes, until
 from workerd.store.reader import Filter
+from workerd.store.stop import TIMERS_A_TRANSACTION
 
 
 def starts(site, **queue):
@@ -175,6 +176,27 @@ def test_a_job_that_cannot_start_in_time_expires_but_one_that_has_started_goes_o
     assert [site.reply(id)["state"] for id in ids] == ["expired"] * 6
     site.release()
     assert outcomes(site.wait(holder)) == ["succeeded"] and "late" not in site.lines()
+
+
+def test_a_retry_with_no_back_off_does_not_start_after_the_expiry(site):
+    site.start({"evaluate": {"retries": 1, "backoff": 0}})
+    expires = time.time() + 1
+    code = f"time.sleep(max(0, {expires} - time.time())); 1 / 0"
+    job = site.run("evaluate", code, expires_at=expires)
+    assert job["state"] == "expired" and job["attempts"] <= 1
+
+
+def test_none_starts_of_more_expired_jobs_than_one_transaction_ends(site):
+    site.start().ask("pause", queue="default", paused=True)
+    count, expires = 3 * TIMERS_A_TRANSACTION, time.time() + 1.5
+    site.drop([{"task": "mark", "args": "late", "expires_at": expires}] * count)
+    until(lambda: sum(site.counts().values()) == count)
+    site.stop()
+    site.cli("resume", "default")
+    until(lambda: time.time() > expires)
+    site.start()
+    until(lambda: not site.counts()["queued"])
+    assert site.counts()["expired"] == count and not site.lines()
 
 
 def test_jobs_with_one_lock_run_one_at_a_time_in_order(site):

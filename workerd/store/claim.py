@@ -12,7 +12,7 @@ from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Queue
 from workerd.core.demand import SECONDS_PER_BYTE, Demand, after_starts, starts_allowed
 from workerd.core.events import WARNING
 from workerd.core.job import Error, State
-from workerd.store import line, rows
+from workerd.store import line, outcomes, rows
 from workerd.store.transaction import Transaction
 
 MOST_JOBS = 8192  # of one claim, which bounds the length of a transaction
@@ -221,7 +221,11 @@ class _Round:
             _set_aside(tx, self._foreign)
             result.again_at = tx.now
         if special := [t for t in result.tickets if t.notes or t.size or t.attempts]:
-            _complete(tx, special)
+            if late := _complete(tx, special):
+                # No timer has ended these yet: they have only just come back, or there are many.
+                outcomes.release(tx, late.values())
+                result.tickets = [ticket for ticket in result.tickets if ticket.seq not in late]
+                result.again_at = tx.now
         return result
 
 
@@ -242,8 +246,9 @@ def _set_aside(tx: Transaction, tickets: list[Ticket]) -> None:
         tx.note(WARNING, "job failed", job, error=cause)
 
 
-def _complete(tx: Transaction, tickets: list[Ticket]) -> None:
-    """Add what the few jobs that have more need in order to run."""
+def _complete(tx: Transaction, tickets: list[Ticket]) -> dict[int, Ticket]:
+    """Add what the few jobs that have more need in order to run. Returns those past expiry."""
+    late = {}
     large = [ticket.seq for ticket in tickets if ticket.size]
     payloads = rows.payloads_of(tx.db, large) if large else {}
     resumed = [ticket.seq for ticket in tickets if ticket.attempts]
@@ -256,6 +261,8 @@ def _complete(tx: Transaction, tickets: list[Ticket]) -> None:
             context["saved"] = saved[ticket.seq]
         if ticket.notes and ticket.notes != "{}":
             notes = rows.decode_notes(ticket.notes)
+            if notes.expires_at and notes.expires_at <= tx.now:
+                late[ticket.seq] = ticket
             if notes.meta:
                 context["meta"] = encode(notes.meta).decode()
             if notes.scheduled_for:
@@ -265,3 +272,4 @@ def _complete(tx: Transaction, tickets: list[Ticket]) -> None:
                 results = {id: Raw(found.get(id) or "null") for id in notes.after}
                 context["results"] = encode(results).decode()
         ticket.context = context or None
+    return late
