@@ -52,6 +52,17 @@ def test_a_rate_caps_starts_over_a_restart_and_costs_the_others_nothing(site):
     assert site.json("status")["queues"]["slow"]["state"] == "limited"
 
 
+def test_a_job_that_is_lined_up_and_taken_back_keeps_its_turn_of_the_rate(site):
+    site.start(workers=1, queues={"lessons": {}, "slow": {"rate": "1/h"}})
+    site.drop([{"task": "evaluate", "args": "pass", "queue": "lessons"}] * 20)
+    site.wait_for_count(20)
+    rated = [{"id": id, "task": "evaluate", "args": "pass", "queue": "slow"} for id in "ab"]
+    site.drop([{"task": "evaluate", "args": "time.sleep(0.3)"}, *rated])
+    assert site.wait("a")["state"] == "succeeded"
+    site.run("echo")
+    assert 'the rate of the queue "slow"' in site.show("b")["waiting_for"]
+
+
 def test_a_flood_in_one_queue_does_not_starve_another(site):
     site.start(queues={"other": {}})
     site.drop([{"task": "sleep", "args": 0.005, "priority": 9}] * 30_000)

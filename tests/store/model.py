@@ -74,7 +74,7 @@ class Model:
         self.daemons = [Daemon(number) for number in range(3 if db.shared else 1)]
         self.jobs = {}  # by id, as of the last commit
         self.accepted = set()
-        self.claims = defaultdict(list)  # by queue: when each job was handed out
+        self.claims = defaultdict(dict)  # by queue: when each job was handed out
         self.seen = Counter()
         self._ids = 0
 
@@ -174,7 +174,7 @@ class Model:
                     served = daemon.catalog.pool.queues or list(QUEUES)
                     assert ticket.queue in (*served, CALLBACK_QUEUE)
                 daemon.tickets[ticket.seq] = ticket
-                self.claims[ticket.queue].append(self.now)
+                self.claims[ticket.queue][ticket.seq, ticket.token] = self.now
 
         paused = self.paused
         self.commit(daemon, self.claiming(daemon, workers or self.random.randint(1, 5)), hold)
@@ -220,6 +220,8 @@ class Model:
     def release(self, daemon):
         tickets = self.some(daemon.tickets.values())
         self.let_go(daemon, tickets)
+        for ticket in tickets:  # it never started, so it does not count against a rate
+            del self.claims[ticket.queue][ticket.seq, ticket.token]
         self.commit(daemon, lambda tx: outcomes.release(tx, tickets))
 
     def crash(self, daemon):
@@ -362,7 +364,7 @@ class Model:
         in_use = Counter(job.queue for job in held)
         for name, queue in QUEUES.items():
             assert in_use[name] <= (queue.slots or len(held))
-            times = self.claims[name][-12:]
+            times = list(self.claims[name].values())[-12:]
             for count, first in enumerate(reversed(times), 1) if queue.rate else ():
                 assert count <= 1.01 + (times[-1] - first + RATE_SLACK) * queue.rate
         active = [job for job in jobs if job.state in (State.QUEUED, State.RUNNING)]

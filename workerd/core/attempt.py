@@ -43,6 +43,7 @@ class Ticket(Struct, gc=False):
     cost: float = 0.0  # the seconds of a worker that it is expected to take
     context: dict[str, Any] | None = None  # for `current_job()`
     shares: bool = False  # runs beside others in one worker's event loop
+    next_start: float = 0.0  # of its queue's rate, as its claim left it
 
 
 class Outcome(Struct, gc=False):

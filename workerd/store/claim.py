@@ -217,6 +217,8 @@ class _Round:
                 result.again_at = min(result.again_at, next_start)
                 upsert = "ON CONFLICT (name) DO UPDATE SET next_start = excluded.next_start"
                 tx.db.insert("queues", ("name", "next_start"), [(name, next_start)], None, upsert)
+                last = next(ticket for ticket in reversed(result.tickets) if ticket.queue == name)
+                last.next_start = next_start
         if self._foreign:
             _set_aside(tx, self._foreign)
             result.again_at = tx.now

@@ -135,7 +135,12 @@ def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: f
 
 def release(tx: Transaction, tickets: Iterable[Ticket]) -> None:
     """Put jobs that never started back at the front of their lines."""
-    _release(tx, tx.host, [ticket.seq for ticket in tickets if tx.host.holds(ticket)])
+    held = list(filter(tx.host.holds, tickets))
+    _release(tx, tx.host, [ticket.seq for ticket in held])
+    for ticket in held:
+        if ticket.next_start:  # its turn of the rate is free again, unless a later one was taken
+            unspend = "UPDATE queues SET next_start = 0 WHERE name = ? AND next_start = ?"
+            tx.db.run(unspend, ticket.queue, ticket.next_start)
 
 
 def release_claim(tx: Transaction, token: int) -> None:
