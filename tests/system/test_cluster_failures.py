@@ -11,7 +11,8 @@ import psycopg
 import pytest
 
 from tests.rig import alive, outcomes, until
-from tests.system.postgres import PgBouncer, PostgresServer, sql
+from tests.system.postgres import PASSWORD, PgBouncer, PostgresServer, sql
+from tests.web.rig import Api, problem
 from workerd.linux.processes import signal_tree
 from workerd.store.postgres.leases import HEARTBEAT, LEASE
 
@@ -94,6 +95,18 @@ def test_a_daemon_starts_while_the_database_is_down_and_its_files_wait(site, own
     own_server.start()
     assert site.reply(id)["result"] == 1
     until(lambda: site.get("/healthz")[0] == 200)
+
+
+def test_http_gives_503_while_the_database_is_down_and_recovers(site, own_server):
+    api = Api(site).start(workers=1, store=own_server.new_database())
+    assert api.get("/jobs").status == 200
+    own_server.stop()
+    refusal = problem(api.post("/jobs", {"task": "echo", "id": "refused"}), 503)
+    assert "the store cannot be written" in refusal
+    assert PASSWORD not in refusal + problem(api.get("/jobs"), 503)
+    own_server.start()
+    until(lambda: api.post("/jobs", {"task": "echo"}).status == 202)
+    assert api.get("/jobs/refused").status == 404
 
 
 @pytest.mark.parametrize("pooled", [False, True], ids=["direct", "pgbouncer"])

@@ -17,15 +17,19 @@ FILES = [
     "tests/master/test_workflows.py",
     "tests/web/test_operate.py",
     "tests/web/test_search.py",
+    "tests/web/test_submit.py",
 ]
-DIFFERENT = "test_reboot_runs_once"  # its id names the host
+DIFFERENT = [
+    "test_reboot_runs_once",  # its id names the host
+    "test_store_that_cannot_be_written",  # it limits the master's files; see test_cluster_failures
+]
 
 
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("file", FILES)
 def test_a_feature_works_on_postgresql_as_on_sqlite(file, tmp_path, pytestconfig):
     options = ["-q", "-p", "tests.system.on_postgres", "-p", "no:cacheprovider"]
-    options += [f"--basetemp={tmp_path}", "-k", f"not {DIFFERENT}"]
+    options += [f"--basetemp={tmp_path}", "-k", f"not ({' or '.join(DIFFERENT)})"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options, file],
         cwd=pytestconfig.rootpath,
