@@ -1,7 +1,7 @@
 """Find what on this host keeps a catalog's daemon from working well. It changes nothing."""
 
 from workerd.core.catalog import Catalog
-from workerd.doctor import disks, permissions, sockets
+from workerd.doctor import disks, permissions, postgres, sockets
 from workerd.doctor.findings import Finding
 from workerd.doctor.patient import Patient
 
@@ -20,4 +20,5 @@ _CHECKS = {
 def examine(catalog: Catalog) -> dict[str, list[Finding]]:
     """The findings of each check; none where all is well."""
     patient = Patient(catalog)
-    return {name: list(dict.fromkeys(check(patient))) for name, check in _CHECKS.items()}
+    checks = _CHECKS | ({"store": postgres.store} if catalog.store else {})
+    return {name: list(dict.fromkeys(check(patient))) for name, check in checks.items()}

@@ -26,12 +26,28 @@ class Patient:
         try:
             account = pwd.getpwuid(self.uid)
             self.name, self.gid = account.pw_name, account.pw_gid
+            home = account.pw_dir
             self.groups = os.getgrouplist(self.name, self.gid)
         except KeyError:  # a container's arbitrary uid
             self.name, self.gid, self.groups = str(self.uid), os.getegid(), os.getgroups()
+            home = "/"
+        self.home = os.environ.get("HOME", home) if self.uid == os.geteuid() else home
 
     def as_daemon(self) -> AbstractContextManager[None]:
         return _acting_as(self.uid, self.gid, self.groups)
+
+    @contextlib.contextmanager
+    def at_home(self) -> Iterator[None]:
+        """Within `as_daemon`: its $HOME too, where libpq looks for .pgpass and certificates."""
+        own = os.environ.get("HOME")
+        if self.uid == os.geteuid():
+            os.environ["HOME"] = self.home
+        try:
+            yield
+        finally:
+            os.environ.pop("HOME", None)
+            if own is not None:
+                os.environ["HOME"] = own
 
     def as_member_of(self, gid: int) -> AbstractContextManager[None]:
         return _acting_as(_NOBODY, gid, [gid])

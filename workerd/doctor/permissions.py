@@ -2,6 +2,7 @@
 
 import grp
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -104,6 +105,8 @@ def catalog_files(patient: Patient) -> Iterator[Finding]:
     secrets = [*catalog.env_file, catalog.outbound.secret_file]
     if catalog.http:
         secrets += [catalog.http.token_file, catalog.http.private_key]
+    if re.search(r"^\w+://[^/@]*:[^/@]+@|[?&]password=", catalog.store):
+        secrets.append(catalog.file)
     for file in filter(os.path.isfile, [catalog.file, *secrets]):
         with patient.as_daemon():
             readable = may(file, os.R_OK)

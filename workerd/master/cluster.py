@@ -29,13 +29,17 @@ from workerd.store.transaction import Transaction
 _TIDY_PERIOD = 60.0
 
 
-def check_store(catalog: Catalog, db: Database) -> None:
-    """A wrong password or a newer format stops the start. A server that is down does not."""
+def check_nothing_left(catalog: Catalog) -> None:
     if os.path.exists(old := sqlite_path(catalog)):
         raise WorkerdError(
             f"the jobs in {old} would be left behind; move them to PostgreSQL with "
             "`workerd migrate-store`, or move that file away"
         )
+
+
+def check_store(catalog: Catalog, db: Database) -> None:
+    """A wrong password or a newer format stops the start. A server that is down does not."""
+    check_nothing_left(catalog)
     try:
         with db.reading():
             pass

@@ -1,4 +1,4 @@
-"""Check permissions, file systems, limits and ports, and print the fix for each finding."""
+"""Check permissions, file systems, limits, ports and PostgreSQL, and print each finding's fix."""
 
 from argparse import ArgumentParser, Namespace
 

@@ -83,7 +83,7 @@ class Postgres:
         return self._connection
 
     def _migrate(self, connection: Connection) -> None:
-        version = _version(connection)
+        version = format_of(connection)
         if not schema.steps_from(version, self.name):
             return
         if not version and not self._create:
@@ -96,7 +96,7 @@ class Postgres:
         # A role that was given the schema may lack the right to make one.
         if not connection.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'workerd'"):
             connection.send("CREATE SCHEMA workerd")
-        for statement in statements_from(_version(connection), self.name):
+        for statement in statements_from(format_of(connection), self.name):
             connection.send(statement)
         connection.rows("COMMIT")
 
@@ -236,7 +236,8 @@ class Postgres:
             self._connection.close()
 
 
-def _version(connection: Connection) -> int:
+def format_of(connection: Connection) -> int:
+    """The format's version; 0 before the tables are made."""
     found = connection.rows(
         "SELECT 1 FROM pg_tables WHERE schemaname = 'workerd' AND tablename = 'format'"
     )
