@@ -222,12 +222,12 @@ class _Round:
         if self._foreign:
             _set_aside(tx, self._foreign)
             result.again_at = tx.now
-        if special := [t for t in result.tickets if t.notes or t.size or t.attempts]:
-            if late := _complete(tx, special):
-                # No timer has ended these yet: they have only just come back, or there are many.
-                outcomes.release(tx, late.values())
-                result.tickets = [ticket for ticket in result.tickets if ticket.seq not in late]
-                result.again_at = tx.now
+        special = [t for t in result.tickets if t.notes or t.size or t.attempts]
+        if special and (late := _complete(tx, special)):
+            # No timer has ended these yet: they have only just come back, or there are many.
+            outcomes.release(tx, late.values())
+            result.tickets = [ticket for ticket in result.tickets if ticket.seq not in late]
+            result.again_at = tx.now
         return result
 
 
