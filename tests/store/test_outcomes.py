@@ -6,7 +6,7 @@ from workerd.core.demand import Demand
 from workerd.core.job import Job, Notes, State
 from workerd.store.accept import accept
 from workerd.store.claim import Claimer
-from workerd.store.outcomes import record_outcomes
+from workerd.store.outcomes import record_outcomes, release
 from workerd.store.settle import settle
 from workerd.store.sqlite import Sqlite
 from workerd.store.transaction import Transaction
@@ -24,3 +24,18 @@ def test_success_is_seen_by_the_rest_of_a_transaction_that_had_loaded_the_job(tm
         dependent = Job("second", "t", "default", 0, "test", "null", Notes(after=["first"]))
         accept(tx, [dependent])
         assert dependent.state == State.QUEUED
+
+
+def test_jobs_that_come_back_in_any_order_are_claimed_again_in_their_own(tmp_path):
+    catalog = Catalog(tasks={"t": Task(call="m:f")}, queues={"default": Queue()})
+    ids = list("abcdefghi")
+    with closing(Sqlite(str(tmp_path / "jobs.db"), write=True)) as db, db.writing() as now:
+        tx = Transaction(db, catalog, now, "home")
+        for together in (ids[:4], ids[4:]):
+            tx.now += 1
+            accept(tx, [Job(id, "t", "default", 0, "test", "null") for id in together])
+        tickets = Claimer().claim(tx, Demand(budget=6, horizon=1)).tickets
+        for of_one_worker in (tickets[::2], tickets[1::2]):
+            release(tx, of_one_worker)
+            tx.flush()
+        assert [ticket.id for ticket in Claimer().claim(tx, Demand(budget=99)).tickets] == ids

@@ -16,6 +16,7 @@ from workerd.store.database import Database, Row
 BUNDLE = 1000
 COLUMNS = ("turn", "queue", "lane", "priority", "due_at", "seqs")
 decode_seqs = msgspec.json.Decoder(list[int]).decode
+_Groups = dict[tuple[str, str, int, float], list[int]]  # by queue, lane, priority and due time
 
 
 def encode_seqs(seqs: list[int]) -> str:
@@ -30,12 +31,17 @@ def join(
     by_task: bool = False,
 ) -> dict[str, int]:
     """Returns how many joined each queue."""
-    groups: defaultdict[tuple[str, str, int, float], list[int]] = defaultdict(list)
+    groups: _Groups = defaultdict(list)
     for job in jobs:
         lane = job.task if by_task else ""
         if job.notes and job.notes.only_on:
             lane = f"@{job.notes.only_on}"
         groups[job.queue, lane, job.priority, job.due_at].append(job.seq)
+    joined: defaultdict[str, int] = defaultdict(int)
+    for (queue, *_), seqs in groups.items():
+        joined[queue] += len(seqs)
+    if front:
+        groups = _with_front(db, groups)
     bundles = [
         (*key, encode_seqs(seqs[start : start + BUNDLE]))
         for key, seqs in groups.items()
@@ -43,13 +49,25 @@ def join(
     ]
     if bundles:
         first = numbers(len(bundles))
-        if front:  # negative turns come before every other, the newest of them first
+        if front:  # negative turns come before every other
             first = -(first + len(bundles) - 1)
         db.insert("line", COLUMNS, [(turn, *rest) for turn, rest in enumerate(bundles, first)])
-    joined: defaultdict[str, int] = defaultdict(int)
-    for (queue, *_), seqs in groups.items():
-        joined[queue] += len(seqs)
     return joined
+
+
+def _with_front(db: Database, groups: _Groups) -> _Groups:
+    """Take out the jobs that came back to these queues earlier, and put all in order.
+
+    Each worker gives its own back, at its own time.
+    """
+    queues, turns = {queue for queue, *_ in groups}, []
+    query = f"SELECT {', '.join(COLUMNS)} FROM line WHERE turn < 0"
+    for turn, queue, lane, priority, due_at, text in db.rows(query):
+        if queue in queues:
+            turns.append(turn)
+            groups.setdefault((queue, lane, priority, due_at), []).extend(decode_seqs(text))
+    rewrite(db, {turn: [] for turn in turns})
+    return {key: sorted(groups[key]) for key in sorted(groups)}
 
 
 def leave(db: Database, jobs: list[Job]) -> None:
