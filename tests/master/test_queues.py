@@ -113,6 +113,18 @@ def test_no_job_starts_once_a_pause_has_been_answered(site):
     site.wait_for_count(1000)
 
 
+def test_a_limit_that_a_reload_brings_holds_for_jobs_that_were_lined_up(site):
+    site.start()
+    job = {"task": "evaluate", "args": "mark(os.getpid()); time.sleep(0.002)"}
+    site.drop([job] * 20_000)
+    site.wait_for_count(100)
+    old = set(map(str, site.workers()))
+    site.configure(queues={"default": {"rate": "1/h"}}).ask("reload")
+    until(lambda: set(site.lines()) - old, what="a job to start on a new worker")
+    until(lambda: not site.json("status")["queues"]["default"]["slots_in_use"])
+    assert sum(pid not in old for pid in site.lines()) == 1
+
+
 def test_a_job_that_expires_while_it_is_lined_up_does_not_start(site):
     site.start(workers=1)
     site.drop([{"task": "sleep", "args": 0.01}] * 5)

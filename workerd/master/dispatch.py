@@ -53,7 +53,8 @@ class Dispatcher:
             self._unanswered = None if claim.tickets else delivery.demand
             if claim.tickets:
                 self._seen += 1
-                (self._release if self.suspended else self._place)(claim.tickets)
+                void = self.suspended or delivery.catalog is not self.catalog
+                (self._release if void else self._place)(claim.tickets)
                 self._cycle += (min(delivery.seconds, _LONGEST_HORIZON) - self._cycle) / 8
                 self._horizon = min(max(HORIZON, 3 * self._cycle), _LONGEST_HORIZON)
             if claim.outranked:
@@ -125,10 +126,12 @@ class Dispatcher:
     def on_change(self, worker: Worker) -> None:
         if worker not in self._pool.workers:
             return
-        if worker.retiring:
-            self._place(self._recall(worker))
-        else:
+        if not worker.retiring:
             self._pool.on_ready(worker)
+        elif worker.template is self._pool.template:
+            self._place(self._recall(worker))
+        else:  # they were claimed within the old catalog's limits
+            self._release(self._recall(worker))
 
     def on_exit(self, worker: Worker, code: int) -> None:
         unstarted = self._recall(worker)
@@ -165,10 +168,8 @@ class Dispatcher:
         for ticket in tickets:
             if ticket.task != name:
                 name, task = ticket.task, tasks.get(ticket.task)
-            if ticket.shares and task:
-                ticket.shares = task.concurrency > 1  # it may have been claimed before a reload
-                if ticket.shares and self._seat(ticket, task.concurrency):
-                    continue
+            if ticket.shares and task and self._seat(ticket, task.concurrency):
+                continue
             if task is None or not loads or name == CALLBACK_TASK:
                 unplaced.append(ticket)
                 continue

@@ -57,7 +57,7 @@ class HeadStart(Duty):
             self._started = (job, ticket)
             self._mailbox.count_delivery()
             offset = now - time.monotonic()
-            self._hand_over(Delivery(Claim([ticket]), demand, offset))
+            self._hand_over(Delivery(catalog, Claim([ticket]), demand, offset))
 
     def _hand_over(self, delivery: Delivery) -> None:
         """Leave the interpreter to the loop until the worker has the job."""

@@ -163,8 +163,8 @@ class Keeper:
             settle(tx)
         for duty in self._duties:
             duty.after_claim(tx)
-        cancelling = set(tx.host.cancelling)
-        return Delivery(claim, demand, offset, stored, refused, cancelling, tx.withdrawn)
+        cancelling, withdrawn = set(tx.host.cancelling), tx.withdrawn
+        return Delivery(tx.catalog, claim, demand, offset, stored, refused, cancelling, withdrawn)
 
     def _collect(self) -> None:
         self._mail.extend(self._mailbox.take())

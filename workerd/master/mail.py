@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from workerd.core.attempt import Outcome, Sighting, Ticket
+from workerd.core.catalog import Catalog
 from workerd.core.demand import Demand
 from workerd.core.errors import WorkerdError
 from workerd.store.claim import Claim
@@ -41,6 +42,7 @@ class Mail(Struct):
 class Delivery(Struct):
     """What a commit means for the pool."""
 
+    catalog: Catalog  # whose limits the claim keeps to
     claim: Claim | None
     demand: Demand | None  # the one that the claim answers
     clock_offset: float  # the store's time less the monotonic clock

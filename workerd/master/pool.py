@@ -83,7 +83,7 @@ class Pool:
             if not old or old.catalog.pool.size != template.catalog.pool.size:
                 self._bounds = _bounds(template.catalog)
             self.target = min(max(self.target, self._bounds[0]), self._bounds[1])
-            done(None)  # first, so that the jobs taken back are placed by the new catalog
+            done(None)  # first, so that the jobs taken back are claimed by the new catalog
             for each in [w for w in self.workers if w.template is not template]:
                 self.retire(each, "reload")
         self._boot_failures, self.problem = 0, ""
