@@ -139,6 +139,19 @@ def test_a_job_that_expires_while_it_is_lined_up_does_not_start(site):
     assert any(map(expires, "abc"))
 
 
+def test_a_cancel_answers_with_what_became_of_jobs_that_were_lined_up(site):
+    site.start(workers=1)
+    ids = [f"j{number}" for number in range(10_000)]
+    site.drop([{"id": id, "task": "sleep", "args": 0.001} for id in ids])
+    site.wait_for_count(100)
+    answer = site.ask("cancel", ids=ids)
+    assert site.counts()["queued"] == 0
+    until(lambda: not site.counts()["running"])
+    # One that is stored as running may still end by itself before the signal comes.
+    assert len(answer["done"]) - site.counts()["cancelled"] in (0, 1)
+    assert sorted([*answer["done"], *answer["skipped"]]) == sorted(ids)
+
+
 def test_higher_priority_starts_first_and_equals_in_order(site):
     site.start({"urgent": {"call": "tasks:mark", "priority": 7}}, workers=1)
     site.wait(site.submit("hold"), "running")

@@ -13,20 +13,24 @@ from workerd.master.duties import Waits
 from workerd.master.duty import Duty, Setback, is_outage
 from workerd.master.loop import Loop
 from workerd.master.mail import Call
-from workerd.store.actions import ACTIONS
+from workerd.store.actions import ACTIONS, confirm_cancel, unsure_cancels
 from workerd.store.settle import settle
 from workerd.store.submit import Sent, submit
 from workerd.store.transaction import Transaction
 
+_Cancel = tuple[Call, dict[str, Any], set[int]]  # with its first answer, and the jobs in doubt
+
 
 class Calls(Duty):
-    """Each is answered only after the commit."""
+    """Each is answered only after the commit; a cancel, once the pool has said what it caught."""
 
     def __init__(self, loop: Loop, waits: Waits) -> None:
         self._loop, self._waits = loop, waits
         self.pending: list[Call] = []
         self._suspects = 0  # how many of the first are served one at a time
         self._answers: list[tuple[Call, Any, WorkerdError | None]] = []
+        self._cancels: list[_Cancel] = []  # committed, and not yet answered
+        self._unsure: list[_Cancel] = []  # the same, should this transaction commit
         self._catalog: Catalog | None = None
 
     def before_claim(self, tx: Transaction) -> None:
@@ -46,6 +50,21 @@ class Calls(Duty):
                 self._send()
             self._suspects = self._suspects - 1 if self._suspects else len(self.pending)
             raise Setback from None
+
+    def after_claim(self, tx: Transaction) -> None:
+        unsure, self._unsure = unsure_cancels(tx), []
+        answers: list[tuple[Call, Any, WorkerdError | None]] = []
+        for call, answer, seqs in self._cancels:
+            if seqs & unsure:
+                self._unsure.append((call, answer, seqs))
+            else:
+                answers.append((call, confirm_cancel(tx, answer, seqs), None))
+        for call, answer, error in self._answers:
+            if call.op == "cancel" and unsure and not error:
+                self._unsure.append((call, answer, unsure))
+            else:
+                answers.append((call, answer, error))
+        self._answers = answers
 
     def wait(self) -> float:
         return 0 if self.pending else math.inf
@@ -95,12 +114,13 @@ class Calls(Duty):
 
     def committed(self) -> None:
         self.pending = self.pending[1:] if self._suspects else []
-        self._suspects = max(self._suspects - 1, 0)
+        self._suspects, self._cancels = max(self._suspects - 1, 0), self._unsure
         self._send()
 
     def refuse(self, error: WorkerdError) -> None:
         self._answers = [(call, None, error) for call in self.pending]
-        self.pending, self._suspects = [], 0
+        self._answers += [(call, answer, None) for call, answer, _ in self._cancels]
+        self.pending, self._suspects, self._cancels = [], 0, []
         self._send()
 
     def _send(self) -> None:

@@ -34,6 +34,19 @@ def cancel(tx: Transaction, ids: list[str]) -> dict[str, Any]:
     return answer
 
 
+def unsure_cancels(tx: Transaction) -> set[int]:
+    """Cancelled jobs that this host holds as queued. Each may be lined up, or have run already."""
+    return tx.host.cancelling - tx.host.running.keys()
+
+
+def confirm_cancel(tx: Transaction, answer: dict[str, Any], seqs: set[int]) -> dict[str, Any]:
+    """The answer of `cancel`, once it is known what became of its unsure jobs."""
+    ended = {job.id: job for job in tx.load(seqs) if job.state in ENDED - {State.CANCELLED}}
+    missed = {id: f"it is {ended[id].state}; it has ended" for id in answer["done"] if id in ended}
+    done = [id for id in answer["done"] if id not in missed]
+    return {"done": done, "skipped": answer["skipped"] | missed}
+
+
 def _backs_off(job: Job) -> bool:
     """A scheduled job that has never started waits for a time that its submitter chose."""
     return job.state == State.SCHEDULED and job.attempts > 0
