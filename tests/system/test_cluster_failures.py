@@ -68,6 +68,25 @@ def test_a_frozen_host_loses_its_jobs_and_what_it_says_later_is_refused(hosts):
     assert (job["host"], outcomes(job)) == ("other", ["interrupted", "running"])
 
 
+def test_when_only_the_master_is_stopped_its_jobs_end_before_they_move(hosts):
+    stopped = hosts("stopped", queues={"own": {}}).start(workers=3)
+    moves, stays = stopped.submit("hold", ["moves"]), stopped.submit("hold", ["stays"], queue="own")
+    pids = [stopped.wait(id, "running")["pid"] for id in (moves, stays)]
+    stopped.ask("reload")  # they now run under an old template
+    other = hosts("other", queues={"own": {}}).start(pool={"queues": ["default"]})
+    stopped.process.send_signal(signal.SIGSTOP)
+    healthy = other.submit("hold", ["healthy"], id="healthy")
+    until(lambda: "start moves" in other.lines(), what="the job to move")
+    assert not any(map(alive, pids))
+
+    stopped.process.send_signal(signal.SIGCONT)
+    stopped.release(), other.release()
+    assert outcomes(other.wait(healthy)) == ["succeeded"]
+    for id in (moves, stays):
+        assert outcomes(other.wait(id)) == ["interrupted", "succeeded"]
+    assert stopped.metric("workerd_worker_restarts_total", reason="crash") <= 1  # the idle one
+
+
 def test_a_process_that_freezes_with_the_lock_is_thrown_out(hosts, store_url):
     site = hosts("a").start()
     argv = [sys.executable, "-c", HOLD_THE_LOCK, store_url]

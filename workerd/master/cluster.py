@@ -11,6 +11,7 @@ from msgspec.json import encode
 from workerd.core.catalog import Catalog
 from workerd.core.errors import StoreUnreachable, WorkerdError
 from workerd.core.validate import Validator
+from workerd.linux.fence import Fence
 from workerd.master.dispatch import Dispatcher
 from workerd.master.duties import Waits
 from workerd.master.duty import Duty
@@ -54,6 +55,7 @@ class Cluster(Duty):
         self,
         catalog: Catalog,
         home: str,
+        fence: Fence,
         loop: Loop,
         log: Log,
         metrics: Metrics,
@@ -62,9 +64,9 @@ class Cluster(Duty):
         waits: Waits,
     ) -> None:
         self._loop, self._log, self._metrics, self._dispatcher = loop, log, metrics, dispatcher
-        self._spool = catalog.spool
+        self._spool, self._fence = catalog.spool, fence
         self._heartbeat = Heartbeat(
-            catalog.store, home, mailbox.ring, self._writer, lambda: waits.waiting
+            catalog.store, home, fence, mailbox.ring, self._writer, lambda: waits.waiting
         )
         self.open = True  # to jobs from SQL
         self._outlines = Outlines()
@@ -114,12 +116,14 @@ class Cluster(Duty):
         if not self._dispatcher.suspended and (left <= 0 or term != self._pool_term):
             self._log.error("the lease has lapsed; this host ends its jobs, for others to run")
             self._dispatcher.suspend()
+            self._fence.set_pool_term(0)
 
     def _resume(self, term: int) -> None:
         """It comes after every ticket of an earlier term, so none of those can start."""
         self._guard()
         current, left = self._heartbeat.lease()
         if term == current and left > 0:
+            self._fence.set_pool_term(term)
             self._pool_term, self._dispatcher.suspended = term, False
             self._dispatcher.urgent = True
 

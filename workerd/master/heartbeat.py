@@ -4,10 +4,11 @@ import math
 import os
 import select
 import threading
-import time
 from collections.abc import Callable
 
 from workerd.core.errors import StoreError
+from workerd.linux.fence import Fence
+from workerd.linux.fence import now as _now
 from workerd.store.database import Row
 from workerd.store.postgres import leases, news
 from workerd.store.postgres.address import settings_of
@@ -22,10 +23,6 @@ _WAKES_A_SECOND = 200  # of all hosts together, for news that may not concern th
 _BURST = 10
 
 
-def _now() -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME)  # it runs on while the machine sleeps
-
-
 def _commit(connection: Connection, sql: str, *parameters: object) -> list[Row]:
     connection.send("BEGIN ISOLATION LEVEL READ COMMITTED")
     connection.send(sql, *parameters)
@@ -38,12 +35,13 @@ class Heartbeat:
         self,
         url: str,
         home: str,
+        fence: Fence,
         ring: Callable[[], object],
         writer: Callable[[], str],
         awaits_ends: Callable[[], bool],
     ) -> None:
         """`ring` wakes the keeper; `writer` gives the label of the keeper's connection."""
-        self._settings, self._home = settings_of(url), home
+        self._settings, self._home, self._fence = settings_of(url), home, fence
         self._ring, self._writer, self._awaits_ends = ring, writer, awaits_ends
         self.report = ""  # this daemon's status, for others to show
         self.problem = ""
@@ -119,7 +117,9 @@ class Heartbeat:
             self.replaced, self._lease = True, (term, 0.0)
             return
         unbroken = renewed and self.lease()[1] > 0
-        self._lease = (term if unbroken else term + 1, asked_at + leases.GIVE_UP)
+        latest = (term if unbroken else term + 1, asked_at + leases.GIVE_UP)
+        self._fence.set_lease(*latest)  # first: no job may start under a term that it lacks
+        self._lease = latest
         self.problem, [(now,)] = "", held
         if abs(now - self._seen_at) > leases.FROZEN:  # a pause, or a step of the database's clock
             self._steady_since = _now()

@@ -13,6 +13,7 @@ from workerd.config.load import Loader
 from workerd.core.attempt import Ending
 from workerd.core.errors import WorkerdError
 from workerd.linux import processes
+from workerd.linux.fence import Fence
 from workerd.master import families, watch
 from workerd.master.calls import Calls
 from workerd.master.control import ControlServer
@@ -60,6 +61,7 @@ class Master:
         self.loop = loop = Loop()
         self.metrics = metrics = Metrics()
         self.pool = Pool(loop, log, metrics, [self._premises.workers_lock])
+        self.pool.fence = Fence() if catalog.store else None
         self._mailbox = Mailbox()
         self.pool.crew = self._dispatcher = Dispatcher(
             self.pool, self._mailbox, Ledger(log, metrics), catalog
@@ -108,12 +110,12 @@ class Master:
             waits,
         ]
         db, home = open_database(catalog, write=True), self._premises.home
-        if db.shared:
+        if fence := self.pool.fence:
             from workerd.master import cluster
 
             cluster.check_store(catalog, db)
             self._cluster = cluster.Cluster(
-                catalog, home, loop, log, metrics, self._mailbox, self._dispatcher, waits
+                catalog, home, fence, loop, log, metrics, self._mailbox, self._dispatcher, waits
             )
             duties.append(self._cluster)
         self._keeper = Keeper(

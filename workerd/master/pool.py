@@ -11,6 +11,7 @@ from workerd.config.load import Loader
 from workerd.core.catalog import Catalog, PoolSize
 from workerd.core.errors import WorkerdError
 from workerd.linux import processes
+from workerd.linux.fence import Fence
 from workerd.master.log import Log
 from workerd.master.loop import Loop
 from workerd.master.metrics import RESTART_REASONS, Metrics
@@ -29,6 +30,7 @@ class Crew(Listener, Protocol):
 
 class Pool:
     crew: Crew
+    fence: Fence | None = None  # with a shared store
 
     def __init__(self, loop: Loop, log: Log, metrics: Metrics, locks: list[int]) -> None:
         self._loop, self._log, self._metrics, self._locks = loop, log, metrics, locks
@@ -54,7 +56,7 @@ class Pool:
 
     def load(self, loader: Loader, done: Done) -> None:
         """Bring up new code. It replaces the old only once a worker has booted on it."""
-        template = Template(self._loop, loader, self._locks, self._on_loaded)
+        template = Template(self._loop, loader, self._locks, self._on_loaded, self.fence)
         template.on_exit = partial(self._on_template_exit, template)
         self._candidate = (template, done)
 

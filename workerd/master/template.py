@@ -12,6 +12,7 @@ from workerd.config.load import Loader
 from workerd.core import wire
 from workerd.core.errors import CatalogError, WorkerdError
 from workerd.core.values import show_duration
+from workerd.linux.fence import Fence
 from workerd.linux.processes import describe_exit
 from workerd.master.loop import Loop, Receiver
 from workerd.master.spawn import spawn
@@ -24,6 +25,7 @@ class Template:
         loader: Loader,
         locks: list[int],
         on_loaded: Callable[[WorkerdError | None], object],
+        fence: Fence | None = None,
     ) -> None:
         """`on_loaded` hears once whether the task code could be imported."""
         self._loop, self.loader, self.catalog = loop, loader, loader.catalog
@@ -38,9 +40,9 @@ class Template:
         their_lifeline, self._lifeline = os.pipe()
         with theirs:
             descriptors = [theirs.fileno(), their_lifeline, *locks]
-            self.pid = spawn(
-                "workerd.worker.template", self.catalog, env, descriptors, marker=self.marker
-            )
+            descriptors += [fence.descriptor] if fence else []
+            setup = {"marker": self.marker, "fenced": bool(fence)}
+            self.pid = spawn("workerd.worker.template", self.catalog, env, descriptors, **setup)
         os.close(their_lifeline)
         loop.children[self.pid] = self._exited
         self._receiver = Receiver(loop, self._socket, self._hear)

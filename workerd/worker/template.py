@@ -18,7 +18,7 @@ import sys
 from setproctitle import setproctitle
 
 from workerd.core import wire
-from workerd.linux import libc, processes
+from workerd.linux import fence, libc, processes
 from workerd.worker.channel import Channel
 from workerd.worker.runner import Runner
 from workerd.worker.tasks import load_tasks
@@ -76,13 +76,17 @@ class _Forker:
         self._master, self._tasks, self._setup = master, tasks, setup
         self._workers: dict[int, int] = {}  # pids, by pidfd
         self._own_children = processes.children(os.getpid())  # started by an import
+        self._fence = fence.Fence(setup["descriptors"].pop()) if setup["fenced"] else None
         self._poll = select.poll()
 
     def serve(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._poll.register(self._master, select.POLLIN)
         while True:
-            for descriptor, _ in self._poll.poll():
+            ready = self._poll.poll(fence.PERIOD * 1000 if self._fence else None)
+            if self._fence:
+                self._enforce(self._fence)
+            for descriptor, _ in ready:
                 if descriptor in self._workers:
                     self._reap(descriptor)
                     continue
@@ -91,6 +95,19 @@ class _Forker:
                     return
                 self._fork(_TITLES[role], descriptors)
                 break  # descriptor numbers may have changed hands
+
+    def _enforce(self, lease: fence.Fence) -> None:
+        """End the jobs of a stopped master, since other hosts are about to run them.
+
+        Nothing is reaped until it has seen the lapse too, so it takes none of this for a crash.
+        """
+        gone = select.poll()
+        gone.register(self._master, select.POLLHUP)
+        while lease.breached():
+            for pid in set(processes.children(os.getpid())).difference(self._own_children):
+                processes.signal_tree(pid, signal.SIGKILL)
+            if gone.poll(100):
+                return
 
     def _fork(self, title: str, descriptors: list[int]) -> None:
         try:
@@ -125,6 +142,8 @@ class _Forker:
         os.setsid()
         processes.die_with(lifeline)
         self._master.close()
+        if self._fence:
+            os.close(self._fence.descriptor)
         for descriptor in self._workers:
             os.close(descriptor)
         for descriptor in (messages, tokens, frames, lifeline):
