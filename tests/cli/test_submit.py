@@ -145,3 +145,50 @@ def test_spool_or_url_needs_no_catalog(api, tmp_path):
     for way in (["--spool", api.site.spool], ["--url", api.url]):
         command = [*WORKERD, "submit", "echo", "value=7", "--queue", "default", "--wait", *way]
         assert subprocess.check_output(command, cwd=tmp_path, env=env) == b"7\n"
+
+
+def test_wait_follows_the_same_job_submitted_without_it(site):
+    site.start()
+    words = ("submit", "echo", "value=7", "--id", "twice", "--priority", "2")
+    site.cli("pause")
+    site.cli(*words)
+    site.wait("twice", "queued")
+    assert "goes on" in site.cli(*words, "--wait", "--timeout", "50ms", status=1).stderr
+    site.cli("resume")
+    assert site.cli(*words, "--wait").stdout == "7\n"
+    data = b'{"task": "echo", "args": 1, "id": "new"}\n{"task": "echo", "args": 2}\n'
+    data += b'{"task": "echo", "args": {"value": 7}, "id": "twice", "priority": 2}'
+    assert piped(site, data, "--wait") == (0, "1\n2\n7\n", "")
+    assert site.show("twice")["attempts"] == 1
+    assert not os.listdir(site.rejected)
+
+
+def test_wait_follows_a_first_job_that_the_daemon_had_not_taken_yet(site):
+    words = ("submit", "echo", "value=7", "--id", "twice")
+    site.configure().cli(*words)
+    command = [*WORKERD, *words, "--wait", "-c", site.catalog]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as waiter:
+        try:
+            assert b"workerd is not running" in waiter.stderr.readline()
+            site.start()
+            assert waiter.communicate(timeout=30) == (b"7\n", b"")
+        finally:
+            waiter.kill()
+
+
+def test_wait_never_takes_a_different_jobs_result(api, monkeypatch):
+    monkeypatch.setenv("WORKERD_TOKEN", TOKEN)
+    api.site.run("echo", {"value": 7}, id="taken")
+    words = ("submit", "echo", "--id", "taken", "--wait")
+    for way in ([], ["--url", api.url]):
+        assert api.site.cli(*words, "value=7", *way).stdout == "7\n"
+        for change in (["value=8"], ["value=7", "--priority", "1"], ["value=7", "--reply"]):
+            assert "different job" in api.site.cli(*words, *change, *way, status=1).stderr
+    blind = api.site.cli(*words, "value=7", "--spool", api.site.spool, status=1)
+    assert "`workerd logs -f taken`" in blind.stderr
+
+
+def test_integers_arrive_exact_and_other_numbers_as_floats(running):
+    data = b'{"task": "echo", "args": [[9007199254740993, 0.12345678901234567890, 1e2, "19.90"]]}'
+    printed = '[9007199254740993, 0.12345678901234568, 100.0, "19.90"]\n'
+    assert piped(running, data, "--wait") == (0, printed, "")
