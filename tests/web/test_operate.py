@@ -104,6 +104,34 @@ def test_rejected_file_is_shown_and_taken_in_again_but_no_link_is_followed(api):
     assert site.wait("mended")["state"] == "succeeded"
 
 
+def test_rejected_list_holds_the_newest_and_follows_each_change(fresh):
+    folder = fresh.start().site.rejected
+
+    def listed():
+        answer = fresh.get("/rejected").json
+        return [file["name"] for file in answer["files"]], answer["total"]
+
+    def is_newest(path):
+        path.touch()
+        return path.stat().st_ctime_ns > (folder / "249.json").stat().st_ctime_ns
+
+    for number in range(250):
+        (folder / f"{number:03}.json").write_text('{"task": "echo"}')
+        (folder / f"{number:03}.json.reason").touch()
+    os.utime(folder, (1, 1))  # as if long unchanged, so that the list is remembered
+    assert listed() == listed() == ([f"{n}.json" for n in range(249, 149, -1)], 250)
+    (folder / "249.json").write_text("edited")
+    assert fresh.get("/rejected").json["files"][0]["content"] == "edited"
+    until(lambda: is_newest(folder / "0\n.json"))
+    names, total = listed()
+    assert (names[:2], total) == (["0\\n.json", "249.json"], 251)
+    for name in ("0%5Cn.json", "000.json"):
+        assert fresh.post(f"/rejected/{name}/retry").json == {"done": 1}
+    for name in ("000.json", "001.json.reason", "a%00", "..%2Frejected%2F001.json"):
+        assert problem(fresh.post(f"/rejected/{name}/retry"), 404)
+    assert "248.json" in listed()[0]
+
+
 def test_activity_shows_the_attempts_of_the_last_moments(api):
     def has_both():
         run(api, "echo"), run(api, "crash")

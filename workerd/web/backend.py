@@ -12,6 +12,7 @@ from workerd.core.errors import StoreError
 from workerd.store.reader import Reader
 from workerd.web.history import History
 from workerd.web.link import Link
+from workerd.web.rejected_index import RejectedIndex
 
 T = TypeVar("T")
 
@@ -21,6 +22,7 @@ class Backend:
         self.link = link
         self.catalog, self.tokens = catalog, tokens  # a reload replaces them
         self.history = History()
+        self.rejected = RejectedIndex()
         self.large_body = asyncio.Lock()
         # Apart, so that no number of searches delays a caller who wants its result.
         self._lookups = ThreadPoolExecutor(2, "lookup")

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import stat
+from collections.abc import Iterator
 
 from aiohttp import web
 from msgspec import Struct
@@ -16,8 +17,9 @@ from workerd.web.answers import Problem, Refusal
 from workerd.web.api.lists import Done
 from workerd.web.backend import Backend
 from workerd.web.endpoint import NoQuery, endpoint
+from workerd.web.rejected_index import entries_of, is_rejected_file
 
-_MOST_FILES, _MOST_BYTES = 100, 4000
+_MOST_BYTES = 4000
 
 
 class RejectedFile(Struct):
@@ -37,8 +39,8 @@ class RejectedFiles(Struct):
     total: int
 
 
-def _name(entry: os.DirEntry[str]) -> str:
-    return rejected.shown(os.fsencode(entry.name))
+def _shown(name: str) -> str:
+    return rejected.shown(os.fsencode(name))
 
 
 def _head(path: str) -> str:
@@ -54,35 +56,48 @@ def _head(path: str) -> str:
     return ""
 
 
-def _listing(spool: str) -> list[os.DirEntry[str]]:
+@contextlib.contextmanager
+def _folder(spool: str) -> Iterator[str]:
     try:
-        return rejected.listing(spool)
+        yield f"{spool}/rejected"
     except OSError as error:
         raise Refusal(503, f"{spool}/rejected cannot be read: {error.strerror}") from None
 
 
-def _newest(spool: str) -> RejectedFiles:
-    entries, files = _listing(spool), []
-    for entry in reversed(entries[-_MOST_FILES:]):
-        status = entry.stat(follow_symlinks=False)  # cached by the listing
-        reason, content = _head(entry.path + rejected.REASON), _head(entry.path)
-        at = rfc3339(status.st_ctime)
-        files.append(RejectedFile(_name(entry), at, status.st_size, reason, content))
-    return RejectedFiles(files, len(entries))
+def _describe(folder: str, names: list[str]) -> list[RejectedFile]:
+    files = []
+    for name in names:
+        path = f"{folder}/{name}"
+        with contextlib.suppress(FileNotFoundError):
+            status = os.lstat(path)
+            reason, at = _head(path + rejected.REASON), rfc3339(status.st_ctime)
+            files.append(RejectedFile(_shown(name), at, status.st_size, reason, _head(path)))
+    return files
 
 
-def _take_in_again(spool: str, name: str) -> None:
-    for entry in _listing(spool):
-        if _name(entry) == name:
-            rejected.take_in_again(spool, entry.name)
-            return
-    raise Refusal(404, f"there is no rejected file {quoted(name)}")
+def _find(folder: str, shown: str) -> str | None:
+    """Only a name that is shown with escapes takes a search."""
+    if "\\" in shown:
+        return next((e.name for e in entries_of(folder) if _shown(e.name) == shown), None)
+    plain = "/" not in shown and is_rejected_file(shown)
+    return shown if plain and os.path.lexists(f"{folder}/{shown}") else None
+
+
+def _take_in_again(spool: str, shown: str) -> None:
+    with _folder(spool) as folder:
+        name = _find(folder, shown)
+    if not name:
+        raise Refusal(404, f"there is no rejected file {quoted(shown)}")
+    rejected.take_in_again(spool, name)
 
 
 @endpoint("GET /rejected", "read", {200: RejectedFiles})
 async def list_rejected(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
     """List the newest rejected files, with their reasons."""
-    return answers.json(await asyncio.to_thread(_newest, backend.catalog.spool))
+    with _folder(backend.catalog.spool) as folder:
+        names, total = await backend.rejected.newest(folder)
+        files = await asyncio.to_thread(_describe, folder, names)
+    return answers.json(RejectedFiles(files, total))
 
 
 @endpoint("POST /rejected/{name}/retry", "operate", {200: Done, 404: Problem})
