@@ -35,9 +35,14 @@ def task_environment(catalog: Catalog) -> dict[str, str]:
         env["VIRTUAL_ENV"] = virtualenv
     for pattern in catalog.pass_env:
         env |= {name: value for name, value in os.environ.items() if fnmatchcase(name, pattern)}
-    for file in catalog.env_file:
-        env |= _read_env_file(file)
-    return env | catalog.env
+    for written in (*map(_read_env_file, catalog.env_file), catalog.env):
+        env |= {_as_utf8(name): _as_utf8(value) for name, value in written.items()}
+    return env
+
+
+def _as_utf8(text: str) -> str:
+    """Tasks run in a UTF-8 locale, but their environment is encoded in the daemon's."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def _read_env_file(file: str) -> dict[str, str]:
