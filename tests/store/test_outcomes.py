@@ -39,3 +39,14 @@ def test_jobs_that_come_back_in_any_order_are_claimed_again_in_their_own(tmp_pat
             release(tx, of_one_worker)
             tx.flush()
         assert [ticket.id for ticket in Claimer().claim(tx, Demand(budget=99)).tickets] == ids
+
+
+def test_a_claim_says_when_a_limit_holds_a_running_queue_back(tmp_path):
+    catalog = Catalog(tasks={"t": Task(call="m:f")}, queues={"default": Queue(slots=2)})
+    with closing(Sqlite(str(tmp_path / "jobs.db"), write=True)) as db, db.writing() as now:
+        tx = Transaction(db, catalog, now, "home")
+        paced = []
+        for ids in ("a", "bc", "d"):  # within the slots; past them; with none free
+            accept(tx, [Job(id, "t", "default", 0, "test", "null") for id in ids])
+            paced.append(Claimer().claim(tx, Demand(budget=9)).paced)
+        assert paced == [False, True, False]

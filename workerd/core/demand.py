@@ -7,6 +7,7 @@ where priority, fairness, pauses and other hosts can still have their say.
 from msgspec import Struct
 
 HORIZON = 0.1
+PACED_HORIZON = 0.015  # while a limited queue runs, whose every job waits behind the others
 OVERHEAD = 10e-6  # a worker's own time for each job
 SECONDS_PER_BYTE = 5e-9  # makes large arguments count, which bounds the memory they take
 RATE_SLACK = 0.005  # how late a timer may fire before starts are forfeited

@@ -11,7 +11,7 @@ import time
 from workerd.core import wire
 from workerd.core.attempt import Ending, Outcome, Sighting, Ticket
 from workerd.core.catalog import CALLBACK_TASK, Catalog
-from workerd.core.demand import HORIZON, Demand
+from workerd.core.demand import HORIZON, PACED_HORIZON, Demand
 from workerd.master import watch
 from workerd.master.ledger import Ledger
 from workerd.master.mail import Delivery, Mail, Mailbox
@@ -36,7 +36,7 @@ class Dispatcher:
         self.suspended = False  # this host has no lease, so it may run nothing
         self._mail_since = 0.0
         self._horizon = HORIZON
-        self._cycle = 0.0
+        self._cycle = self._paced_until = 0.0
         self._seen = 0
         self._hungry = True  # the store may have jobs that there was no room for
         self._starved = False
@@ -55,8 +55,7 @@ class Dispatcher:
                 self._seen += 1
                 void = self.suspended or delivery.catalog is not self.catalog
                 (self._release if void else self._place)(claim.tickets)
-                self._cycle += (min(delivery.seconds, _LONGEST_HORIZON) - self._cycle) / 8
-                self._horizon = min(max(HORIZON, 3 * self._cycle), _LONGEST_HORIZON)
+                self._fit_horizon(delivery.seconds, claim.paced)
             if claim.outranked:
                 for worker in self._pool.workers:
                     self._release(self._recall(worker))
@@ -72,6 +71,15 @@ class Dispatcher:
             if any(worker.holds(seq) for seq in delivery.cancelling):
                 self._release(self._recall(worker))
                 watch.cancel(worker, delivery.cancelling)
+
+    def _fit_horizon(self, cycle: float, paced: bool) -> None:
+        """Long enough for no worker to run dry during a commit."""
+        now = time.monotonic()
+        if paced:
+            self._paced_until = now + 1
+        least = PACED_HORIZON if now < self._paced_until else HORIZON
+        self._cycle += (min(cycle, _LONGEST_HORIZON) - self._cycle) / 8
+        self._horizon = min(max(least, 3 * self._cycle), _LONGEST_HORIZON)
 
     def suspend(self) -> None:
         """Give every job up at once: other hosts are about to take them."""

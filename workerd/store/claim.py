@@ -25,6 +25,7 @@ class Claim(Struct):
     waiting: int = 0  # jobs left behind for want of a worker
     starved: bool = False  # ... one of them because every worker is full of async jobs
     outranked: bool = False  # ... or ahead of which the pool has lined up less urgent ones
+    paced: bool = False  # a queue's slots or rate hold jobs back, and it has started one
     again_at: float = math.inf  # when to look again, for a rate
 
 
@@ -109,6 +110,7 @@ class _Round:
         self.served: set[tuple[str, str]] = set()
         self._seats = dict(demand.seats)
         self._room: dict[str, int] = {}  # by queue: jobs that its limits let start
+        self._limited: set[str] = set()
         self._rated: dict[str, tuple[float, float, int]] = {}  # next start, rate, room before
         self._foreign: list[Ticket] = []
         host, self._tasks = tx.catalog.host, tx.catalog.tasks
@@ -128,7 +130,7 @@ class _Round:
                 continue
             queue = tx.catalog.queues.get(name) or Queue()
             in_use = tx.hosts.in_use(name)
-            room = queued - tx.hosts.lined_up(name)
+            room = waiting = queued - tx.hosts.lined_up(name)
             if queue.slots:
                 room = min(room, queue.slots - in_use)
             if queue.rate and room > 0:
@@ -136,6 +138,8 @@ class _Round:
                 self._rated[name] = (next_start or 0.0, queue.rate, room)
                 if not room:
                     self.result.again_at = min(self.result.again_at, next_start)
+            if room < waiting:
+                self._limited.add(name)
             if room > 0:
                 self._room[name] = room
                 lanes = line.lanes(tx.db, name) if tx.db.shared else [""]
@@ -205,6 +209,7 @@ class _Round:
         self._room[queue] -= len(taken) - before
         if len(taken) > before:
             self.served.add((queue, front.lane))
+            result.paced |= queue in self._limited
         if len(taken) + len(self._foreign) >= MOST_JOBS:
             result.again_at = self._tx.now
         return more
