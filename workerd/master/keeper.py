@@ -134,6 +134,7 @@ class Keeper:
 
     def _transact(self, tx: Transaction) -> Delivery:
         offset, mail = tx.clock_offset, self._mail
+        catalog = tx.catalog  # our own; a duty may add what other hosts have
         self._collect()
         for duty in self._duties:
             duty.begin(tx)
@@ -164,7 +165,7 @@ class Keeper:
         for duty in self._duties:
             duty.after_claim(tx)
         cancelling, withdrawn = set(tx.host.cancelling), tx.withdrawn
-        return Delivery(tx.catalog, claim, demand, offset, stored, refused, cancelling, withdrawn)
+        return Delivery(catalog, claim, demand, offset, stored, refused, cancelling, withdrawn)
 
     def _collect(self) -> None:
         self._mail.extend(self._mailbox.take())
