@@ -152,6 +152,16 @@ def test_a_cancel_answers_with_what_became_of_jobs_that_were_lined_up(site):
     assert sorted([*answer["done"], *answer["skipped"]]) == sorted(ids)
 
 
+def test_a_cancel_of_queued_jobs_spares_one_that_has_started_since_it_was_listed(site):
+    site.start(workers=1)
+    ids = [site.submit("hold"), site.submit("echo")]
+    site.wait(ids[0], "running")
+    site.wait(ids[1], "queued")
+    assert site.ask("cancel", ids=ids, state="queued")["done"] == ids[1:]
+    site.release()
+    assert site.wait(ids[0])["state"] == "succeeded"
+
+
 def test_higher_priority_starts_first_and_equals_in_order(site):
     site.start({"urgent": {"call": "tasks:mark", "priority": 7}}, workers=1)
     site.wait(site.submit("hold"), "running")

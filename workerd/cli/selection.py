@@ -71,7 +71,7 @@ def act_on_selection(args: Namespace, op: str, done: str, states: list[State]) -
     count, skipped = 0, dict[str, str]()
     with output.progress(op, total) as advance:
         for ids in chunks:
-            answer = act(catalog, op, ids=ids)
+            answer = act(catalog, op, ids=ids, state=chosen.state)
             count += len(answer["done"])
             skipped |= answer["skipped"] if args.ids else {}
             advance(count)

@@ -5,7 +5,9 @@ import os
 import socket
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any
+from itertools import starmap
+from types import NoneType
+from typing import Annotated, Any, get_args
 
 import msgspec
 
@@ -34,8 +36,15 @@ _OPS: dict[str, dict[str, Any]] = {
         for name, action in ACTIONS.items()
     },
 }
+
+
+def _field(name: str, hint: Any) -> Any:
+    """One that may be None may be left out."""
+    return (name, hint, None) if NoneType in get_args(hint) else (name, hint)
+
+
 _SIGNATURES = {
-    op: msgspec.defstruct(op, list(hints.items()), forbid_unknown_fields=True)
+    op: msgspec.defstruct(op, list(starmap(_field, hints.items())), forbid_unknown_fields=True)
     for op, hints in _OPS.items()
 }
 

@@ -16,9 +16,13 @@ from workerd.store.transaction import Transaction
 
 
 def _choose(
-    tx: Transaction, ids: list[str], fits: Callable[[Job], bool], rule: str
+    tx: Transaction, ids: list[str], state: str | None, fits: Callable[[Job], bool], rule: str
 ) -> tuple[list[Job], dict[str, Any]]:
+    """A filter listed `ids` as being in `state`. Those that have since left it no longer match."""
     found = tx.by_id(map(printable, ids))
+    if state:
+        found = {id: job for id, job in found.items() if job.state == state}
+        ids = list(found)
     jobs = sorted(filter(fits, found.values()), key=lambda job: job.seq)
     skipped = {
         id: f"it is {found[id].state}; {rule}" if id in found else "no such job"
@@ -28,8 +32,8 @@ def _choose(
     return jobs, {"done": [job.id for job in jobs], "skipped": skipped}
 
 
-def cancel(tx: Transaction, ids: list[str]) -> dict[str, Any]:
-    jobs, answer = _choose(tx, ids, lambda job: job.state not in ENDED, "it has ended")
+def cancel(tx: Transaction, ids: list[str], state: str | None = None) -> dict[str, Any]:
+    jobs, answer = _choose(tx, ids, state, lambda job: job.state not in ENDED, "it has ended")
     stop.cancel(tx, jobs)
     return answer
 
@@ -52,9 +56,11 @@ def _backs_off(job: Job) -> bool:
     return job.state == State.SCHEDULED and job.attempts > 0
 
 
-def retry(tx: Transaction, ids: list[str]) -> dict[str, Any]:
+def retry(tx: Transaction, ids: list[str], state: str | None = None) -> dict[str, Any]:
     rule = "only a job that failed, was cancelled, expired or waits for its retry can be retried"
-    jobs, answer = _choose(tx, ids, lambda job: job.state in UNSUCCESSFUL or _backs_off(job), rule)
+    jobs, answer = _choose(
+        tx, ids, state, lambda job: job.state in UNSUCCESSFUL or _backs_off(job), rule
+    )
     if invalid := {job.id for job in jobs if job.notes and job.notes.invalid}:
         jobs = [job for job in jobs if job.id not in invalid]
         answer["done"] = [job.id for job in jobs]

@@ -169,5 +169,5 @@ async def _act_on_all(
     ordered, done = sorted(seqs), 0
     for start in range(0, len(ordered), _CHUNK):
         ids = await backend.scan(partial(search.ids_of, seqs=ordered[start : start + _CHUNK]))
-        done += len((await backend.link.ask(op, ids=ids))["done"])
+        done += len((await backend.link.ask(op, ids=ids, state=query.state))["done"])
     return answers.json(Done(done))
