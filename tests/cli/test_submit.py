@@ -174,18 +174,19 @@ def test_wait_follows_a_first_job_that_the_daemon_had_not_taken_yet(site):
             assert waiter.communicate(timeout=30) == (b"7\n", b"")
         finally:
             waiter.kill()
+    site.cli(*words)
+    site.run("echo")
+    assert not os.listdir(site.rejected)
 
 
 def test_wait_never_takes_a_different_jobs_result(api, monkeypatch):
     monkeypatch.setenv("WORKERD_TOKEN", TOKEN)
     api.site.run("echo", {"value": 7}, id="taken")
     words = ("submit", "echo", "--id", "taken", "--wait")
-    for way in ([], ["--url", api.url]):
-        assert api.site.cli(*words, "value=7", *way).stdout == "7\n"
-        for change in (["value=8"], ["value=7", "--priority", "1"], ["value=7", "--reply"]):
+    for way in (["--spool", api.site.spool], [], ["--url", api.url]):
+        for change in (["value=8"], ["value=7", "--priority", "1"]):
             assert "different job" in api.site.cli(*words, *change, *way, status=1).stderr
-    blind = api.site.cli(*words, "value=7", "--spool", api.site.spool, status=1)
-    assert "`workerd logs -f taken`" in blind.stderr
+        assert api.site.cli(*words, "value=7", *way).stdout == "7\n"
 
 
 def test_integers_arrive_exact_and_other_numbers_as_floats(running):

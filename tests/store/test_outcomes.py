@@ -50,3 +50,18 @@ def test_a_claim_says_when_a_limit_holds_a_running_queue_back(tmp_path):
             accept(tx, [Job(id, "t", "default", 0, "test", "null") for id in ids])
             paced.append(Claimer().claim(tx, Demand(budget=9)).paced)
         assert paced == [False, True, False]
+
+
+def test_a_repeat_gets_a_reply_to_a_job_that_a_worker_already_has(tmp_path):
+    catalog = Catalog(tasks={"t": Task(call="m:f")}, queues={"default": Queue()})
+    with closing(Sqlite(str(tmp_path / "jobs.db"), write=True)) as db, db.writing() as now:
+        first = Transaction(db, catalog, now, "home")
+        accept(first, [Job("a", "t", "default", 0, "test", "null")])
+        [ticket] = Claimer().claim(first, Demand(budget=1)).tickets
+        assert not accept(first, [Job("a", "t", "default", 0, "test", "null", Notes(reply=True))])
+        first.close()
+        second = Transaction(db, catalog, now, "home")
+        record_outcomes(second, [Outcome(ticket, Ending.SUCCEEDED, 0, 1, pid=1)])
+        settle(second)
+        second.close()
+        assert (second.owed, second.host.amended) == ({"home"}, set())

@@ -15,10 +15,6 @@ from workerd.operate import connect
 
 _TICK = 0.2
 _UNTAKEN_FOR = 3.0
-_WAIT_IS_REPLY = (
-    "--wait asks for a reply. If only that differs, follow the first job with `workerd logs -f {}` "
-    "as the daemon's user, and give --reply from the start next time"
-)
 
 
 class Absence:
@@ -44,11 +40,6 @@ class Absence:
         elif time.monotonic() - self._started > _UNTAKEN_FOR and os.path.exists(self._file):
             return f"workerd is not running, or is busy: it has not taken {self._file}"
         return ""
-
-
-def is_conflict(record: dict[str, Any]) -> bool:
-    """Whether the job was refused because its id is in use."""
-    return record["queue"] is None and "belongs to a different job" in record["error"]["message"]
 
 
 def wait_for(handles: list[Handle], args: Namespace, absence: Absence) -> int:
@@ -81,8 +72,6 @@ def wait_for(handles: list[Handle], args: Namespace, absence: Absence) -> int:
         if record["state"] != "succeeded":
             failed += 1
             report(JobFailed(record))
-            if is_conflict(record):
-                print(_WAIT_IS_REPLY.format(record["id"]), file=sys.stderr)
         elif not args.json:
             print_result(record["result"])
     if failed and not lone:

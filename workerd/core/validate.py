@@ -206,7 +206,7 @@ def _canonical(args: str) -> str:
 def same_options(one: Job, other: Job) -> bool:
     def asked(job: Job) -> tuple[object, ...]:
         notes = job.notes or Notes()
-        options = (notes.reply, notes.after, notes.callback, notes.timing)
+        options = (notes.after, notes.callback, notes.timing)
         return job.task, job.queue, job.priority, job.lock_key, options
 
     merged = one.notes is not None and one.notes.merged_into  # which took its key away

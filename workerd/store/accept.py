@@ -64,14 +64,31 @@ def _drop_repeats(
         if first is job:
             kept[index] = job
         elif same_options(first, job) and same_args(first.args or "", job.args or ""):
-            if first.finished_at:  # the sender may have lost or removed the reply
+            if _wants_reply(job) and not _wants_reply(first):
+                _add_reply(tx, first)
+            elif first.finished_at:  # the sender may have lost or removed the reply
                 tx.update_reply(first)
         else:
             refused[index] = (
                 f"the id {quoted(job.id)} belongs to a different job; use a new one, or repeat "
-                "that job's args and fields exactly, reply included"
+                "that job's args and fields exactly"
             )
     return kept
+
+
+def _wants_reply(job: Job) -> bool:
+    return job.notes is not None and job.notes.reply
+
+
+def _add_reply(tx: Transaction, job: Job) -> None:
+    notes = noted(job)
+    notes.reply = True
+    if job.seq:  # else it came in the same batch, and is yet to be stored
+        notes.home = tx.reply_home
+        tx.touch(job)
+        tx.update_reply(job)
+        if host := tx.hosts.holder(job.queue, job.seq):
+            host.amended.add(job.seq)
 
 
 def _merge_unique(

@@ -9,7 +9,6 @@ import os
 import sys
 import time
 from argparse import ArgumentParser, Namespace
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,14 +18,13 @@ from msgspec import Raw
 from workerd.cli import output
 from workerd.cli.job_arguments import add_job_arguments, args_of
 from workerd.cli.locate import catalog_of
-from workerd.client import Client, Handle
+from workerd.client import Client
 from workerd.client.batch import Batch
 from workerd.client.spool import Spool
 from workerd.config.nodes import describes
 from workerd.core import values
 from workerd.core.catalog import Catalog, Limits, Task
 from workerd.core.errors import UsageError
-from workerd.core.job import Job
 from workerd.core.jsontext import encode
 from workerd.core.request import OPTIONS, Rejection, Request
 from workerd.core.validate import Validator
@@ -55,8 +53,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     catalog = None if args.spool or args.url else catalog_of(args)
     args.many = args.each is not None or args.task in (None, "-")
-    requests = _requests(args, catalog.limits if catalog else Limits())
-    batch, repeatable = _batch(requests, args, catalog)
+    batch = _batch(_requests(args, catalog.limits if catalog else Limits()), args, catalog)
     if not batch.ids:
         print("stdin holds no job", file=sys.stderr)
     if catalog and not catalog.user and not os.path.lexists(catalog.spool):
@@ -64,7 +61,7 @@ def run(args: Namespace) -> int:
 
         make_spool(catalog.spool, catalog.submitters)
     client = Client(catalog.spool if catalog else args.spool, url=args.url)
-    handles = _send(client, batch, repeatable, catalog)
+    handles = client.send(batch)
     if args.wait:
         from workerd.cli.waiting import Absence, wait_for
 
@@ -75,18 +72,6 @@ def run(args: Namespace) -> int:
     elif handles:
         print("\n".join(batch.ids))
     return 0
-
-
-def _send(
-    client: Client, batch: Batch, repeatable: dict[str, Job], catalog: Catalog | None
-) -> list[Handle]:
-    if not repeatable or (isinstance(client.route, Spool) and not catalog):
-        return client.send(batch)
-    from workerd.cli import repeats
-
-    if catalog:
-        return repeats.Stored(catalog, repeatable).submit(client, batch)
-    return repeats.send_over_http(client, batch, repeatable)
 
 
 def _requests(args: Namespace, limits: Limits) -> Iterable[tuple[str, Request | Rejection]]:
@@ -114,12 +99,8 @@ def _requests(args: Namespace, limits: Limits) -> Iterable[tuple[str, Request | 
 
 def _batch(
     requests: Iterable[tuple[str, Request | Rejection]], args: Namespace, catalog: Catalog | None
-) -> tuple[Batch, dict[str, Job]]:
-    """Flags give the fields that a job leaves out.
-
-    Also returns the jobs that have an id of their own, and a reply only because of --wait.
-    """
-    repeatable: dict[str, Job] = {}
+) -> Batch:
+    """Flags give the fields that a job leaves out."""
     batch, problems, now = Batch(), [], time.time()
     flags = {name: getattr(args, name) for name in _FLAGS if getattr(args, name) is not None}
     validators: dict[tuple[str, Any], Validator] = {}
@@ -137,17 +118,13 @@ def _batch(
             if not isinstance(checked, Rejection):
                 line = msgspec.json.format(request.args, indent=-1).decode()
                 batch.add({"task": request.task, **fields}, line)
-                if args.wait and checked.id and not (flags | given).get("reply"):
-                    repeatable[checked.id] = checked
         if isinstance(checked, Rejection):
             problems.append(place + checked.reason)
             if len(problems) == _MOST_PROBLEMS:
                 break
     if problems:
         raise UsageError("\n".join(problems + ["nothing was submitted"] * args.many))
-    # An id that comes twice may stand for two different jobs, which is for the daemon to judge.
-    uses = Counter(batch.ids if repeatable else ())
-    return batch, {id: job for id, job in repeatable.items() if uses[id] == 1}
+    return batch
 
 
 def _validator(catalog: Catalog | None, task: str, queue: str) -> Validator:
