@@ -9,6 +9,7 @@ from workerd.store.claim import Claimer
 from workerd.store.outcomes import record_outcomes, release
 from workerd.store.settle import settle
 from workerd.store.sqlite import Sqlite
+from workerd.store.stop import fire_timers
 from workerd.store.transaction import Transaction
 
 
@@ -64,4 +65,20 @@ def test_a_repeat_gets_a_reply_to_a_job_that_a_worker_already_has(tmp_path):
         record_outcomes(second, [Outcome(ticket, Ending.SUCCEEDED, 0, 1, pid=1)])
         settle(second)
         second.close()
-        assert (second.owed, second.host.amended) == ({"home"}, set())
+        assert (second.owed, second.host.recalled) == ({"home"}, set())
+
+
+def test_a_host_that_meets_an_expiry_recalls_the_job_from_the_host_that_holds_it(tmp_path):
+    catalog = Catalog(tasks={"t": Task(call="m:f")}, queues={"default": Queue()})
+    with closing(Sqlite(str(tmp_path / "jobs.db"), write=True)) as db, db.writing() as now:
+        holder = Transaction(db, catalog, now, "holder")
+        accept(holder, [Job("a", "t", "default", 0, "test", "null", Notes(expires_at=now + 1))])
+        [ticket] = Claimer().claim(holder, Demand(budget=1)).tickets
+        holder.close()
+        other = Transaction(db, catalog, now + 2, "other")
+        fire_timers(other)
+        other.close()
+        holder = Transaction(db, catalog, now + 2, "holder")
+        assert holder.host.recalled == {ticket.seq}
+        release(holder, [ticket])
+        assert holder.by_id(["a"])["a"].state == State.EXPIRED

@@ -61,8 +61,8 @@ class Dispatcher:
                     self._release(self._recall(worker))
             if claim.waiting and not any(map(self._is_idle, self._pool.workers)):
                 self._pool.grow(claim.waiting)
-        for worker in self._pool.workers if delivery.withdrawn else ():
-            if worker.has_lined_up(delivery.withdrawn):
+        for worker in self._pool.workers if delivery.recalled else ():
+            if worker.has_lined_up(delivery.recalled):
                 self._release(self._recall(worker))
         for sightings, stored in ((delivery.stored, True), (delivery.refused, False)):
             for sighting in sightings:

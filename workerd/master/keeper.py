@@ -164,8 +164,8 @@ class Keeper:
             settle(tx)
         for duty in self._duties:
             duty.after_claim(tx)
-        cancelling, withdrawn = set(tx.host.cancelling), tx.withdrawn
-        return Delivery(catalog, claim, demand, offset, stored, refused, cancelling, withdrawn)
+        cancelling, recalled = set(tx.host.cancelling), set(tx.host.recalled)
+        return Delivery(catalog, claim, demand, offset, stored, refused, cancelling, recalled)
 
     def _collect(self) -> None:
         self._mail.extend(self._mailbox.take())

@@ -49,11 +49,11 @@ class Delivery(Struct):
     stored: list[Sighting] = []
     refused: list[Sighting] = []  # the job is no longer this host's
     cancelling: set[int] = set()
-    withdrawn: set[int] = set()
+    recalled: set[int] = set()
     seconds: float = 0  # how long the keeper's cycle took
 
     def __bool__(self) -> bool:
-        return bool(self.claim or self.stored or self.refused or self.cancelling or self.withdrawn)
+        return bool(self.claim or self.stored or self.refused or self.cancelling or self.recalled)
 
 
 class Mailbox:

@@ -88,7 +88,7 @@ def _add_reply(tx: Transaction, job: Job) -> None:
         tx.touch(job)
         tx.update_reply(job)
         if host := tx.hosts.holder(job.queue, job.seq):
-            host.amended.add(job.seq)
+            tx.recall(host, [job.seq])
 
 
 def _merge_unique(

@@ -84,8 +84,8 @@ def pause(tx: Transaction, queue: str, paused: bool) -> None:
     upsert = "ON CONFLICT (name) DO UPDATE SET paused = excluded.paused"
     tx.db.insert("queues", ("name", "paused"), [(queue, int(paused))], on_conflict=upsert)
     tx.stirred = True
-    if paused:
-        tx.withdraw(queue)
+    for host in tx.hosts.by_home.values() if paused else ():
+        tx.recall(host, host.held.get(queue, ()))
     tx.events.append(Event(INFO, "queue paused" if paused else "queue resumed", {"queue": queue}))
 
 

@@ -124,8 +124,6 @@ class _Round:
             "SELECT queue, jobs, paused, next_start FROM counts LEFT JOIN queues ON name = queue "
             "WHERE state = 'queued' AND jobs > 0"
         ):
-            if paused:
-                tx.withdraw(name)
             if paused or (served and name not in served and name != CALLBACK_QUEUE):
                 continue
             queue = tx.catalog.queues.get(name) or Queue()

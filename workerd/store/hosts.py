@@ -14,7 +14,7 @@ class Host(Struct, omit_defaults=True):
     held: dict[str, dict[int, int]] = {}  # by queue, then by job: its ticket's token
     running: dict[int, bool] = {}  # held jobs stored as running; True if never to start twice
     cancelling: set[int] = set()
-    amended: set[int] = set()  # held jobs that have gained notes since their tickets were made
+    recalled: set[int] = set()  # their tickets are out of date: see `Transaction.recall`
     bookmarks: str = ""  # how far its spool's claimed files are stored
 
     def holds(self, ticket: Ticket) -> bool:
@@ -25,7 +25,7 @@ class Host(Struct, omit_defaults=True):
         del self.held[queue][seq]
         self.running.pop(seq, None)
         self.cancelling.discard(seq)
-        self.amended.discard(seq)
+        self.recalled.discard(seq)
 
 
 _decode = msgspec.json.Decoder(Host).decode

@@ -67,7 +67,7 @@ def record_outcomes(tx: Transaction, outcomes: list[Outcome]) -> None:
     host, name, offset = tx.host, tx.catalog.host, tx.clock_offset
     successes, attempts, others = [], [], []
     # A loaded job must change through its object, or later rules would see it as it was.
-    eventful = host.running.keys() | host.cancelling | host.amended | tx.loaded.keys()
+    eventful = host.running.keys() | host.cancelling | host.recalled | tx.loaded.keys()
     counts: dict[str, int] = {}
     for outcome in outcomes:
         ticket = outcome.ticket

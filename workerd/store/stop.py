@@ -54,10 +54,10 @@ def fire_timers(tx: Transaction) -> None:
             due.append(job)
         elif job.notes and job.notes.expanded:
             parents.append(job)
-        elif tx.hosts.holder(job.queue, job.seq):  # it has started, or expires as it comes back
+        elif host := tx.hosts.holder(job.queue, job.seq):  # unless started, it expires on return
             job.wake_at = None
             tx.touch(job)
-            tx.withdrawn.add(job.seq)
+            tx.recall(host, [job.seq])
         else:
             overdue.append(job)
     _leave_line(tx, overdue)

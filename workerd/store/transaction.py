@@ -27,12 +27,11 @@ class Transaction:
         self.events: list[Event] = []
         self.accepted = 0
         self.finished: list[str] = []  # the id of every job that ended
-        self.withdrawn: set[int] = set()  # held jobs that should not start, unless they have
         self.stale_replies: list[str] = []  # ids whose reply file speaks of an earlier job
         self.reply_home = home or EVERY_HOME * db.shared  # of the jobs that it accepts
         # What other hosts may want to hear of:
         self.stirred = False  # a job has moved, or a queue has opened
-        self.cancels = False
+        self.cancels = False  # a held job is cancelled or recalled
         self.owed: set[str] = set()  # the homes that have new replies to write
         # Work for `settle`:
         self.ended: list[Job] = []
@@ -97,9 +96,10 @@ class Transaction:
         """Return a queued job with no timer to the front of its line. Its row needs no write."""
         self._joining[True][job.seq] = job
 
-    def withdraw(self, queue: str) -> None:
-        """Have this host's pool give back the queue's jobs that have not started."""
-        self.withdrawn.update(self.host.held.get(queue, ()))
+    def recall(self, host: Host, seqs: Iterable[int]) -> None:
+        """Have a host give these jobs back. Any that has started is loaded anew when it ends."""
+        host.recalled.update(seqs)
+        self.cancels = True
 
     def end(self, job: Job, state: State, error: Error | None = None, at: float = 0) -> None:
         self.move(job, state)
