@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from workerd.core import wire
 from workerd.core.attempt import Ending, Outcome, Sighting
+from workerd.core.demand import SECONDS_PER_BYTE
 from workerd.core.job import Error
 from workerd.core.values import show_duration
 from workerd.linux.processes import describe_exit, signal_name
@@ -30,7 +31,8 @@ def patience(worker: Worker) -> float:
     Moving them takes time too, and a worker that is short of CPU needs longer at each try. With
     less than this, workers only pass a line to and fro.
     """
-    return len(worker.jobs) * _SECONDS_TO_MOVE + _after_misses(worker)
+    to_move = len(worker.jobs) * _SECONDS_TO_MOVE + worker.batch_bytes * SECONDS_PER_BYTE
+    return to_move + _after_misses(worker)
 
 
 def _after_misses(worker: Worker) -> float:

@@ -56,6 +56,7 @@ class Worker:
         self.jobs: dict[int, Ticket] = {}  # sent and not yet reported, in order
         self.runs: dict[int, Run] = {}
         self.done = 0
+        self.batch_bytes = 0  # of the last, all of which it reads before it starts on any
         self.born = self.since = time.monotonic()  # when its current job, or its idleness, began
         self.stray = Output(8192)  # printed outside any job
         # The dispatcher's notes:
@@ -118,7 +119,9 @@ class Worker:
         orders = [
             (t.seq, t.id, t.task, t.args, t.attempts + 1, t.context, t.shares) for t in tickets
         ]
-        self._messages.send(wire.message(wire.BATCH, token, orders))
+        message = wire.message(wire.BATCH, token, orders)
+        self.batch_bytes = len(message)
+        self._messages.send(message)
         self._tokens.send(token * len(tickets))
         self.jobs.update({ticket.seq: ticket for ticket in tickets})
         if tickets[0].shares:
