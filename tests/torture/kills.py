@@ -23,7 +23,10 @@ def title_of(pid):
 
 
 def titled(site, title):
-    return [pid for pid in tree(site.process.pid) if title_of(pid).startswith(title)]
+    """Not their children, which have the same title between fork and exec."""
+    found = [pid for pid in tree(site.process.pid) if title_of(pid).startswith(title)]
+    forked = {child for pid in found for child in tree(pid) if child != pid}
+    return [pid for pid in found if pid not in forked]
 
 
 def strays(site):
