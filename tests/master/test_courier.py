@@ -16,7 +16,7 @@ FLOOD = 8000
 def courier_of(site):
     for pid in children(site.process.pid):
         with contextlib.suppress(OSError):
-            if b"courier" in Path(f"/proc/{pid}/cmdline").read_bytes():
+            if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"workerd: courier"):
                 return pid
     return None
 

@@ -30,6 +30,7 @@ from workerd.spool.watch import Watcher
 FLOOD = 2000  # waiting files that are worth a process
 _MOST_PUT_OFF = 50_000  # stored files whose removal waits for the end of the flood
 _REST = 10.0  # after a courier that was of no use
+_ENV = {"LANG": "C.UTF-8"}  # with none at all, setproctitle does nothing
 _Names = dict[bytes, int]
 # With the last serial, the largest file, the most bytes, and the stored files to remove.
 _Order = tuple[_Names, int, int, int, list[bytes]]
@@ -90,7 +91,7 @@ class Courier:
         ours, theirs = socket.socketpair()
         with theirs, contextlib.suppress(OSError):  # the keeper can do without
             # It holds the workers' lock, so the next daemon starts only after its last claim.
-            self._pid = spawn(__name__, catalog, {}, [theirs.fileno(), *self._locks])
+            self._pid = spawn(__name__, catalog, _ENV, [theirs.fileno(), *self._locks])
             self._socket, self._ready = ours, False
 
     def _has_booted(self, connection: socket.socket) -> bool:
