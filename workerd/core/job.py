@@ -115,6 +115,10 @@ def is_plain(job: Job) -> bool:
     return not (job.notes or job.unique_key or job.lock_key or job.parent)
 
 
+def has_expired(notes: Notes | None, now: float) -> bool:
+    return bool(notes and notes.expires_at and notes.expires_at <= now)
+
+
 def noted(job: Job) -> Notes:
     if job.notes is None:
         job.notes = Notes()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec.json import decode
 
 from workerd.core.events import INFO, WARNING
-from workerd.core.job import UNSUCCESSFUL, Error, Job, State
+from workerd.core.job import UNSUCCESSFUL, Error, Job, State, has_expired
 from workerd.store.transaction import Transaction
 
 
@@ -50,7 +50,7 @@ def fail_for(tx: Transaction, job: Job, id: str, need: Job | None) -> None:
 def admit_when_due(tx: Transaction, jobs: list[Job]) -> None:
     due = []
     for job in jobs:
-        if job.notes and (job.notes.expires_at or tx.now + 1) <= tx.now:
+        if has_expired(job.notes, tx.now):
             expire(tx, job)
         elif job.due_at > tx.now:
             tx.move(job, State.SCHEDULED)

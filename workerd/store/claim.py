@@ -11,7 +11,7 @@ from workerd.core.attempt import Ticket
 from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Queue
 from workerd.core.demand import SECONDS_PER_BYTE, Demand, after_starts, starts_allowed
 from workerd.core.events import WARNING
-from workerd.core.job import Error, State
+from workerd.core.job import Error, State, has_expired
 from workerd.store import line, outcomes, rows
 from workerd.store.transaction import Transaction
 
@@ -266,7 +266,7 @@ def _complete(tx: Transaction, tickets: list[Ticket]) -> dict[int, Ticket]:
             context["saved"] = saved[ticket.seq]
         if ticket.notes and ticket.notes != "{}":
             notes = rows.decode_notes(ticket.notes)
-            if notes.expires_at and notes.expires_at <= tx.now:
+            if has_expired(notes, tx.now):
                 late[ticket.seq] = ticket
             if notes.meta:
                 context["meta"] = encode(notes.meta).decode()

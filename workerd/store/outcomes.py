@@ -1,6 +1,5 @@
 """Record what a pool reports about the jobs it holds. A report with a stale token is ignored."""
 
-import math
 from collections.abc import Iterable
 from random import Random
 
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 from workerd.core.attempt import Ending, Outcome, Sighting, Ticket, verdict
 from workerd.core.catalog import Task
 from workerd.core.events import INFO, WARNING
-from workerd.core.job import Error, Job, Notes, State, noted
+from workerd.core.job import Error, Job, Notes, State, has_expired, noted
 from workerd.core.values import show_duration
 from workerd.store import rows
 from workerd.store.admit import expire
@@ -158,7 +157,7 @@ def _release(tx: Transaction, host: Host, seqs: list[int]) -> None:
             tx.end(job, State.CANCELLED)
         elif job.state == State.QUEUED and not job.notes:
             tx.put_back(job)
-        elif job.state == State.QUEUED and (noted(job).expires_at or math.inf) <= tx.now:
+        elif job.state == State.QUEUED and has_expired(job.notes, tx.now):
             expire(tx, job)
         else:
             tx.move(job, State.QUEUED, front=True)
