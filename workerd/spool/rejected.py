@@ -1,7 +1,7 @@
 """`rejected/`: what could not run, as it was dropped, beside its reason."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain, count, islice
 
 from workerd.core.errors import printable
@@ -51,13 +51,18 @@ def keep_parts(source: bytes, parts: Iterable[tuple[int, int]], path: str) -> No
     sync_folder(os.path.dirname(path))
 
 
+def is_rejected_file(name: str) -> bool:
+    return not name.endswith(REASON) and not name.startswith(".")
+
+
+def entries_of(folder: str) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        yield from (entry for entry in entries if is_rejected_file(entry.name))
+
+
 def listing(spool: str) -> list[os.DirEntry[str]]:
     """The rejected files, oldest first."""
-    entries = [
-        entry
-        for entry in os.scandir(f"{spool}/rejected")
-        if not entry.name.endswith(REASON) and not entry.name.startswith(".")
-    ]
+    entries = entries_of(f"{spool}/rejected")
     return sorted(entries, key=lambda entry: entry.stat(follow_symlinks=False).st_ctime_ns)
 
 

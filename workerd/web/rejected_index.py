@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from workerd.spool.rejected import REASON
+from workerd.spool.rejected import entries_of
 
 MOST_FILES = 100
 _COARSEST_STAMP = 2.0  # two changes this close may leave a folder with one timestamp
@@ -17,15 +17,6 @@ _COARSEST_STAMP = 2.0  # two changes this close may leave a folder with one time
 class Newest(NamedTuple):
     names: list[str]
     total: int
-
-
-def is_rejected_file(name: str) -> bool:
-    return not name.endswith(REASON) and not name.startswith(".")
-
-
-def entries_of(folder: str) -> Iterator[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        yield from (entry for entry in entries if is_rejected_file(entry.name))
 
 
 class RejectedIndex:

@@ -17,7 +17,6 @@ from workerd.web.answers import Problem, Refusal
 from workerd.web.api.lists import Done
 from workerd.web.backend import Backend
 from workerd.web.endpoint import NoQuery, endpoint
-from workerd.web.rejected_index import entries_of, is_rejected_file
 
 _MOST_BYTES = 4000
 
@@ -78,8 +77,8 @@ def _describe(folder: str, names: list[str]) -> list[RejectedFile]:
 def _find(folder: str, shown: str) -> str | None:
     """Only a name that is shown with escapes takes a search."""
     if "\\" in shown:
-        return next((e.name for e in entries_of(folder) if _shown(e.name) == shown), None)
-    plain = "/" not in shown and is_rejected_file(shown)
+        return next((e.name for e in rejected.entries_of(folder) if _shown(e.name) == shown), None)
+    plain = "/" not in shown and rejected.is_rejected_file(shown)
     return shown if plain and os.path.lexists(f"{folder}/{shown}") else None
 
 
