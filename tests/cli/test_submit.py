@@ -100,15 +100,20 @@ def test_one_bad_job_means_that_none_is_submitted(site, data, words, message):
     assert not site.incoming.exists()
 
 
-def test_wait_says_that_the_daemon_is_down_and_outlasts_it(site):
-    command = [*WORKERD, "submit", "echo", "value=7", "--wait", "-c", site.configure().catalog]
+def waited_for_the_start(site, *words):
+    """What the command prints with --wait, after it has said that the daemon is down."""
+    command = [*WORKERD, *words, "--wait", "-c", site.catalog]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as waiter:
         try:
             assert b"workerd is not running" in waiter.stderr.readline()
             site.start()
-            assert waiter.communicate(timeout=30) == (b"7\n", b"")
+            return waiter.communicate(timeout=30)
         finally:
             waiter.kill()
+
+
+def test_wait_says_that_the_daemon_is_down_and_outlasts_it(site):
+    assert waited_for_the_start(site.configure(), "submit", "echo", "value=7") == (b"7\n", b"")
 
 
 def test_wait_gives_up_after_its_timeout(running):
@@ -166,14 +171,7 @@ def test_wait_follows_the_same_job_submitted_without_it(site):
 def test_wait_follows_a_first_job_that_the_daemon_had_not_taken_yet(site):
     words = ("submit", "echo", "value=7", "--id", "twice")
     site.configure().cli(*words)
-    command = [*WORKERD, *words, "--wait", "-c", site.catalog]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as waiter:
-        try:
-            assert b"workerd is not running" in waiter.stderr.readline()
-            site.start()
-            assert waiter.communicate(timeout=30) == (b"7\n", b"")
-        finally:
-            waiter.kill()
+    assert waited_for_the_start(site, *words) == (b"7\n", b"")
     site.cli(*words)
     site.run("echo")
     assert not os.listdir(site.rejected)

@@ -1,5 +1,7 @@
 from contextlib import closing
 
+import pytest
+
 from workerd.core.attempt import Ending, Outcome
 from workerd.core.catalog import Catalog, Queue, Task
 from workerd.core.demand import Demand
@@ -13,72 +15,74 @@ from workerd.store.stop import fire_timers
 from workerd.store.transaction import Transaction
 
 
-def test_success_is_seen_by_the_rest_of_a_transaction_that_had_loaded_the_job(tmp_path):
-    catalog = Catalog(tasks={"t": Task(call="m:f")}, queues={"default": Queue()})
+@pytest.fixture
+def begin(tmp_path):
+    """Makes transactions on one store, for a catalog with the task `t`."""
     with closing(Sqlite(str(tmp_path / "jobs.db"), write=True)) as db, db.writing() as now:
-        tx = Transaction(db, catalog, now, "home")
-        accept(tx, [Job("first", "t", "default", 0, "test", "null")])
-        tx.by_id(["first"])
-        [ticket] = Claimer().claim(tx, Demand(budget=1)).tickets
-        record_outcomes(tx, [Outcome(ticket, Ending.SUCCEEDED, 0, 0, pid=1)])
-        settle(tx)
-        dependent = Job("second", "t", "default", 0, "test", "null", Notes(after=["first"]))
-        accept(tx, [dependent])
-        assert dependent.state == State.QUEUED
+
+        def transaction(home="home", later=0, **limits):
+            catalog = Catalog(tasks={"t": Task(call="m:f")}, queues={"default": Queue(**limits)})
+            return Transaction(db, catalog, now + later, home)
+
+        yield transaction
 
 
-def test_jobs_that_come_back_in_any_order_are_claimed_again_in_their_own(tmp_path):
-    catalog = Catalog(tasks={"t": Task(call="m:f")}, queues={"default": Queue()})
+def test_success_is_seen_by_the_rest_of_a_transaction_that_had_loaded_the_job(begin):
+    tx = begin()
+    accept(tx, [Job("first", "t", "default", 0, "test", "null")])
+    tx.by_id(["first"])
+    [ticket] = Claimer().claim(tx, Demand(budget=1)).tickets
+    record_outcomes(tx, [Outcome(ticket, Ending.SUCCEEDED, 0, 0, pid=1)])
+    settle(tx)
+    dependent = Job("second", "t", "default", 0, "test", "null", Notes(after=["first"]))
+    accept(tx, [dependent])
+    assert dependent.state == State.QUEUED
+
+
+def test_jobs_that_come_back_in_any_order_are_claimed_again_in_their_own(begin):
     ids = list("abcdefghi")
-    with closing(Sqlite(str(tmp_path / "jobs.db"), write=True)) as db, db.writing() as now:
-        tx = Transaction(db, catalog, now, "home")
-        for together in (ids[:4], ids[4:]):
-            tx.now += 1
-            accept(tx, [Job(id, "t", "default", 0, "test", "null") for id in together])
-        tickets = Claimer().claim(tx, Demand(budget=6, horizon=1)).tickets
-        for of_one_worker in (tickets[::2], tickets[1::2]):
-            release(tx, of_one_worker)
-            tx.flush()
-        assert [ticket.id for ticket in Claimer().claim(tx, Demand(budget=99)).tickets] == ids
+    tx = begin()
+    for together in (ids[:4], ids[4:]):
+        tx.now += 1
+        accept(tx, [Job(id, "t", "default", 0, "test", "null") for id in together])
+    tickets = Claimer().claim(tx, Demand(budget=6, horizon=1)).tickets
+    for of_one_worker in (tickets[::2], tickets[1::2]):
+        release(tx, of_one_worker)
+        tx.flush()
+    assert [ticket.id for ticket in Claimer().claim(tx, Demand(budget=99)).tickets] == ids
 
 
-def test_a_claim_says_when_a_limit_holds_a_running_queue_back(tmp_path):
-    catalog = Catalog(tasks={"t": Task(call="m:f")}, queues={"default": Queue(slots=2)})
-    with closing(Sqlite(str(tmp_path / "jobs.db"), write=True)) as db, db.writing() as now:
-        tx = Transaction(db, catalog, now, "home")
-        paced = []
-        for ids in ("a", "bc", "d"):  # within the slots; past them; with none free
-            accept(tx, [Job(id, "t", "default", 0, "test", "null") for id in ids])
-            paced.append(Claimer().claim(tx, Demand(budget=9)).paced)
-        assert paced == [False, True, False]
+def test_a_claim_says_when_a_limit_holds_a_running_queue_back(begin):
+    tx = begin(slots=2)
+    paced = []
+    for ids in ("a", "bc", "d"):  # within the slots; past them; with none free
+        accept(tx, [Job(id, "t", "default", 0, "test", "null") for id in ids])
+        paced.append(Claimer().claim(tx, Demand(budget=9)).paced)
+    assert paced == [False, True, False]
 
 
-def test_a_repeat_gets_a_reply_to_a_job_that_a_worker_already_has(tmp_path):
-    catalog = Catalog(tasks={"t": Task(call="m:f")}, queues={"default": Queue()})
-    with closing(Sqlite(str(tmp_path / "jobs.db"), write=True)) as db, db.writing() as now:
-        first = Transaction(db, catalog, now, "home")
-        accept(first, [Job("a", "t", "default", 0, "test", "null")])
-        [ticket] = Claimer().claim(first, Demand(budget=1)).tickets
-        assert not accept(first, [Job("a", "t", "default", 0, "test", "null", Notes(reply=True))])
-        first.close()
-        second = Transaction(db, catalog, now, "home")
-        record_outcomes(second, [Outcome(ticket, Ending.SUCCEEDED, 0, 1, pid=1)])
-        settle(second)
-        second.close()
-        assert (second.owed, second.host.recalled) == ({"home"}, set())
+def test_a_repeat_gets_a_reply_to_a_job_that_a_worker_already_has(begin):
+    first = begin()
+    accept(first, [Job("a", "t", "default", 0, "test", "null")])
+    [ticket] = Claimer().claim(first, Demand(budget=1)).tickets
+    assert not accept(first, [Job("a", "t", "default", 0, "test", "null", Notes(reply=True))])
+    first.close()
+    second = begin()
+    record_outcomes(second, [Outcome(ticket, Ending.SUCCEEDED, 0, 1, pid=1)])
+    settle(second)
+    second.close()
+    assert (second.owed, second.host.recalled) == ({"home"}, set())
 
 
-def test_a_host_that_meets_an_expiry_recalls_the_job_from_the_host_that_holds_it(tmp_path):
-    catalog = Catalog(tasks={"t": Task(call="m:f")}, queues={"default": Queue()})
-    with closing(Sqlite(str(tmp_path / "jobs.db"), write=True)) as db, db.writing() as now:
-        holder = Transaction(db, catalog, now, "holder")
-        accept(holder, [Job("a", "t", "default", 0, "test", "null", Notes(expires_at=now + 1))])
-        [ticket] = Claimer().claim(holder, Demand(budget=1)).tickets
-        holder.close()
-        other = Transaction(db, catalog, now + 2, "other")
-        fire_timers(other)
-        other.close()
-        holder = Transaction(db, catalog, now + 2, "holder")
-        assert holder.host.recalled == {ticket.seq}
-        release(holder, [ticket])
-        assert holder.by_id(["a"])["a"].state == State.EXPIRED
+def test_a_host_that_meets_an_expiry_recalls_the_job_from_the_host_that_holds_it(begin):
+    holder = begin("holder")
+    accept(holder, [Job("a", "t", "default", 0, "test", "null", Notes(expires_at=holder.now + 1))])
+    [ticket] = Claimer().claim(holder, Demand(budget=1)).tickets
+    holder.close()
+    other = begin("other", later=2)
+    fire_timers(other)
+    other.close()
+    holder = begin("holder", later=2)
+    assert holder.host.recalled == {ticket.seq}
+    release(holder, [ticket])
+    assert holder.by_id(["a"])["a"].state == State.EXPIRED
