@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from workerd import builtins
-from workerd.context import CURRENT, RunningJob
+from workerd.api.context import CURRENT, RunningJob
 from workerd.core.catalog import Catalog, Task
 
 ROUNDS = 3

@@ -17,13 +17,13 @@ from tests.rig import Site
 from workerd.config.load import load_catalog
 from workerd.core.attempt import Ending, Outcome
 from workerd.core.demand import Demand
-from workerd.store import outcomes, retention
-from workerd.store.claim import Claimer
-from workerd.store.reader import Filter
-from workerd.store.schedules import Schedules
-from workerd.store.settle import settle
-from workerd.store.sqlite import Sqlite
-from workerd.store.transaction import Transaction
+from workerd.store.db.sqlite import Sqlite
+from workerd.store.jobs import outcomes, retention
+from workerd.store.jobs.after_end import settle
+from workerd.store.jobs.claim import Claimer
+from workerd.store.jobs.transaction import Transaction
+from workerd.store.queries.reader import Filter
+from workerd.store.schedules.ticking import Schedules
 
 SECONDS = 20
 HOUR, MB = 3600, 1 << 20

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from tests.rig import Site, until
-from workerd.store.reader import Filter, totals
+from workerd.store.queries.reader import Filter, totals
 
 TASKS = {
     "noop": {"call": "work:noop"},

@@ -11,8 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.rig import Site
 from workerd.cli import build_parser
 from workerd.config.nodes import describes
-from workerd.core import values
 from workerd.core.catalog import PATH, Catalog
+from workerd.core.parsing import values
 from workerd.core.request import Request
 
 KINDS = {

@@ -23,7 +23,7 @@ from workerd.config.load import Loader
 from workerd.core.errors import NotRunning
 from workerd.linux import processes
 from workerd.operate import ask
-from workerd.store.reader import Reader, totals
+from workerd.store.queries.reader import Reader, totals
 
 WORKERD = [sys.executable, "-m", "workerd"]
 ENDED = ("succeeded", "failed", "cancelled", "expired")

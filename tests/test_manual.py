@@ -8,9 +8,9 @@ import pytest
 from docs import reference
 from tests.rig import outcomes
 from workerd.config.load import load_catalog
-from workerd.core import values
 from workerd.core.catalog import Catalog, Task
 from workerd.core.job import Job
+from workerd.core.parsing import values
 from workerd.core.record import Record
 from workerd.core.request import Request, decode
 from workerd.core.validate import Validator

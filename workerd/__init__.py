@@ -4,40 +4,40 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from workerd.client import Client as Client
-    from workerd.client import Handle as Handle
-    from workerd.client import InvalidJob as InvalidJob
-    from workerd.client import JobFailed as JobFailed
-    from workerd.client import Rejected as Rejected
-    from workerd.client import Unreachable as Unreachable
-    from workerd.client import configure as configure
-    from workerd.context import Fail as Fail
-    from workerd.context import Retry as Retry
-    from workerd.context import current_job as current_job
+    from workerd.api.client import Client as Client
+    from workerd.api.client import Handle as Handle
+    from workerd.api.client import InvalidJob as InvalidJob
+    from workerd.api.client import JobFailed as JobFailed
+    from workerd.api.client import Rejected as Rejected
+    from workerd.api.client import Unreachable as Unreachable
+    from workerd.api.client import configure as configure
+    from workerd.api.context import Fail as Fail
+    from workerd.api.context import Retry as Retry
+    from workerd.api.context import current_job as current_job
+    from workerd.api.declare import task as task
+    from workerd.api.hooks import around_job as around_job
+    from workerd.api.hooks import on_submit as on_submit
+    from workerd.api.hooks import on_worker_exit as on_worker_exit
+    from workerd.api.hooks import on_worker_start as on_worker_start
     from workerd.core.errors import WorkerdError as WorkerdError
-    from workerd.declare import task as task
-    from workerd.hooks import around_job as around_job
-    from workerd.hooks import on_submit as on_submit
-    from workerd.hooks import on_worker_exit as on_worker_exit
-    from workerd.hooks import on_worker_start as on_worker_start
 
 _HOMES = {
-    "Client": "client",
-    "Fail": "context",
-    "Handle": "client",
-    "InvalidJob": "client",
-    "JobFailed": "client",
-    "Rejected": "client",
-    "Retry": "context",
-    "Unreachable": "client",
+    "Client": "api.client",
+    "Fail": "api.context",
+    "Handle": "api.client",
+    "InvalidJob": "api.client",
+    "JobFailed": "api.client",
+    "Rejected": "api.client",
+    "Retry": "api.context",
+    "Unreachable": "api.client",
     "WorkerdError": "core.errors",
-    "around_job": "hooks",
-    "configure": "client",
-    "current_job": "context",
-    "on_submit": "hooks",
-    "on_worker_exit": "hooks",
-    "on_worker_start": "hooks",
-    "task": "declare",
+    "around_job": "api.hooks",
+    "configure": "api.client",
+    "current_job": "api.context",
+    "on_submit": "api.hooks",
+    "on_worker_exit": "api.hooks",
+    "on_worker_start": "api.hooks",
+    "task": "api.declare",
 }
 __all__ = list(_HOMES)
 

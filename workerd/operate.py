@@ -6,11 +6,11 @@ import time
 from contextlib import closing
 from typing import Any
 
-from workerd.core import control, wire
 from workerd.core.catalog import Catalog
 from workerd.core.errors import NotRunning, WorkerdError
 from workerd.linux.files import socket_path
 from workerd.linux.locks import try_lock
+from workerd.protocol import control, wire
 
 
 def connect(state: str) -> socket.socket:
@@ -71,17 +71,18 @@ def act(catalog: Catalog, op: str, **args: object) -> Any:
 
 
 def _act_alone(catalog: Catalog, op: str, args: dict[str, object]) -> Any:
-    from workerd.store import open_database, outcomes
+    from workerd.store import open_database
     from workerd.store.actions import ACTIONS
-    from workerd.store.postgres import news
-    from workerd.store.postgres.outlines import Outlines
-    from workerd.store.settle import settle
-    from workerd.store.transaction import Transaction
+    from workerd.store.cluster import notify
+    from workerd.store.cluster.shared_catalogs import SharedCatalogs
+    from workerd.store.jobs import outcomes
+    from workerd.store.jobs.after_end import settle
+    from workerd.store.jobs.transaction import Transaction
 
     with closing(open_database(catalog, write=True)) as db, db.writing() as now:
         tx = Transaction(db, catalog, now)
         if db.shared:
-            Outlines().join(tx)
+            SharedCatalogs().join(tx)
         else:
             for host in tx.hosts.by_home.values():
                 outcomes.recover(tx, host)
@@ -89,6 +90,6 @@ def _act_alone(catalog: Catalog, op: str, args: dict[str, object]) -> Any:
         answer = ACTIONS[op](tx, **args)
         settle(tx)
         if db.shared:
-            news.announce(tx)
+            notify.announce(tx)
         tx.close()
     return answer

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from benchmarks.peers import brokers, job, procs
 from tests.rig import until
 from workerd.config.load import load_catalog
-from workerd.store.reader import Reader, totals
+from workerd.store.queries.reader import Reader, totals
 
 HERE = Path(__file__).resolve().parent
 

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import msgspec
 
 from workerd import builtins
-from workerd.context import CURRENT, RunningJob
+from workerd.api.context import CURRENT, RunningJob
 from workerd.core.catalog import Catalog, Limits, Outbound, Task
 from workerd.core.jsontext import encode
 

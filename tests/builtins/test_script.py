@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from workerd.context import Ended, Fail
+from workerd.api.context import Ended, Fail
 
 
 @pytest.fixture(params=["a.py", "a.program"])

@@ -7,8 +7,8 @@ import pytest
 
 import workerd
 from tests.rig import until
+from workerd.api.declare import Options
 from workerd.core import catalog
-from workerd.declare import Options
 
 APP = """
 import asyncio, os, time

@@ -1,7 +1,7 @@
 import pytest
 
 import workerd
-from workerd import hooks
+from workerd.api import hooks
 
 HOOKS = """
 import os

@@ -12,7 +12,7 @@ import pytest
 
 import workerd
 from tests.rig import until
-from workerd.client import batch, fields, spool
+from workerd.api.client import batch, fields, spool
 from workerd.core.request import Request
 from workerd.spool.layout import make_spool
 

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from workerd.core import values
+from workerd.core.parsing import values
 
 MOMENT = datetime.fromisoformat("2027-03-01T08:30:05Z").timestamp()
 PARSERS = ("duration", "size", "rate", "integer", "boolean", "timestamp", "address")

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from workerd.master.endpoint import Endpoint, bind
 from workerd.master.loop import Loop
-from workerd.master.metrics import Metrics
+from workerd.master.monitoring.endpoint import Endpoint, bind
+from workerd.master.monitoring.metrics import Metrics
 
 
 def _scrape_past(limit):

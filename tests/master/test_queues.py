@@ -5,8 +5,8 @@ from itertools import pairwise
 import pytest
 
 from tests.rig import moment, outcomes, until
-from workerd.store.reader import Filter
-from workerd.store.stop import TIMERS_A_TRANSACTION
+from workerd.store.jobs.timers import TIMERS_A_TRANSACTION
+from workerd.store.queries.reader import Filter
 
 
 def starts(site, **queue):

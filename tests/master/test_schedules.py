@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import pairwise
 
 from tests.rig import until
-from workerd.store.reader import Filter
+from workerd.store.queries.reader import Filter
 
 NEW_YEAR = {"task": "echo", "cron": "@yearly"}
 DUE_AT = {"task": "evaluate", "args": {"code": "mark(workerd.current_job().due_at)"}}

@@ -6,8 +6,8 @@ from random import Random
 import pytest
 
 from tests.torture import fuzz, gauges
-from workerd.core import control, wire
 from workerd.operate import connect
+from workerd.protocol import control, wire
 
 
 def test_broken_job_files_and_requests_leave_the_daemon_healthy(site):

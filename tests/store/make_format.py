@@ -11,7 +11,7 @@ from pathlib import Path
 import apsw.shell
 
 from tests.rig import Site, until
-from workerd.store import schema
+from workerd.store.db import schema
 
 FORMATS = Path(__file__).with_name("formats")
 CATALOG = {"queues": {"paused": {}}, "host": "old"}

@@ -8,7 +8,7 @@ import time
 from collections import Counter, defaultdict
 from random import Random
 
-from workerd.core.attempt import Ending, Outcome, Sighting
+from workerd.core.attempt import Ending, Outcome, ProgressReport
 from workerd.core.catalog import (
     CALLBACK_QUEUE,
     CALLBACK_TASK,
@@ -23,11 +23,13 @@ from workerd.core.errors import StoreError
 from workerd.core.job import ENDED, Error, Job, State
 from workerd.core.request import decode
 from workerd.core.validate import Validator
-from workerd.store import actions, line, outcomes, retention, rows, stop
-from workerd.store.claim import Claimer
-from workerd.store.settle import settle
-from workerd.store.submit import submit
-from workerd.store.transaction import Transaction
+from workerd.store import actions
+from workerd.store.db import rows
+from workerd.store.jobs import outcomes, ready_queue, retention, timers
+from workerd.store.jobs.after_end import settle
+from workerd.store.jobs.claim import Claimer
+from workerd.store.jobs.submit import submit
+from workerd.store.jobs.transaction import Transaction
 
 QUEUES = {
     "default": Queue(),
@@ -103,7 +105,7 @@ class Model:
             tx = Transaction(self.db, daemon.catalog, self.now, daemon.home)
             answer = work(tx)
             settle(tx)
-            stop.fire_timers(tx)
+            timers.fire_timers(tx)
             settle(tx)
             tx.close()
         return answer
@@ -182,11 +184,13 @@ class Model:
     def sight(self, daemon, tickets=None):
         tickets = tickets or self.some(daemon.tickets.values())
         news = [
-            Sighting(each, time.monotonic(), 7, *self.random.choice([(), (b"\0\xff", "{}", "1")]))
+            ProgressReport(
+                each, time.monotonic(), 7, *self.random.choice([(), (b"\0\xff", "{}", "1")])
+            )
             for each in tickets
         ]
         daemon.started |= {ticket.seq for ticket in tickets}
-        self.commit(daemon, lambda tx: outcomes.record_sightings(tx, news))
+        self.commit(daemon, lambda tx: outcomes.record_reports(tx, news))
 
     def outcome(self, ticket, ending):
         now, good = time.monotonic(), ending in (Ending.SUCCEEDED, Ending.YIELDED)
@@ -243,8 +247,8 @@ class Model:
         before, tickets = self.jobs, self.some(daemon.stale[-20:])
 
         def report(tx):
-            news = [Sighting(each, 0, 7, saved='"late"') for each in tickets]
-            assert not outcomes.record_sightings(tx, news)
+            news = [ProgressReport(each, 0, 7, saved='"late"') for each in tickets]
+            assert not outcomes.record_reports(tx, news)
             outcomes.record_outcomes(tx, [self.outcome(t, Ending.SUCCEEDED) for t in tickets])
             outcomes.release(tx, tickets)
 
@@ -337,7 +341,7 @@ class Model:
         assert {row[:2]: row[2] for row in counts} == Counter((j.state, j.queue) for j in jobs)
         assert apart == {job.seq for job in jobs if job.size} and tried <= by_seq.keys()
         held = self.check_holdings(hosts, by_seq)
-        lined_up = [(seq, *key) for *key, seqs in bundles for seq in line.decode_seqs(seqs)]
+        lined_up = [(seq, *key) for *key, seqs in bundles for seq in ready_queue.decode_seqs(seqs)]
         assert sorted(lined_up) == [
             (job.seq, job.queue, job.priority, job.due_at)
             for job in jobs

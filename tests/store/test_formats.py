@@ -8,8 +8,8 @@ import pytest
 from tests.store.make_format import CATALOG, FORMATS, JOBS
 from tests.torture import ledger
 from workerd.core.errors import StoreError
-from workerd.store import schema
-from workerd.store.sqlite import Sqlite
+from workerd.store.db import schema
+from workerd.store.db.sqlite import Sqlite
 
 
 def store_of_format(site, version, more=""):

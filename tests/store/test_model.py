@@ -4,7 +4,7 @@ import pytest
 
 from tests.store.model import Model
 from workerd.core.job import State
-from workerd.store.sqlite import Sqlite
+from workerd.store.db.sqlite import Sqlite
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["one host", "three hosts"])

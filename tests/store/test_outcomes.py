@@ -6,13 +6,13 @@ from workerd.core.attempt import Ending, Outcome
 from workerd.core.catalog import Catalog, Queue, Task
 from workerd.core.demand import Demand
 from workerd.core.job import Job, Notes, State
-from workerd.store.accept import accept
-from workerd.store.claim import Claimer
-from workerd.store.outcomes import record_outcomes, release
-from workerd.store.settle import settle
-from workerd.store.sqlite import Sqlite
-from workerd.store.stop import fire_timers
-from workerd.store.transaction import Transaction
+from workerd.store.db.sqlite import Sqlite
+from workerd.store.jobs.accept import accept
+from workerd.store.jobs.after_end import settle
+from workerd.store.jobs.claim import Claimer
+from workerd.store.jobs.outcomes import record_outcomes, release
+from workerd.store.jobs.timers import fire_timers
+from workerd.store.jobs.transaction import Transaction
 
 
 @pytest.fixture

@@ -5,12 +5,13 @@ import pytest
 
 from workerd.config.load import load_catalog
 from workerd.core.demand import Demand
-from workerd.store import cursors, rows
-from workerd.store.claim import Claimer
-from workerd.store.schedules import Schedules
-from workerd.store.settle import settle
-from workerd.store.sqlite import Sqlite
-from workerd.store.transaction import Transaction
+from workerd.store.db import rows
+from workerd.store.db.sqlite import Sqlite
+from workerd.store.jobs.after_end import settle
+from workerd.store.jobs.claim import Claimer
+from workerd.store.jobs.transaction import Transaction
+from workerd.store.schedules import cursors
+from workerd.store.schedules.ticking import Schedules
 
 MIDNIGHT = 1_798_761_600
 MINUTELY = {"task": "echo", "cron": "* * * * *", "overlap": "allow"}

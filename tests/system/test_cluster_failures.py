@@ -14,11 +14,11 @@ from tests.rig import alive, outcomes, until
 from tests.system.postgres import PASSWORD, PgBouncer, PostgresServer, sql
 from tests.web.rig import Api, problem
 from workerd.linux.processes import signal_tree
-from workerd.store.postgres.leases import HEARTBEAT, LEASE
+from workerd.store.cluster.leases import HEARTBEAT, LEASE
 
 HOLD_THE_LOCK = """
 import os, signal, sys
-from workerd.store.postgres.database import Postgres
+from workerd.store.db.postgres.database import Postgres
 db = Postgres(sys.argv[1], write=True)
 with db.writing():
     db.insert("queues", ("name", "paused"), [("default", 1)] + [(str(n), 1) for n in range(50)])

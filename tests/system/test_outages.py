@@ -10,9 +10,9 @@ import pytest
 
 from tests.rig import WORKERD, until
 from tests.torture import errors, kills, ledger, outage
-from workerd.core import control
 from workerd.core.errors import StoreError
 from workerd.operate import ask, connect
+from workerd.protocol import control
 
 
 @contextlib.contextmanager

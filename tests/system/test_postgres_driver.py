@@ -7,7 +7,7 @@ import pytest
 from tests.store.model import Model
 from tests.system.postgres import sql
 from workerd.core.errors import StoreError
-from workerd.store.postgres.database import Postgres
+from workerd.store.db.postgres.database import Postgres
 
 GROWING = {"jobs", "line", "edges", "attempts", "payloads", "replies"}
 SCANS = {"Seq Scan", "Index Scan", "Index Only Scan", "Bitmap Heap Scan"}

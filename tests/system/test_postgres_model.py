@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from tests.store.model import Model
-from workerd.store.postgres.database import Postgres
+from workerd.store.db.postgres.database import Postgres
 
 
 @pytest.mark.parametrize("seed", range(100, 104))

@@ -10,9 +10,9 @@ import msgspec
 from tests.rig import until
 from tests.torture import gauges
 from workerd.config.load import Loader
-from workerd.core import wire
 from workerd.core.errors import CatalogError
 from workerd.operate import connect
+from workerd.protocol import wire
 
 # Whatever a job turns into, these tasks do no harm, and nothing in the corpus names a host.
 CATALOG = """

@@ -18,18 +18,22 @@ _STORE, _MASTER, _SPOOL = "workerd.store.", "workerd.master.", "workerd.spool."
 # Each step of a job's way: the function, whether to die after it, and which calls count.
 STEPS = {
     "claimed": (_SPOOL + "pickup:Pickup._undisturbed", False, None),
-    "claim synced": (_MASTER + "intake:Intake._store", False, None),
-    "bad jobs noted": (_MASTER + "intake:Intake._note", True, None),
-    "before commit": (_STORE + "transaction:Transaction.close", True, lambda tx: tx.accepted),
-    "after commit": (_MASTER + "intake:Intake.committed", False, lambda intake: intake._clean),
+    "claim synced": (_MASTER + "writer.intake:Intake._store", False, None),
+    "bad jobs noted": (_MASTER + "writer.intake:Intake._note", True, None),
+    "before commit": (_STORE + "jobs.transaction:Transaction.close", True, lambda tx: tx.accepted),
+    "after commit": (
+        _MASTER + "writer.intake:Intake.committed",
+        False,
+        lambda intake: intake._clean,
+    ),
     "between unlinks": ("os:unlink", True, lambda path: b"/.claimed/" in os.fsencode(path)),
     "reason written": (_SPOOL + "rejected:explain", True, None),
     "bad jobs copied": (_SPOOL + "rejected:keep_parts", True, None),
-    "before dispatch": (_MASTER + "dispatch:Dispatcher._place", False, lambda _, some: some),
-    "stored as running": (_MASTER + "dispatch:Dispatcher._on_sighting", False, None),
-    "dispatched": (_MASTER + "worker:Worker.send", True, None),
-    "outcome heard": (_MASTER + "dispatch:Dispatcher.on_outcomes", True, None),
-    "outcome written": (_STORE + "outcomes:record_outcomes", True, lambda _, some: some),
+    "before dispatch": (_MASTER + "pools.dispatch:Dispatcher._place", False, lambda _, some: some),
+    "stored as running": (_MASTER + "pools.dispatch:Dispatcher._on_report", False, None),
+    "dispatched": (_MASTER + "pools.worker:Worker.send", True, None),
+    "outcome heard": (_MASTER + "pools.dispatch:Dispatcher.on_outcomes", True, None),
+    "outcome written": (_STORE + "jobs.outcomes:record_outcomes", True, lambda _, some: some),
     "before reply": (_SPOOL + "replies:write_record", False, None),
 }
 
@@ -80,8 +84,8 @@ def misreport(trigger):
             raise StoreError("disk I/O error")
         return answer
 
-    wrap(_STORE + "claim:Claimer.claim", claim)
-    wrap(_STORE + "sqlite:Sqlite._execute", execute)
+    wrap(_STORE + "jobs.claim:Claimer.claim", claim)
+    wrap(_STORE + "db.sqlite:Sqlite._execute", execute)
 
 
 def falter(trigger, seed):
@@ -91,7 +95,7 @@ def falter(trigger, seed):
     random = Random(seed)
 
     def unlucky(odds):
-        at_work = threading.current_thread().name in ("keeper", "janitor")
+        at_work = threading.current_thread().name in ("writer", "file_thread")
         return at_work and random.random() < odds and os.path.exists(trigger)
 
     def execute(original, db, sql, parameters):
@@ -107,11 +111,11 @@ def falter(trigger, seed):
             raise OSError(errno.EIO, os.strerror(errno.EIO))
         return original(*args, **named)
 
-    wrap(_STORE + "sqlite:Sqlite._execute", execute)
+    wrap(_STORE + "db.sqlite:Sqlite._execute", execute)
     for name in ("open", "rename", "unlink", "fsync", "lstat", "read", "scandir", "listdir"):
         wrap(f"os:{name}", call)
     # A shorter pause after each, so that more of them fit into a test.
-    pkgutil.resolve_name(_MASTER + "intake")._PAUSE = 0.01
+    pkgutil.resolve_name(_MASTER + "writer.intake")._PAUSE = 0.01
 
 
 def choke(word):
@@ -123,7 +127,7 @@ def choke(word):
             raise KeyError(word)
         return refused
 
-    wrap(_STORE + "submit:accept", accept)
+    wrap(_STORE + "jobs.submit:accept", accept)
 
 
 def no_leases():
@@ -139,7 +143,7 @@ def no_fsync():
         original(db, write)
         db._connection.pragma("synchronous", "off")
 
-    wrap(_STORE + "sqlite:Sqlite._open", open_unsynced)
+    wrap(_STORE + "db.sqlite:Sqlite._open", open_unsynced)
 
 
 def no_claim():
@@ -174,7 +178,7 @@ def no_token():
         original(round_, *args)
         round_.token = 1
 
-    wrap(_STORE + "claim:_Round.__init__", begin)
+    wrap(_STORE + "jobs.claim:_Round.__init__", begin)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from tests.rig import moment, until
-from workerd.store import search
-from workerd.store.reader import Filter
-from workerd.store.search import Search
+from workerd.store.queries import search
+from workerd.store.queries.reader import Filter
+from workerd.store.queries.search import Search
 
 CATALOG = {"queues": {"mail": {}, "held": {}}, "tasks": {"multi": {"builtin": "multi"}}}
 WORDS = ["Zoë", "50%", "a_b", "a/b", 'say "hi"', "a!b", "plain", "500"]

@@ -5,9 +5,9 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NoReturn
 
+from workerd.api.context import current_job
 from workerd.builtins import folders
 from workerd.builtins.zipformat import ZipWriter
-from workerd.context import current_job
 
 _CHUNK = 1 << 20
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from workerd.api.context import Fail
 from workerd.builtins import Settings
-from workerd.context import Fail
 from workerd.core.errors import quoted, unknown
 from workerd.core.jsontext import encode
 

@@ -11,12 +11,12 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
+from workerd.api.context import Fail, Retry, current_job
 from workerd.builtins import Run, Settings
 from workerd.builtins.addresses import AddressRules
 from workerd.builtins.arguments import as_text
-from workerd.context import Fail, Retry, current_job
-from workerd.core import values
 from workerd.core.jsontext import encode
+from workerd.core.parsing import values
 
 if TYPE_CHECKING:
     from workerd.builtins.outbound import Outbound

@@ -17,10 +17,10 @@ from aiohttp.abc import ResolveResult
 from yarl import URL
 
 from workerd import __version__
+from workerd.api.context import Fail
 from workerd.builtins.addresses import AddressRules, refusal
-from workerd.context import Fail
 from workerd.core.errors import printable, quoted
-from workerd.core.values import show_duration
+from workerd.core.parsing.values import show_duration
 
 MAX_REDIRECTS = 3
 _ANY_FAMILY = socket.AF_UNSPEC

@@ -11,7 +11,7 @@ import signal
 import socket
 import time
 
-from workerd.context import Ended, RunningJob, Terminated, TurnOver, current_job
+from workerd.api.context import Ended, RunningJob, Terminated, TurnOver, current_job
 from workerd.core.jsontext import encode
 from workerd.linux import processes
 from workerd.linux.files import write_all

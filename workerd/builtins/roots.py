@@ -3,8 +3,8 @@
 import os
 from collections.abc import Container
 
+from workerd.api.context import Fail
 from workerd.builtins import Settings
-from workerd.context import Fail
 from workerd.core.errors import quoted
 
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from workerd.config.find import find_catalog
 from workerd.config.load import Loader, load_catalog
 from workerd.core.catalog import Catalog
-from workerd.core.control import SOCKET
 from workerd.core.errors import CatalogError, printable
+from workerd.protocol.control import SOCKET
 
 
 def catalog_of(args: Namespace) -> Catalog:

@@ -11,9 +11,9 @@ from workerd.cli.locate import running_catalog_of
 from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Catalog
 from workerd.core.errors import UsageError, printable, unknown
 from workerd.core.job import State
-from workerd.core.since import read_since
+from workerd.core.parsing.since import read_since
 from workerd.operate import act
-from workerd.store.reader import Filter, Reader
+from workerd.store.queries.reader import Filter, Reader
 
 
 def _since(text: str) -> float:

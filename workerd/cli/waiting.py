@@ -7,9 +7,9 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
+from workerd.api.client import Handle, JobFailed
 from workerd.cli import output, report
 from workerd.cli.job_arguments import print_result
-from workerd.client import Handle, JobFailed
 from workerd.core.errors import NotRunning, WorkerdError
 from workerd.operate import connect
 

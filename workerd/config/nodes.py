@@ -14,9 +14,9 @@ import msgspec
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from workerd.core import values
 from workerd.core.catalog import PATH, Schedule
 from workerd.core.errors import CatalogError, printable, quoted, unknown
+from workerd.core.parsing import values
 from workerd.core.request import Request
 
 MAX_BYTES = 8 << 20

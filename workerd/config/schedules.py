@@ -2,7 +2,7 @@
 
 from workerd.core import cron
 from workerd.core.catalog import Catalog, Schedule
-from workerd.core.zones import find_zone
+from workerd.core.parsing.zones import find_zone
 
 SHORTEST_INTERVAL = 0.01
 

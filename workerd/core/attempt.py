@@ -58,11 +58,12 @@ class Outcome(Struct, gc=False):
     retry: bool | None = None  # the task's own word: True for Retry, False for Fail
     delay: float | None = None
     progress: str | None = None  # the last report, if the store has not heard it
+    result_omitted: str | None = None
     suspect: bool = False  # it shared a worker that died
     lost: bool = False  # its daemon died
 
 
-class Sighting(Struct):
+class ProgressReport(Struct):
     """News of an attempt that is still running."""
 
     ticket: Ticket

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Struct, field
 
-from workerd.core import values
+from workerd.core.parsing import values
 
 MB = 1 << 20
 DEFAULT_QUEUE = "default"

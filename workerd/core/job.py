@@ -47,6 +47,7 @@ class Error(Struct):
     traceback: str | None = None
     exit_status: int | None = None
     signal: str | None = None
+    exception_class: str | None = None  # as `module.Name`
 
 
 class Callback(Struct):
@@ -76,6 +77,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     closing: Literal["", "cancel", "timeout"] = ""  # ... and are being ended
     merged_into: str | None = None
     invalid: bool = False  # only the record of a rejection, which must never run
+    result_omitted: str | None = None  # why a job that succeeded has no result
     deliveries: list[str] | None = None  # the ids of the jobs that send its callback
 
 

@@ -21,6 +21,7 @@ class Record(Struct, kw_only=True):
     priority: int = 0
     attempts: int = 0
     result: Raw = _NULL_BY_DEFAULT
+    result_omitted: str | None = None  # why a job that succeeded has no result
     error: Raw = _NULL_BY_DEFAULT
     progress: Raw = _NULL_BY_DEFAULT
     pid: int | None = None
@@ -64,6 +65,7 @@ def record_of(job: Job) -> Record:
         priority=job.priority,
         attempts=job.attempts,
         result=raw(job.result),
+        result_omitted=job.notes.result_omitted if job.notes else None,
         error=raw(job.error),
         progress=raw(job.progress),
         pid=job.pid,

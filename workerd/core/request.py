@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Raw, Struct
 
-from workerd.core import values
 from workerd.core.errors import quoted, unknown
 from workerd.core.ids import chosen_id
 from workerd.core.job import Callback
+from workerd.core.parsing import values
 
 MAX_KEY = 500
 MAX_AFTER = 100_000

@@ -13,8 +13,8 @@ from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, DEFAULT_QUEUE, C
 from workerd.core.errors import quoted, unknown
 from workerd.core.job import Job, Notes, noted
 from workerd.core.jsontext import nested_deeper
+from workerd.core.parsing.values import show_size
 from workerd.core.request import OPTIONS, Rejection, Request, decode, reject
-from workerd.core.values import show_size
 
 MAX_CHILDREN = 1_000_000
 _NO_OPTIONS = (None,) * len(OPTIONS)

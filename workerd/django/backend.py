@@ -15,8 +15,8 @@ from django.tasks.signals import task_enqueued
 from django.utils import timezone
 from django.utils.json import normalize_json
 
-from workerd.client import Client, InvalidJob
-from workerd.client.batch import Batch, why_not_json
+from workerd.api.client import Client, InvalidJob
+from workerd.api.client.batch import Batch, why_not_json
 from workerd.core.errors import unknown
 from workerd.django.results import pack, result_of, update
 

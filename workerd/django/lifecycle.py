@@ -8,8 +8,8 @@ from django.apps import apps
 from django.core.cache import caches
 from django.db import connections, reset_queries
 
-from workerd import hooks
-from workerd.context import RunningJob
+from workerd.api import hooks
+from workerd.api.context import RunningJob
 
 
 def set_up() -> None:

@@ -15,7 +15,7 @@ from django.tasks.signals import task_finished, task_started
 from django.utils import timezone
 from django.utils.json import normalize_json
 
-from workerd.context import Ended, Fail, current_job
+from workerd.api.context import Ended, Fail, current_job
 from workerd.django.results import result_of, unpack, update
 
 

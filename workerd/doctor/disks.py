@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from workerd.core.values import show_size
+from workerd.core.parsing.values import show_size
 from workerd.doctor.findings import Finding, command
 from workerd.doctor.patient import Patient, nearest
 from workerd.linux.mounts import mount_of

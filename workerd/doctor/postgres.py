@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from workerd.core.errors import CatalogError, StoreError, StoreUnreachable, WorkerdError
 from workerd.doctor.findings import Finding, command
 from workerd.doctor.patient import Patient
-from workerd.store import open_database, schema
+from workerd.store import open_database
+from workerd.store.db import schema
 
 if TYPE_CHECKING:  # the driver may be missing
-    from workerd.store.postgres.connection import Connection
+    from workerd.store.db.postgres.connection import Connection
 
 _SERVER = (
     "SELECT quote_ident(current_user), current_database()::text, current_setting('fsync'), "
@@ -40,9 +41,9 @@ def store(patient: Patient) -> Iterator[Finding]:
         no_driver = "psycopg" in str(error)
         yield _problem(error, command(*_PIP, "workerd[postgres]") if no_driver else _edit(patient))
         return
-    from workerd.master.cluster import check_nothing_left
-    from workerd.store.postgres.address import settings_of
-    from workerd.store.postgres.connection import Connection
+    from workerd.master.cluster.membership import check_nothing_left
+    from workerd.store.db.postgres.address import settings_of
+    from workerd.store.db.postgres.connection import Connection
 
     try:
         check_nothing_left(catalog)
@@ -60,7 +61,7 @@ def store(patient: Patient) -> Iterator[Finding]:
 
 
 def _examine(patient: Patient, connection: "Connection", name: str) -> Iterator[Finding]:
-    from workerd.store.postgres.database import format_of
+    from workerd.store.db.postgres.database import format_of
 
     [(role, database, fsync, read_only, may_make_schema)] = connection.rows(_SERVER)
     if fsync == "off":

@@ -10,7 +10,7 @@ from workerd.core.errors import NotRunning
 from workerd.doctor.findings import Finding, command
 from workerd.doctor.patient import Patient
 from workerd.linux import inotify
-from workerd.master.endpoint import bind
+from workerd.master.monitoring.endpoint import bind
 from workerd.operate import connect
 
 _INOTIFY_LIMITS = {errno.EMFILE: "max_user_instances", errno.ENOSPC: "max_user_watches"}

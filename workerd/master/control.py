@@ -11,11 +11,11 @@ from typing import Annotated, Any, get_args
 
 import msgspec
 
-from workerd.core import control, wire
 from workerd.core.errors import UsageError, WorkerdError, quoted
 from workerd.linux.files import socket_path
+from workerd.master.channel import Call
 from workerd.master.loop import Loop, Sender
-from workerd.master.mail import Call
+from workerd.protocol import control, wire
 from workerd.store.actions import ACTIONS
 
 _MOST_UNREAD = 16 << 20  # of answers, for a client that goes on asking

@@ -12,7 +12,7 @@ from workerd.config.load import Loader
 from workerd.core.errors import WorkerdError
 from workerd.linux import libc
 from workerd.master.master import Master
-from workerd.master.notify import Notifier
+from workerd.master.systemd import Notifier
 from workerd.spool.pickup import ignore_lease_breaks
 
 
@@ -33,7 +33,7 @@ def run(
         setthreadtitle("workerd")
         ignore_lease_breaks()
         libc.become_subreaper()
-        sys.setswitchinterval(0.001)  # the loop must not wait long for the keeper's turn to end
+        sys.setswitchinterval(0.001)  # the loop must not wait long for the writer's turn to end
         master = Master(loader, notifier, detached)
         gc.freeze()
         gc.set_threshold(20_000)  # batches are short-lived, and hold no cycles

@@ -12,8 +12,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from workerd.core import wire
 from workerd.linux import processes
+from workerd.protocol import wire
 
 Callback = Callable[[], object]
 

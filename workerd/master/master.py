@@ -14,32 +14,36 @@ from workerd.core.attempt import Ending
 from workerd.core.errors import WorkerdError
 from workerd.linux import processes
 from workerd.linux.fence import Fence
-from workerd.master import families, watch
-from workerd.master.calls import Calls
+from workerd.master.channel import Call, Channel
 from workerd.master.control import ControlServer
-from workerd.master.dispatch import Dispatcher
-from workerd.master.duties import Replies, Retention, Timers, Waits
-from workerd.master.duty import Duty
-from workerd.master.endpoint import Endpoint, listen
-from workerd.master.intake import Intake
-from workerd.master.janitor import Janitor
-from workerd.master.keeper import Keeper
-from workerd.master.ledger import Ledger
-from workerd.master.log import Log
+from workerd.master.locks import Locks, secret_file
 from workerd.master.loop import Loop
-from workerd.master.mail import Call, Mailbox
-from workerd.master.metrics import Metrics
-from workerd.master.notify import Notifier
-from workerd.master.pool import Done, Pool
-from workerd.master.premises import Premises, secret_file
+from workerd.master.monitoring import metric_definitions
+from workerd.master.monitoring.attempt_stats import AttemptStats
+from workerd.master.monitoring.endpoint import Endpoint, listen
+from workerd.master.monitoring.log import Log
+from workerd.master.monitoring.metrics import Metrics
+from workerd.master.monitoring.status import Status
+from workerd.master.pools import deadlines
+from workerd.master.pools.dispatch import Dispatcher
+from workerd.master.pools.pool import Done, Pool
 from workerd.master.reload import Reloader
-from workerd.master.status import Status
-from workerd.master.ticker import Ticker
+from workerd.master.systemd import Notifier
+from workerd.master.writer.calls import Calls
+from workerd.master.writer.file_thread import FileThread
+from workerd.master.writer.intake import Intake
+from workerd.master.writer.replies import Replies
+from workerd.master.writer.retention import Retention
+from workerd.master.writer.scheduler import Scheduler
+from workerd.master.writer.step import Step
+from workerd.master.writer.timers import Timers
+from workerd.master.writer.waits import Waits
+from workerd.master.writer.writer import Writer
 from workerd.store import open_database
 
 if TYPE_CHECKING:
-    from workerd.master.cluster import Cluster
-    from workerd.master.web import Web
+    from workerd.master.cluster.membership import Cluster
+    from workerd.master.web_process import Web
 
 _STALLED_AFTER = 30.0
 
@@ -53,18 +57,18 @@ class Master:
         self._web: Web | None = None
         self._cluster: Cluster | None = None
 
-        self._premises = Premises(catalog)
+        self._locks = Locks(catalog)
         server = (
             listen(catalog.metrics.listen, "metrics.listen") if catalog.metrics.listen else None
         )
         self.log = log = Log(catalog.log, f"{catalog.state}/workerd.log" if detached else "")
         self.loop = loop = Loop()
         self.metrics = metrics = Metrics()
-        self.pool = Pool(loop, log, metrics, [self._premises.workers_lock])
+        self.pool = Pool(loop, log, metrics, [self._locks.workers_lock])
         self.pool.fence = Fence() if catalog.store else None
-        self._mailbox = Mailbox()
+        self._channel = Channel()
         self.pool.crew = self._dispatcher = Dispatcher(
-            self.pool, self._mailbox, Ledger(log, metrics), catalog
+            self.pool, self._channel, AttemptStats(log, metrics), catalog
         )
         self._status = status = Status(
             catalog.host,
@@ -79,14 +83,14 @@ class Master:
         )
         self._load(loader, self._on_started)  # first: the task code is imported meanwhile
         self._reloader = Reloader(catalog, loop, self.pool, notifier, self._load, self._on_reloaded)
-        self._make_keeper()
+        self._make_writer()
         self._control = ControlServer(loop, catalog.state, self._on_call)
         metrics.sources += [
-            lambda: families.pool_families(self.pool),
-            lambda: families.work_families(metrics, self.catalog),
-            lambda: families.store_families(self.catalog),
-            lambda: self._ticker.families(self.catalog),
-            lambda: families.health_families(status.health(), log.dropped),
+            lambda: metric_definitions.pool_families(self.pool),
+            lambda: metric_definitions.work_families(metrics, self.catalog),
+            lambda: metric_definitions.store_families(self.catalog),
+            lambda: self._scheduler.families(self.catalog),
+            lambda: metric_definitions.health_families(status.health(), log.dropped),
         ]
         if server:
             Endpoint(loop, server, metrics, status.health)
@@ -95,35 +99,35 @@ class Master:
         loop.on_signal(signal.SIGHUP, self._reloader.request)
         loop.on_signal(signal.SIGUSR1, log.reopen)
 
-    def _make_keeper(self) -> None:
+    def _make_writer(self) -> None:
         catalog, loop, log, metrics = self.catalog, self.loop, self.log, self.metrics
-        self._janitor, waits = Janitor(), Waits()
-        repair, locks = self._premises.repair_spool, [self._premises.workers_lock]
-        self._intake = Intake(catalog, repair, self._janitor, log, metrics, locks)
-        self._replies = Replies(catalog.spool, self._janitor)
-        self._ticker = Ticker()
-        duties: list[Duty] = [
-            self._ticker,
+        self._file_thread, waits = FileThread(), Waits()
+        repair, locks = self._locks.repair_spool, [self._locks.workers_lock]
+        self._intake = Intake(catalog, repair, self._file_thread, log, metrics, locks)
+        self._replies = Replies(catalog.spool, self._file_thread)
+        self._scheduler = Scheduler()
+        steps: list[Step] = [
+            self._scheduler,
             Timers(),
-            Retention(self._janitor),
+            Retention(self._file_thread),
             self._replies,
             waits,
         ]
-        db, home = open_database(catalog, write=True), self._premises.home
+        db, home = open_database(catalog, write=True), self._locks.home
         if fence := self.pool.fence:
-            from workerd.master import cluster
+            from workerd.master.cluster import membership
 
-            cluster.check_store(catalog, db)
-            self._cluster = cluster.Cluster(
-                catalog, home, fence, loop, log, metrics, self._mailbox, self._dispatcher, waits
+            membership.check_store(catalog, db)
+            self._cluster = membership.Cluster(
+                catalog, home, fence, loop, log, metrics, self._channel, self._dispatcher, waits
             )
-            duties.append(self._cluster)
-        self._keeper = Keeper(
+            steps.append(self._cluster)
+        self._writer = Writer(
             db,
             catalog,
             home,
-            self._mailbox,
-            (self._intake, Calls(loop, waits), duties),
+            self._channel,
+            (self._intake, Calls(loop, waits), steps),
             loop,
             log,
             (self._cluster or self._dispatcher).deliver,
@@ -146,24 +150,24 @@ class Master:
             while self.loop.children and time.monotonic() < deadline and not self.pool.workers:
                 self.loop.turn(deadline)
             processes.end_children()
-            self._premises.release()
+            self._locks.release()
             self.log.flush()
 
     def _settled(self) -> bool:
         return self.pool.ready and not self.pool.stopping and (not self._web or self._web.ready)
 
     def _finish(self) -> None:
-        if self._keeper.thread.is_alive():
+        if self._writer.thread.is_alive():
             self._dispatcher.urgent = True
             self._dispatcher.step()
-            self._replies.closing = self._keeper.stopping = True
-            self._mailbox.ring()
-            self._keeper.thread.join(10)
-            self._janitor.finish(10)
+            self._replies.closing = self._writer.stopping = True
+            self._channel.ring()
+            self._writer.thread.join(10)
+            self._file_thread.finish(10)
         if self._cluster:
             self._cluster.stop()
-        if self._keeper.thread.is_alive():
-            cause = self._keeper.problem or "it does not answer"
+        if self._writer.thread.is_alive():
+            cause = self._writer.problem or "it does not answer"
             raise WorkerdError(
                 f"the last outcomes were not stored, so those jobs run again: {cause}"
             )
@@ -174,10 +178,10 @@ class Master:
     def _load(self, loader: Loader, done: Done) -> None:
         loader.catalog.outbound.secret_file = secret_file(loader.catalog)
         if loader.catalog.http and not self._web:
-            from workerd.master.web import Web  # a plain catalog does not pay for it
+            from workerd.master.web_process import Web  # a plain catalog does not pay for it
 
             on_failure = None if self._status.ready else self._on_started
-            self._web = web = Web(self.loop, self.log, self._premises.workers_lock, on_failure)
+            self._web = web = Web(self.loop, self.log, self._locks.workers_lock, on_failure)
             self._status.checks["http"] = lambda: web.problem
         if self._web:
             self._web.prepare(loader.catalog)
@@ -190,8 +194,8 @@ class Master:
         elif not self.pool.stopping:
             if self._cluster:
                 self._cluster.start(self._status.details)
-            self._keeper.thread.start()
-            self._mailbox.ring()
+            self._writer.thread.start()
+            self._channel.ring()
             if self._web:
                 self._web.apply()
 
@@ -209,17 +213,17 @@ class Master:
         self._notifier.pulse(self.loop, self._stalled, self._status.summary)
 
     def _stalled(self, seconds: float) -> bool:
-        return time.monotonic() - (self._keeper.busy_since or math.inf) > seconds
+        return time.monotonic() - (self._writer.busy_since or math.inf) > seconds
 
     def _store_problem(self) -> str:
         return (
-            self._keeper.problem
+            self._writer.problem
             or (self._cluster.problem if self._cluster else "")
             or "a write hangs" * self._stalled(_STALLED_AFTER)
         )
 
     def _spool_problem(self) -> str:
-        return self._intake.problem or self._replies.problem or self._janitor.problem
+        return self._intake.problem or self._replies.problem or self._file_thread.problem
 
     def _on_reloaded(self, waiting: list[Done], error: WorkerdError | None) -> None:
         if self._web:
@@ -228,10 +232,10 @@ class Master:
             self.log.error("reload failed; the old catalog and code go on", error=str(error))
         else:
             assert self.pool.template
-            self.catalog = self._dispatcher.catalog = self._keeper.catalog = (
+            self.catalog = self._dispatcher.catalog = self._writer.catalog = (
                 self.pool.template.catalog
             )
-            self._mailbox.ring()
+            self._channel.ring()
             self.log.reopen(self.catalog.log)
             self.log.info("reloaded")
         if not self.pool.stopping:
@@ -245,7 +249,7 @@ class Master:
     def stop(self, now: bool = False) -> None:
         """Drain. A second call, or the end of `stop_timeout`, cuts running jobs off."""
         again, self._intake.open = self.pool.stopping, False
-        self._ticker.open = False
+        self._scheduler.open = False
         if self._cluster:
             self._cluster.open = False
         if not again:
@@ -257,7 +261,7 @@ class Master:
         if again or now:
             for worker in self.pool.workers:
                 for ticket in list(worker.jobs.values()):
-                    watch.end(worker, worker.run_of(ticket), Ending.INTERRUPTED)
+                    deadlines.end(worker, worker.run_of(ticket), Ending.INTERRUPTED)
                 if now or not worker.jobs:
                     worker.kill()
 

@@ -8,8 +8,8 @@ from workerd.config.load import Loader
 from workerd.core.catalog import Catalog
 from workerd.core.errors import WorkerdError
 from workerd.master.loop import Loop
-from workerd.master.notify import Notifier
-from workerd.master.pool import Done, Pool
+from workerd.master.pools.pool import Done, Pool
+from workerd.master.systemd import Notifier
 
 _NEED_A_RESTART = ("spool", "submitters", "state", "store", "user", "host", "metrics.listen")
 

@@ -14,8 +14,8 @@ import time
 from collections.abc import Callable
 from itertools import islice
 
-from workerd.core.split import WINDOW
-from workerd.core.values import show_size
+from workerd.core.parsing.split import WINDOW
+from workerd.core.parsing.values import show_size
 from workerd.spool import claims
 from workerd.spool.claims import Claimed
 from workerd.spool.watch import FOUND, MOVED, SCAN_PERIOD, Watcher

@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from workerd.core.split import Piece, Position, Span, Splitter, lone_job
+from workerd.core.parsing.split import Piece, Position, Span, Splitter, lone_job
 from workerd.linux.files import sync_folder, write_all
 from workerd.linux.libc import sync_file_system
 from workerd.spool import claims, rejected

@@ -6,19 +6,19 @@ written once over the narrow `Database` interface.
 
 from workerd.core.catalog import Catalog
 from workerd.core.errors import CatalogError
-from workerd.store.database import Database
+from workerd.store.db.database import Database
 
 
 def open_database(catalog: Catalog, *, write: bool, create: bool = True) -> Database:
     """With `write`, an old store is migrated, and a missing one made unless `create` is off."""
     if catalog.store:
         try:
-            from workerd.store.postgres.database import Postgres
+            from workerd.store.db.postgres.database import Postgres
         except ImportError as error:
             advice = "install it with: pip install 'workerd[postgres]'"
             raise CatalogError(f"store: PostgreSQL needs psycopg ({error}); {advice}") from None
         return Postgres(catalog.store, write=write, create=create)
-    from workerd.store.sqlite import Sqlite
+    from workerd.store.db.sqlite import Sqlite
 
     return Sqlite(sqlite_path(catalog), write=write, create=create)
 

@@ -10,9 +10,11 @@ from typing import Any
 from workerd.core.errors import UsageError, printable, unknown
 from workerd.core.events import INFO, Event
 from workerd.core.job import ENDED, UNSUCCESSFUL, Job, State
-from workerd.store import family, schedules, stop
-from workerd.store.admit import admit_when_due
-from workerd.store.transaction import Transaction
+from workerd.store.jobs import multi
+from workerd.store.jobs.cancel import cancel_jobs
+from workerd.store.jobs.gates import admit_when_due
+from workerd.store.jobs.transaction import Transaction
+from workerd.store.schedules import ticking
 
 
 def _choose(
@@ -34,7 +36,7 @@ def _choose(
 
 def cancel(tx: Transaction, ids: list[str], state: str | None = None) -> dict[str, Any]:
     jobs, answer = _choose(tx, ids, state, lambda job: job.state not in ENDED, "it has ended")
-    stop.cancel(tx, jobs)
+    cancel_jobs(tx, jobs)
     return answer
 
 
@@ -74,7 +76,7 @@ def retry(tx: Transaction, ids: list[str], state: str | None = None) -> dict[str
     for job in hurried:
         job.due_at = tx.now
     admit_when_due(tx, hurried)
-    family.readmit(tx, ended)
+    multi.readmit(tx, ended)
     return answer
 
 
@@ -93,6 +95,6 @@ ACTIONS: dict[str, Callable[..., Any]] = {
     "cancel": cancel,
     "retry": retry,
     "pause": pause,
-    "run_schedule": schedules.run_schedule,
-    "pause_schedule": schedules.pause_schedule,
+    "run_schedule": ticking.run_schedule,
+    "pause_schedule": ticking.pause_schedule,
 }

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from workerd.client.spool import Spool
+from workerd.api.client.spool import Spool
 from workerd.config.load import Loader
 from workerd.core.catalog import Log, Pool
 from workerd.core.errors import WorkerdError

@@ -14,16 +14,17 @@ from unittest import mock
 
 import msgspec
 
-from workerd.client.batch import Batch
-from workerd.client.route import Route
+from workerd.api.client.batch import Batch
+from workerd.api.client.route import Route
+from workerd.api.context import RunningJob
 from workerd.config.load import Loader
-from workerd.context import RunningJob
-from workerd.core import catalog, wire
+from workerd.core import catalog
 from workerd.core.errors import CatalogError, UsageError
 from workerd.core.job import Error, Job, Notes, State
 from workerd.core.record import Record, record_of, record_of_rejection
 from workerd.core.request import Rejection, Request, decode
 from workerd.core.validate import Validator
+from workerd.protocol import wire
 from workerd.worker.attempt import Attempts
 from workerd.worker.tasks import Task, load_tasks
 

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from workerd.client import Client, Handle
-from workerd.client.batch import Batch
-from workerd.client.route import Route
+from workerd.api.client import Client, Handle
+from workerd.api.client.batch import Batch
+from workerd.api.client.route import Route
 
 
 class Jobs(Route):

@@ -9,7 +9,7 @@ from typing import TypeVar
 from workerd.config.http import Tokens
 from workerd.core.catalog import Catalog, Http
 from workerd.core.errors import StoreError
-from workerd.store.reader import Reader
+from workerd.store.queries.reader import Reader
 from workerd.web.history import History
 from workerd.web.link import Link
 from workerd.web.rejected_index import RejectedIndex

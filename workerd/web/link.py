@@ -4,8 +4,8 @@ import asyncio
 import itertools
 from typing import Any
 
-from workerd.core import control, wire
 from workerd.core.errors import NotRunning, StoreError
+from workerd.protocol import control, wire
 
 
 class Link(asyncio.Protocol):

@@ -19,10 +19,10 @@ from aiohttp.http import HttpProcessingError
 from setproctitle import setproctitle, setthreadtitle
 
 from workerd.config.http import Tokens, load_certificate
-from workerd.core import wire
 from workerd.core.catalog import Catalog, Http
 from workerd.linux import libc, processes
 from workerd.operate import connect
+from workerd.protocol import wire
 from workerd.web.app import make_app
 from workerd.web.backend import Backend
 from workerd.web.link import Link

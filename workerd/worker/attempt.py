@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from contextlib import ExitStack
 
-from workerd import hooks
-from workerd.context import CURRENT, Ended, RunningJob, Terminated, TurnOver
-from workerd.core import wire
+from workerd.api import hooks
+from workerd.api.context import CURRENT, Ended, RunningJob, Terminated, TurnOver
 from workerd.core.jsontext import check_limits, encode
-from workerd.core.values import too_slow
+from workerd.core.parsing.values import too_slow
+from workerd.protocol import wire
 from workerd.worker.failures import failure
 
 TYPE_CHECKING = False

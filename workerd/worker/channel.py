@@ -8,8 +8,8 @@ import socket
 from _thread import allocate_lock
 from collections import deque
 
-from workerd.core import wire
 from workerd.core.jsontext import check_limits
+from workerd.protocol import wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
+from workerd.api.context import Ended
 from workerd.builtins.program import run_program
-from workerd.context import Ended
 from workerd.core import placeholders
 
 TYPE_CHECKING = False

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from workerd.core import values
+from workerd.core.parsing import values
 
 Options = dict[str, Any]
 
@@ -60,7 +60,7 @@ def _tasks_in(module: ModuleType) -> Iterator[tuple[str, Options]]:
 def declaration(value: Any) -> tuple[str, Any, Options] | None:
     """The name, function and options, if `value` came from workerd's or Django's `@task`."""
     # By type, since isinstance() would set off lazy objects such as Django's settings.
-    ours, djangos = sys.modules.get("workerd.declare"), sys.modules.get("django.tasks")
+    ours, djangos = sys.modules.get("workerd.api.declare"), sys.modules.get("django.tasks")
     if ours and issubclass(type(value), ours.Task):
         name, function, options = value.name, value.function, value.options
     elif djangos and issubclass(type(value), djangos.Task):

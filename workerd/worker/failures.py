@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 
-from workerd.context import Ended, Fail, Retry, Terminated
-from workerd.core import wire
+from workerd.api.context import Ended, Fail, Retry, Terminated
+from workerd.protocol import wire
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_MESSAGE, _MOST_TRACEBACK = 4000, 64_000
@@ -47,11 +47,13 @@ def format_traceback(error: BaseException) -> str | None:
 def failure(error: BaseException) -> tuple[int, bytes]:
     """The frame that reports a failed attempt."""
     retry: bool | None
+    details: dict[str, object]
     if isinstance(error, Ended):
         details, retry = error.error, error.retry
     else:
         trace = format_traceback(error)
         details = {"kind": "exception", "message": describe(error)}
+        details["exception_class"] = f"{type(error).__module__}.{type(error).__qualname__}"
         details["traceback"] = trace and _shorten(trace, _MOST_TRACEBACK)
         retry = True if isinstance(error, Retry) else False if isinstance(error, Fail) else None
     details["message"] = _shorten(str(details["message"]), _MOST_MESSAGE)

@@ -11,10 +11,10 @@ from time import monotonic
 
 from setproctitle import setproctitle, setthreadtitle
 
-from workerd import hooks
-from workerd.context import Ended, RunningJob, Terminated
-from workerd.core import wire
+from workerd.api import hooks
+from workerd.api.context import Ended, RunningJob, Terminated
 from workerd.linux import libc, processes
+from workerd.protocol import wire
 from workerd.worker.attempt import Attempts
 from workerd.worker.channel import Channel, Closed
 from workerd.worker.failures import failure, format_traceback

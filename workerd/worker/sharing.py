@@ -9,8 +9,8 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TextIO
 
-from workerd.context import CURRENT, RunningJob
-from workerd.core import wire
+from workerd.api.context import CURRENT, RunningJob
+from workerd.protocol import wire
 from workerd.worker.channel import Closed
 
 if TYPE_CHECKING:

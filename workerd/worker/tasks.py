@@ -55,7 +55,7 @@ class Task:
                 public = [each for each in dir(target) if not each.startswith("_")]
                 raise ValueError(f"{call}: {unknown('name', name, public)}")
             owner, target = target, getattr(target, name)
-        if "workerd.declare" in sys.modules or "django.tasks" in sys.modules:
+        if "workerd.api.declare" in sys.modules or "django.tasks" in sys.modules:
             target = self._undecorated(target)
         if isinstance(target, type):
             if "__call__" not in dir(target):

@@ -17,8 +17,8 @@ import sys
 
 from setproctitle import setproctitle
 
-from workerd.core import wire
 from workerd.linux import fence, libc, processes
+from workerd.protocol import wire
 from workerd.worker.channel import Channel
 from workerd.worker.runner import Runner
 from workerd.worker.tasks import load_tasks

@@ -6,11 +6,11 @@ import json
 import os
 import sys
 
-from workerd import hooks
-from workerd.context import RunningJob
-from workerd.core import wire
+from workerd.api import hooks
+from workerd.api.context import RunningJob
 from workerd.linux import libc, processes
 from workerd.linux.files import write_all
+from workerd.protocol import wire
 from workerd.worker.attempt import Attempts
 from workerd.worker.surroundings import Surroundings
 from workerd.worker.tasks import load_tasks

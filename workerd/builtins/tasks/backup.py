@@ -5,13 +5,13 @@ import re
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from workerd.api.context import Fail
 from workerd.builtins import Run, Settings, folders
 from workerd.builtins.archive import Unreadable, write_archive
 from workerd.builtins.arguments import Arguments, Parser, text
 from workerd.builtins.roots import Roots
-from workerd.context import Fail
-from workerd.core import values
 from workerd.core.errors import quoted
+from workerd.core.parsing import values
 
 _PARSERS: dict[str, Parser] = {"source": text, "zip": text, "keep": values.positive}
 _OWNER_ONLY = 0o600  # an archive may hold files that few could read

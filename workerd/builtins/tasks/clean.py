@@ -7,12 +7,12 @@ import stat
 import time
 from typing import Any
 
+from workerd.api.context import Fail, current_job
 from workerd.builtins import Run, Settings, folders
 from workerd.builtins.arguments import Arguments, Parser, texts
 from workerd.builtins.roots import Roots
-from workerd.context import Fail, current_job
-from workerd.core import values
 from workerd.core.errors import quoted
+from workerd.core.parsing import values
 
 _WEEK = 7 * 86400
 _PROBLEMS_NAMED = 10

@@ -11,15 +11,15 @@ from urllib.parse import urlencode
 from aiohttp import ClientError, ClientResponse
 from multidict import CIMultiDict
 
+from workerd.api.context import Fail, current_job
 from workerd.builtins import Run, Settings, folders
 from workerd.builtins.addresses import AddressRules
 from workerd.builtins.arguments import Arguments, Parser, as_text, text
 from workerd.builtins.outbound import Outbound, http_url
 from workerd.builtins.roots import Roots
-from workerd.context import Fail, current_job
-from workerd.core import values
 from workerd.core.errors import quoted
 from workerd.core.jsontext import encode
+from workerd.core.parsing import values
 
 _TIMEOUT = 120
 _MAX_FILE = 1 << 30

@@ -12,14 +12,14 @@ from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from typing import Any
 
+from workerd.api.context import Ended, Fail
 from workerd.builtins import Run, Settings
 from workerd.builtins.arguments import Arguments, as_text, text
 from workerd.builtins.program import check_exit, result_of, run_program
 from workerd.builtins.roots import Roots
-from workerd.context import Ended, Fail
 from workerd.core.errors import printable, quoted
 from workerd.core.jsontext import encode
-from workerd.core.values import show_size
+from workerd.core.parsing.values import show_size
 
 
 def prepare(task: Settings, catalog: Settings) -> Run:

@@ -7,7 +7,7 @@ from typing import Any
 
 from workerd.builtins import Run, Settings
 from workerd.builtins.arguments import Arguments, as_text
-from workerd.core import values
+from workerd.core.parsing import values
 
 
 def prepare(task: Settings, catalog: Settings) -> Run:

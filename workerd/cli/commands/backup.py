@@ -12,9 +12,9 @@ from workerd.cli import output
 from workerd.cli.locate import running_catalog_of
 from workerd.core.errors import UsageError
 from workerd.core.ids import new_id
-from workerd.core.values import show_size
+from workerd.core.parsing.values import show_size
 from workerd.linux.files import sync_folder
-from workerd.store.sqlite import Sqlite
+from workerd.store.db.sqlite import Sqlite
 
 
 def add_arguments(parser: ArgumentParser) -> None:

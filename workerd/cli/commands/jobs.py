@@ -12,7 +12,7 @@ from workerd.cli.locate import running_catalog_of
 from workerd.cli.selection import add_filters, explain_no_match, filter_of
 from workerd.core.job import State
 from workerd.core.record import NULL, Record
-from workerd.store.reader import Reader
+from workerd.store.queries.reader import Reader
 
 _PAGE = 500
 

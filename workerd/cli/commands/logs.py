@@ -10,7 +10,7 @@ from workerd.cli.locate import running_catalog_of
 from workerd.core.errors import printable
 from workerd.core.job import ENDED
 from workerd.core.output import unseen
-from workerd.store.reader import Reader
+from workerd.store.queries.reader import Reader
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -12,13 +12,13 @@ from workerd.account import become_owner_of_state
 from workerd.cli import output
 from workerd.cli.locate import catalog_of
 from workerd.core.catalog import Catalog
-from workerd.core.control import PID_FILE
 from workerd.core.errors import UsageError, WorkerdError
 from workerd.linux.files import sync_folder
 from workerd.linux.locks import try_lock
+from workerd.protocol.control import PID_FILE
 from workerd.store import open_database, sqlite_path
-from workerd.store.postgres.transfer import transfer
-from workerd.store.sqlite import Sqlite
+from workerd.store.cluster.transfer import transfer
+from workerd.store.db.sqlite import Sqlite
 
 
 def add_arguments(parser: ArgumentParser) -> None:

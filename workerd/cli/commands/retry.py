@@ -12,7 +12,7 @@ from workerd.cli.selection import act_on_selection, add_selection, filter_of
 from workerd.core.errors import WorkerdError
 from workerd.core.job import State
 from workerd.spool import rejected
-from workerd.store.reader import Reader
+from workerd.store.queries.reader import Reader
 
 
 def add_arguments(parser: ArgumentParser) -> None:

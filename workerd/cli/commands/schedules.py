@@ -8,13 +8,13 @@ from itertools import zip_longest
 
 from workerd.cli import output
 from workerd.cli.locate import catalog_of
-from workerd.core import values
 from workerd.core.catalog import Catalog
 from workerd.core.errors import UsageError, unknown
-from workerd.core.zones import find_zone
+from workerd.core.parsing import values
+from workerd.core.parsing.zones import find_zone
 from workerd.operate import act
-from workerd.store.reader import Reader
-from workerd.store.schedule_status import ScheduleStatus
+from workerd.store.queries.reader import Reader
+from workerd.store.queries.schedule_status import ScheduleStatus
 
 MOST_TICKS = 100_000
 

@@ -9,9 +9,9 @@ from workerd.cli import output
 from workerd.cli.locate import running_catalog_of
 from workerd.core.errors import WorkerdError, printable, quoted
 from workerd.core.job import Error
+from workerd.core.parsing.values import show_duration
 from workerd.core.record import NULL
-from workerd.core.values import show_duration
-from workerd.store.reader import Reader
+from workerd.store.queries.reader import Reader
 
 _decode_error = msgspec.json.Decoder(Error | None).decode
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from workerd.cli import output
 from workerd.cli.locate import running_catalog_of
-from workerd.core.values import show_duration, show_size
+from workerd.core.parsing.values import show_duration, show_size
 from workerd.operate import ask
-from workerd.store.reader import QueueStatus
-from workerd.store.status import complete_status
+from workerd.store.queries.reader import QueueStatus
+from workerd.store.queries.status import complete_status
 
 
 def add_arguments(parser: ArgumentParser) -> None:

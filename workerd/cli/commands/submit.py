@@ -15,17 +15,17 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from workerd.api.client import Client
+from workerd.api.client.batch import Batch
+from workerd.api.client.spool import Spool
 from workerd.cli import output
 from workerd.cli.job_arguments import add_job_arguments, args_of
 from workerd.cli.locate import catalog_of
-from workerd.client import Client
-from workerd.client.batch import Batch
-from workerd.client.spool import Spool
 from workerd.config.nodes import describes
-from workerd.core import values
 from workerd.core.catalog import Catalog, Limits, Task
 from workerd.core.errors import UsageError
 from workerd.core.jsontext import encode
+from workerd.core.parsing import values
 from workerd.core.request import OPTIONS, Rejection, Request
 from workerd.core.validate import Validator
 

@@ -17,14 +17,14 @@ import msgspec
 from workerd.cli import output
 from workerd.cli.commands.status import describe
 from workerd.cli.locate import running_catalog_of
-from workerd.core import values
 from workerd.core.activity import Activity, Totals, activity_between
 from workerd.core.catalog import Catalog
 from workerd.core.errors import NotRunning, StoreError, UsageError
+from workerd.core.parsing import values
 from workerd.operate import ask
-from workerd.store import search
-from workerd.store.reader import Reader
-from workerd.store.status import complete_status
+from workerd.store.queries import search
+from workerd.store.queries.reader import Reader
+from workerd.store.queries.status import complete_status
 
 _BARS = "▁▂▃▄▅▆▇█"
 _CHART_WIDTH, _MOST_ROWS = 36, 5

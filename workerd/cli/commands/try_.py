@@ -15,18 +15,18 @@ from workerd.cli.job_arguments import add_job_arguments, args_of, print_result
 from workerd.config.environment import task_environment
 from workerd.config.find import find_catalog
 from workerd.config.load import Loader
-from workerd.core import wire
 from workerd.core.catalog import Catalog
 from workerd.core.errors import UsageError, WorkerdError
 from workerd.core.ids import new_id
 from workerd.core.job import Job
 from workerd.core.jsontext import encode
+from workerd.core.parsing.values import too_slow
 from workerd.core.request import Request, decode
 from workerd.core.validate import Validator
-from workerd.core.values import too_slow
 from workerd.linux import libc, processes
+from workerd.master.pools.template import load_task_code
 from workerd.master.spawn import spawn
-from workerd.master.template import load_task_code
+from workerd.protocol import wire
 
 
 def add_arguments(parser: ArgumentParser) -> None:

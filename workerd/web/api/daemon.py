@@ -7,12 +7,12 @@ from aiohttp import web
 from msgspec import Struct
 
 from workerd.config.http import Right
-from workerd.core import values
 from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK
 from workerd.core.errors import unknown
-from workerd.store.reader import QueueStatus, Reader
-from workerd.store.schedule_status import ScheduleStatus
-from workerd.store.status import complete_status
+from workerd.core.parsing import values
+from workerd.store.queries.reader import QueueStatus, Reader
+from workerd.store.queries.schedule_status import ScheduleStatus
+from workerd.store.queries.status import complete_status
 from workerd.web import answers
 from workerd.web.answers import Problem, Refusal
 from workerd.web.api.submit import Accepted

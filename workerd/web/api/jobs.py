@@ -5,9 +5,9 @@ from typing import Annotated, Any
 from aiohttp import web
 from msgspec import Struct
 
-from workerd.core import values
 from workerd.core.errors import quoted
 from workerd.core.job import ENDED
+from workerd.core.parsing import values
 from workerd.core.record import Attempt, Record
 from workerd.web import answers
 from workerd.web.answers import Problem, Refusal

@@ -8,12 +8,12 @@ from aiohttp import web
 from msgspec import Struct
 from msgspec.structs import replace
 
-from workerd.core import values
 from workerd.core.errors import quoted, unknown
 from workerd.core.job import ENDED, State
-from workerd.core.since import read_since
-from workerd.store import search
-from workerd.store.search import FailureGroup, Listed, Search
+from workerd.core.parsing import values
+from workerd.core.parsing.since import read_since
+from workerd.store.queries import search
+from workerd.store.queries.search import FailureGroup, Listed, Search
 from workerd.web import answers
 from workerd.web.answers import Refusal
 from workerd.web.backend import Backend

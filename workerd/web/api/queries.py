@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from workerd.core import values
+from workerd.core.parsing import values
 from workerd.web.endpoint import Parameter
 
 LONGEST_WAIT = 600

@@ -9,9 +9,9 @@ from msgspec import UNSET, Struct, UnsetType
 
 from workerd.core.errors import StoreError
 from workerd.core.job import ENDED
+from workerd.core.parsing.split import WINDOW, Splitter
+from workerd.core.parsing.values import show_duration, show_size
 from workerd.core.record import Record
-from workerd.core.split import WINDOW, Splitter
-from workerd.core.values import show_duration, show_size
 from workerd.web import answers
 from workerd.web.answers import Problem, Refusal
 from workerd.web.api.queries import Wait

@@ -1,0 +1,128 @@
+"""The client: one set of methods, whichever way the jobs travel."""
+
+from __future__ import annotations
+
+import os
+
+from workerd.api.client.batch import Batch
+from workerd.api.client.errors import InvalidJob, Unreachable
+from workerd.api.client.handle import Handle
+from workerd.api.client.spool import Spool
+from workerd.core.errors import CatalogError, UsageError
+from workerd.core.ids import chosen_id
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from ssl import SSLContext
+    from typing import Any, ClassVar, Unpack
+
+    from workerd.api.client.fields import Fields
+    from workerd.api.client.route import Route
+
+
+class Client:
+    """Submits to a `spool`, to a `url`, or in the transaction of a PostgreSQL `connection`.
+
+    With none of them: `configure()`, else $WORKERD_URL, else $WORKERD_SPOOL, else the catalog.
+    A client may be shared by threads, and survives a fork.
+    """
+
+    default: ClassVar[Client | None] = None
+    diverted: ClassVar[Route | None] = None  # where the pytest fixtures send every client's jobs
+
+    def __init__(
+        self,
+        spool: str | os.PathLike[str] | None = None,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+        connection: Any = None,
+        tls: SSLContext | None = None,
+        retry_for: float = 30,
+    ) -> None:
+        if bool(spool) + bool(url) + (connection is not None) > 1:
+            raise UsageError("give only one of spool, url and connection")
+        route: Route | None = None
+        if url:
+            from workerd.api.client.http import Http
+
+            route = Http(url, token or os.environ.get("WORKERD_TOKEN", ""), tls, retry_for)
+        elif spool:
+            route = Spool(os.path.abspath(spool))
+        elif connection is not None:
+            from workerd.api.client.sql import Sql
+
+            route = Sql(connection)
+        self._route = route
+
+    @property
+    def route(self) -> Route:
+        return self.diverted or self._route or _default().route
+
+    def submit(self, task: str, args: Any = None, **fields: Unpack[Fields]) -> Handle:
+        """Submit one job. It is safely stored when this returns."""
+        batch = Batch()
+        batch.add({"task": task, "args": args, **fields})
+        return self.send(batch)[0]
+
+    def submit_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[Handle]:
+        """Submit jobs, each a dict of job fields, in one write."""
+        batch = Batch()
+        try:
+            for job in jobs:
+                batch.add(job)
+        except InvalidJob as error:
+            raise InvalidJob(f"jobs[{len(batch.ids)}]: {error}") from None
+        return self.send(batch)
+
+    def send(self, batch: Batch) -> list[Handle]:
+        if not batch.ids:
+            return []
+        route = self.route.send(batch)
+        needs_reply, replying = route.needs_reply, batch.replying
+        return [Handle(route, id, needs_reply and id not in replying) for id in batch.ids]
+
+    def handle(self, id: str | int) -> Handle:
+        """The handle of an earlier job. In the spool, only one with `reply=True` can be seen."""
+        try:
+            chosen_id(id.replace("@", ".") if isinstance(id, str) else id)  # children have an @
+        except ValueError as error:
+            raise InvalidJob(str(error)) from None
+        return Handle(self.route, str(id))
+
+    async def asubmit(self, task: str, args: Any = None, **fields: Unpack[Fields]) -> Handle:
+        import asyncio
+
+        return await asyncio.to_thread(self.submit, task, args, **fields)
+
+    async def asubmit_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[Handle]:
+        import asyncio
+
+        return await asyncio.to_thread(self.submit_many, jobs)
+
+
+def configure(client: Client | None) -> None:
+    """Set the client that `task.submit()` and `Client()` use. None goes back to the default."""
+    Client.default = client if client and client._route else None
+
+
+def _default() -> Client:
+    if Client.default is None:
+        url, spool = os.environ.get("WORKERD_URL"), os.environ.get("WORKERD_SPOOL")
+        Client.default = Client(url=url) if url else Client(spool or _spool_of_catalog())
+    return Client.default
+
+
+def _spool_of_catalog() -> str:
+    """Never reached in a worker, which has $WORKERD_SPOOL."""
+    from workerd.config.find import find_catalog
+    from workerd.config.load import Loader
+
+    try:
+        return Loader(find_catalog(), lenient=True).catalog.spool
+    except CatalogError as error:
+        raise Unreachable(
+            "there is nowhere to send jobs; set $WORKERD_SPOOL, or call "
+            f"workerd.configure(workerd.Client(spool=...)). The catalog does not say: {error}"
+        ) from None

@@ -1,0 +1,77 @@
+"""A submitted job, as its submitter sees it."""
+
+from __future__ import annotations
+
+import time
+
+from workerd.api.client.errors import JobFailed
+from workerd.core.errors import UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from workerd.api.client.route import Record, Route
+
+
+class Handle:
+    __slots__ = ("_route", "_silent", "id")
+
+    def __init__(self, route: Route, id: str, silent: bool = False) -> None:
+        self._route, self.id, self._silent = route, id, silent
+
+    def __repr__(self) -> str:
+        return f"<workerd job {self.id}>"
+
+    def record(self) -> Record | None:
+        """The record as it is now, with `state` and `progress`; None if none is known yet."""
+        return self._followed().record(self.id)
+
+    def wait(self, timeout: float | None = None) -> Record:
+        """The record, once the job has ended in any state. Raises TimeoutError."""
+        return self._followed().wait(self.id, _deadline(timeout)) or self._time_out(timeout)
+
+    def result(self, timeout: float | None = None) -> Any:
+        """What the task returned. Raises JobFailed or TimeoutError."""
+        return _result(self.wait(timeout))
+
+    async def arecord(self) -> Record | None:
+        import asyncio
+
+        return await asyncio.to_thread(self.record)
+
+    async def await_end(self, timeout: float | None = None) -> Record:
+        """As `wait`. It holds no thread between its looks, so thousands can wait at once."""
+        import asyncio
+
+        route, deadline = self._followed(), _deadline(timeout)
+        pauses = route.pauses()
+        while not (record := await asyncio.to_thread(route.ended, self.id)):
+            if (left := deadline - time.monotonic()) <= 0:
+                self._time_out(timeout)
+            await asyncio.sleep(min(next(pauses), left))
+        return record
+
+    async def aresult(self, timeout: float | None = None) -> Any:
+        return _result(await self.await_end(timeout))
+
+    def _followed(self) -> Route:
+        if self._silent:
+            raise UsageError(
+                f"job {self.id} asked for no reply, so the spool will never tell how it ends; "
+                "submit it with reply=True"
+            )
+        return self._route
+
+    def _time_out(self, timeout: float | None) -> Record:
+        raise TimeoutError(f"job {self.id} has not ended after {timeout:g}s")
+
+
+def _deadline(timeout: float | None) -> float:
+    return float("inf") if timeout is None else time.monotonic() + timeout
+
+
+def _result(record: Record) -> Any:
+    if record["state"] != "succeeded":
+        raise JobFailed(record)
+    return record["result"]

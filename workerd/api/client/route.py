@@ -1,0 +1,43 @@
+"""A way to the daemon: the spool, HTTP or a database connection."""
+
+from __future__ import annotations
+
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from workerd.api.client.batch import Batch
+
+    Record = dict[str, Any]
+
+
+class Route:
+    needs_reply = False  # whether it can follow only jobs that asked for a reply
+    longest_pause = 0.05  # between two looks at a job
+
+    def send(self, batch: Batch) -> Route:
+        """Returns, once the jobs are safe, the route by which to follow them."""
+        raise NotImplementedError
+
+    def record(self, id: str) -> Record | None:
+        raise NotImplementedError
+
+    def pauses(self) -> Iterator[float]:
+        pause = 0.0002
+        while True:
+            yield pause
+            pause = min(pause * 1.2, self.longest_pause)
+
+    def ended(self, id: str) -> Record | None:
+        record = self.record(id)
+        return record if record and record["finished_at"] else None
+
+    def wait(self, id: str, deadline: float) -> Record | None:
+        """The ended record, or None once the monotonic clock has passed `deadline`."""
+        pauses = self.pauses()
+        while not (record := self.ended(id)) and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(next(pauses), left))
+        return record

@@ -1,0 +1,163 @@
+"""Drop jobs in the spool, and read what the daemon writes to `replies/`."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from _thread import allocate_lock, start_new_thread
+
+from workerd.api.client.errors import Unreachable
+from workerd.api.client.route import Route
+from workerd.linux.files import publish
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from workerd.api.client.batch import Batch
+    from workerd.api.client.route import Record
+
+_POLL_FOR = 0.02  # most replies come sooner than a watch pays off
+_LOOK_AGAIN = 0.5  # NFS sends no events
+# A user has 128 inotify instances, and the daemon needs one. So a process takes one at most.
+_watching = allocate_lock()
+
+
+class Spool(Route):
+    needs_reply = True
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self._incoming, self._replies = f"{folder}/incoming", f"{folder}/replies"
+
+    def send(self, batch: Batch) -> Route:
+        follower = _ReusedIds(self.folder, batch) if batch.chosen else self
+        draft, path = f"{self._incoming}/.{batch.name}", self.file_of(batch)
+        link = f"{self.folder}/receipts/{batch.ids[0]}.json" if batch.receipt else ""
+        try:
+            folder = os.open(self._incoming, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                publish(draft, path, batch.data(), sync=True, link=link)
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+        except OSError as error:
+            raise self._trouble("jobs cannot be dropped in", error) from error
+        return follower
+
+    def file_of(self, batch: Batch) -> str:
+        return f"{self._incoming}/{batch.name}.jsonl"
+
+    def ended(self, id: str) -> Record | None:
+        return self._read(f"{self._replies}/{id}.json")
+
+    def record(self, id: str) -> Record | None:
+        # In this order, since the daemon writes the reply before it removes the other two.
+        receipt = self._read(f"{self.folder}/receipts/{id}.json")
+        state = self._read(f"{self._replies}/{id}.state")
+        if ended := self.ended(id):
+            return ended
+        if state:
+            progress = self._read(f"{self._replies}/{id}.progress")
+            return state | {"progress": progress or state["progress"]}
+        return receipt and _record_of_receipt(receipt)
+
+    def wait(self, id: str, deadline: float) -> Record | None:
+        record = super().wait(id, min(deadline, time.monotonic() + _POLL_FOR))
+        if not record and time.monotonic() < deadline and _watching.acquire(blocking=False):
+            try:
+                with contextlib.suppress(OSError):  # no instance is left
+                    return self._watch(id, deadline)
+            finally:
+                _watching.release()
+        return record or super().wait(id, deadline)
+
+    def _watch(self, id: str, deadline: float) -> Record | None:
+        import select
+
+        from workerd.linux import inotify
+
+        watch, poll = inotify.Watch(), select.poll()
+        try:
+            watch.add(os.fsencode(self._replies), inotify.MOVED_TO)
+            poll.register(watch.descriptor, select.POLLIN)
+            while not (record := self.ended(id)) and (left := deadline - time.monotonic()) > 0:
+                if poll.poll(min(left, _LOOK_AGAIN) * 1000):
+                    watch.events()
+            return record
+        finally:
+            start_new_thread(watch.close, ())  # the kernel takes milliseconds over it
+
+    def _read(self, path: str) -> Record | None:
+        try:
+            try:
+                with open(path, "rb") as file:
+                    data = file.read()
+            except FileNotFoundError:
+                os.stat(self._replies)
+                return None
+        except OSError as error:
+            raise self._trouble("replies cannot be read from", error) from error
+        try:
+            return json.loads(data)  # type: ignore[no-any-return]
+        except ValueError:  # cut short by a power cut; the daemon writes it again
+            return None
+
+    def _trouble(self, what: str, error: OSError) -> Unreachable:
+        fix = ""
+        if isinstance(error, FileNotFoundError | NotADirectoryError):
+            fix = "; give the catalog's `spool`, and start workerd once to make its folders"
+        elif isinstance(error, PermissionError):
+            fix = (
+                f"; add this user (uid {os.geteuid()}) to the group that the catalog names in "
+                "`submitters`, then restart this process"
+            )
+        return Unreachable(f"{what} the spool {self.folder}: {error.strerror}{fix}")
+
+
+class _ReusedIds(Spool):
+    """Follows jobs whose ids the caller chose, so that a reply may be another job's."""
+
+    def __init__(self, folder: str, batch: Batch) -> None:
+        super().__init__(folder)
+        self._name, self._lines = batch.name, batch.chosen
+        self._before = {id: stamp for id in batch.chosen if (stamp := self._stamp(id))}
+
+    def _stamp(self, id: str) -> tuple[int, int] | None:
+        try:
+            status = os.stat(f"{self._replies}/{id}.json")
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
+
+    def ended(self, id: str) -> Record | None:
+        if id not in self._lines:
+            return super().ended(id)
+        conflict = self._read(f"{self._replies}/{id}.conflict")
+        if conflict and conflict["source"].startswith(self._name):
+            return conflict
+        # The daemon writes the reply afresh when the same job is sent again.
+        fresh = self._stamp(id) != self._before.get(id)
+        record = super().ended(id)
+        if not record or record["source"].startswith(self._name):
+            return record
+        stored = record["queue"] is not None
+        same = stored and _essence(record) == _essence(json.loads(self._lines[id]))
+        return record if fresh and same else None
+
+
+def _essence(job: dict[str, Any]) -> tuple[str, Any]:
+    args = job.get("args")
+    return job["task"].strip().lower(), None if args in ([], {}) else args
+
+
+def _record_of_receipt(job: dict[str, Any]) -> Record:
+    return {
+        **{name: job.get(name) for name in ("id", "task", "queue", "args", "priority")},
+        **dict.fromkeys(("result", "error", "progress", "pid", "host", "source", "merged_into")),
+        **dict.fromkeys(("created_at", "due_at", "started_at", "finished_at")),
+        "state": "queued",
+        "attempts": 0,
+    }

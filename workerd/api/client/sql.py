@@ -1,0 +1,54 @@
+"""Submit inside the caller's PostgreSQL transaction, so that a rollback takes the jobs along."""
+
+from __future__ import annotations
+
+import json
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from workerd.api.client.route import Route
+from workerd.core.errors import UsageError, WorkerdError
+
+if TYPE_CHECKING:
+    from workerd.api.client.batch import Batch
+    from workerd.api.client.route import Record
+
+# One statement, so that it is whole under autocommit too.
+_SEND = """
+    SELECT pg_current_xact_id()::text AS sent_in, count(workerd.enqueue(job))
+    FROM unnest(%s::text[]) AS job
+"""
+_READ = "SELECT workerd.job_record(%s), pg_current_xact_id_if_assigned()::text AS now_in"
+
+
+class Sql(Route):
+    longest_pause = 0.1
+
+    def __init__(self, connection: Any, sent_in: str = "") -> None:
+        if hasattr(connection, "__aenter__") or not hasattr(connection, "cursor"):
+            raise UsageError("connection must be a DB-API connection, and not an async one")
+        self._connection, self._sent_in = connection, sent_in
+
+    def send(self, batch: Batch) -> Route:
+        return Sql(self._connection, self._row(_SEND, batch.lines)[0])
+
+    def record(self, id: str) -> Record | None:
+        text = self._row(_READ, id)[0]
+        return json.loads(text) if text else None
+
+    def ended(self, id: str) -> Record | None:
+        text, transaction = self._row(_READ, id)
+        if not text:
+            raise WorkerdError(
+                f"there is no job {id}; it was rolled back, or is past its retention"
+            )
+        if transaction == self._sent_in:
+            raise UsageError(f"job {id} cannot start until its transaction ends; commit, then wait")
+        record: Record = json.loads(text)
+        return record if record["finished_at"] else None
+
+    def _row(self, statement: str, parameter: object) -> list[Any]:
+        with closing(self._connection.cursor()) as cursor:
+            cursor.execute(statement, (parameter,))
+            row = cursor.fetchone()
+        return list(row.values() if isinstance(row, dict) else row)

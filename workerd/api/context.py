@@ -1,0 +1,125 @@
+"""What a running task sees of workerd: its job, and the ways to end an attempt."""
+
+from __future__ import annotations
+
+import json
+from contextvars import ContextVar
+
+from workerd.core.jsontext import encode
+from workerd.core.parsing import values
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Protocol
+
+    from workerd.api.client import Handle
+
+    class Link(Protocol):
+        """The way from a running job to whatever runs it."""
+
+        spool: str
+
+        def progress(self, seq: int, report: str) -> None: ...
+
+        def checkpoint(self, seq: int, saved: str) -> bool:
+            """Keep `saved`, and say whether the turn goes on."""
+
+
+class Retry(Exception):
+    """Try the job again, after `delay` or else the task's back-off."""
+
+    def __init__(self, message: str = "", *, delay: float | str | None = None) -> None:
+        super().__init__(message or "the task asked to be tried again")
+        self.delay = None if delay is None else values.duration(delay)
+
+
+class Fail(Exception):
+    """Fail the job now, whatever retries it has left."""
+
+
+class TurnOver(BaseException):
+    """Unwinds a task whose checkpoint ended its turn. `except Exception` lets it pass."""
+
+
+class Terminated(BaseException):
+    """The master is ending this worker: a timeout, a cancel or a stop."""
+
+
+class Ended(Exception):
+    """An attempt's failure, as the runner itself words it."""
+
+    def __init__(self, kind: str, message: str, retry: bool | None = None, **more: object) -> None:
+        super().__init__(message)
+        self.error = {"kind": kind, "message": message, **more}
+        self.retry = retry
+
+
+class RunningJob:
+    """The job that `current_job()` returns."""
+
+    __slots__ = ("_context", "_link", "_seq", "attempt", "id", "task")
+
+    def __init__(
+        self, link: Link, seq: int, id: str, task: str, attempt: int, context: dict[str, Any] | None
+    ) -> None:
+        self._link = link
+        self._seq = seq
+        self._context = context
+        self.id = id
+        self.task = task
+        self.attempt = attempt
+
+    def _decoded(self, name: str) -> Any:
+        return json.loads((self._context or {}).get(name) or "null")
+
+    @property
+    def saved(self) -> Any:
+        """The value of the last checkpoint, or None."""
+        return self._decoded("saved")
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """The results of the jobs named in `after`, by id."""
+        return self._decoded("results") or {}
+
+    @property
+    def meta(self) -> dict[str, str]:
+        """What the submitter sent beside the arguments, such as a trace context."""
+        return self._decoded("meta") or {}
+
+    @property
+    def due_at(self) -> float | None:
+        """In Unix seconds, the tick or time that the job was scheduled for, if any."""
+        return (self._context or {}).get("due_at")
+
+    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
+        """Report how far the job is. Cheap enough to call for every item."""
+        report = {"done": done, "total": total, "message": message and str(message)[:500]}
+        self._link.progress(self._seq, encode(report))
+
+    def checkpoint(self, value: Any) -> None:
+        """Store `value` as `saved`, then end the turn if its slice is spent or the daemon stops."""
+        saved = encode(value)
+        going_on = self._link.checkpoint(self._seq, saved)
+        self._context = {**(self._context or {}), "saved": saved}
+        if not going_on:
+            raise TurnOver
+
+    def submit(self, task: str, args: Any = None, **fields: Any) -> Handle:
+        """Submit another job to the daemon that runs this one."""
+        from workerd.api.client import Client
+
+        return Client(spool=self._link.spool).submit(task, args, **fields)
+
+
+CURRENT: ContextVar[RunningJob] = ContextVar("workerd.job")
+
+
+def current_job() -> RunningJob:
+    try:
+        return CURRENT.get()
+    except LookupError:
+        raise RuntimeError(
+            "current_job() works only inside a running task; "
+            "pass the job to a thread as an argument"
+        ) from None

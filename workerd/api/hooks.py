@@ -1,0 +1,67 @@
+"""An app's own code, run by workerd: in each worker, around every job, and on every submit."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from contextlib import AbstractContextManager
+    from typing import TypeVar
+
+    from workerd.api.context import RunningJob
+
+    Hook = TypeVar("Hook", bound=Callable[[], object])
+    Around = TypeVar("Around", bound=Callable[[RunningJob], Iterator[None]])
+    Submit = TypeVar("Submit", bound=Callable[[dict[str, str]], object])
+
+START: list[Callable[[], object]] = []
+EXIT: list[Callable[[], object]] = []
+AROUND: list[Callable[[RunningJob], AbstractContextManager[None]]] = []
+SUBMIT: list[Callable[[dict[str, str]], object]] = []
+
+
+def on_worker_start(function: Hook) -> Hook:
+    """Run after the fork and before the first job: the place to open connections."""
+    START.append(function)
+    return function
+
+
+def on_worker_exit(function: Hook) -> Hook:
+    """Run when a worker is retired or the daemon stops; not after a crash or a kill."""
+    EXIT.append(function)
+    return function
+
+
+def around_job(function: Around) -> Around:
+    """Wrap every Python job in a generator that yields once. The job's error is raised there.
+
+    The hook may raise another error in its place, but cannot turn it into a success.
+    """
+    from inspect import isgeneratorfunction
+
+    if not bool(isgeneratorfunction(function)):
+        raise TypeError("around_job takes a plain `def` with one `yield`, where the job runs")
+    hook = contextmanager(function)
+
+    @contextmanager
+    def around(job: RunningJob) -> Iterator[None]:
+        raised = None
+        with hook(job):
+            try:
+                yield
+            except BaseException as error:
+                raised = error
+                raise
+        if raised is not None:
+            raise raised
+
+    AROUND.append(around)
+    return function
+
+
+def on_submit(function: Submit) -> Submit:
+    """Run in the submitter, with a dict to fill. The job finds it as `current_job().meta`."""
+    SUBMIT.append(function)
+    return function

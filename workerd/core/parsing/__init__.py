@@ -1,0 +1,1 @@
+"""Text as people write it, read into values and requests."""

@@ -1,0 +1,101 @@
+"""What passes between the loop, which runs the pool, and the writer, which writes the store."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from workerd.core.attempt import Outcome, ProgressReport, Ticket
+from workerd.core.catalog import Catalog
+from workerd.core.demand import Demand
+from workerd.core.errors import WorkerdError
+from workerd.store.jobs.claim import Claim
+
+
+class Call(Struct):
+    """A request from the control socket. `answer` must be called in the loop."""
+
+    op: str
+    args: dict[str, Any]
+    answer: Callable[[Any, WorkerdError | None], object]
+
+
+class Changes(Struct):
+    reports: list[ProgressReport] = []
+    outcomes: list[Outcome] = []
+    released: list[Ticket] = []
+    calls: list[Call] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.outcomes or self.calls or self.reports or self.released)
+
+    def extend(self, later: "Changes") -> None:
+        self.reports += later.reports
+        self.outcomes += later.outcomes
+        self.released += later.released
+        self.calls += later.calls
+
+
+class CommitResult(Struct):
+    """What a commit means for the pool."""
+
+    catalog: Catalog  # whose limits the claim keeps to
+    claim: Claim | None
+    demand: Demand | None  # the one that the claim answers
+    clock_offset: float  # the store's time less the monotonic clock
+    stored: list[ProgressReport] = []
+    refused: list[ProgressReport] = []  # the job is no longer this host's
+    cancelling: set[int] = set()
+    recalled: set[int] = set()
+    seconds: float = 0  # how long the writer's cycle took
+
+    def __bool__(self) -> bool:
+        return bool(self.claim or self.stored or self.refused or self.cancelling or self.recalled)
+
+
+class Channel:
+    def __init__(self) -> None:
+        self.bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._lock = threading.Lock()
+        self._mail = Changes()
+        self._demand: tuple[int, Demand | None] = (0, None)
+        self._deliveries = 0
+        self._owed = False
+
+    def post(self, mail: Changes | None, seen: int, demand: Demand | None, ring: bool) -> None:
+        """`demand` takes account of the first `seen` deliveries of tickets."""
+        with self._lock:
+            if mail:
+                self._mail.extend(mail)
+            self._demand = (seen, demand)
+            if self._owed and seen == self._deliveries:
+                self._owed, ring = False, True
+        if ring:
+            self.ring()
+
+    def ring(self) -> None:
+        os.eventfd_write(self.bell, 1)
+
+    def hear(self) -> bool:
+        with contextlib.suppress(BlockingIOError):
+            return bool(os.eventfd_read(self.bell))
+        return False
+
+    def take(self) -> Changes:
+        with self._lock:
+            mail, self._mail = self._mail, Changes()
+        return mail
+
+    def demand(self) -> Demand | None:
+        """None while tickets are on their way to the loop, which then rings with a new demand."""
+        with self._lock:
+            seen, demand = self._demand
+            self._owed = seen != self._deliveries
+            return None if self._owed else demand
+
+    def count_delivery(self) -> None:
+        with self._lock:
+            self._deliveries += 1

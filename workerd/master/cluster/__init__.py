@@ -1,0 +1,1 @@
+"""This daemon as one of several hosts on a PostgreSQL store."""

@@ -1,0 +1,1 @@
+"""The log, the status, health and metrics."""

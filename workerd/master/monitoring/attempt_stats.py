@@ -1,0 +1,71 @@
+"""Account for attempts as they end: log lines, metrics, and what each task is expected to cost."""
+
+from collections import defaultdict
+
+from workerd.core.attempt import Ending, Outcome
+from workerd.core.demand import HORIZON, OVERHEAD
+from workerd.core.events import INFO, WARNING
+from workerd.master.monitoring.log import Log
+from workerd.master.monitoring.metrics import Metrics
+
+_SHORT = HORIZON / 2
+_MEMORY = 0.9  # the weight that an estimate keeps against one more attempt
+
+
+class AttemptStats:
+    def __init__(self, log: Log, metrics: Metrics) -> None:
+        self._log, self._metrics = log, metrics
+        self._estimates: dict[str, float] = {}
+        self.costs: dict[str, float] = {}  # replaced, never changed: the writer reads it
+        self.clock_offset = 0.0
+
+    def enter(self, outcomes: list[Outcome]) -> None:
+        metrics, offset, succeeded = self._metrics, self.clock_offset, Ending.SUCCEEDED
+        durations: defaultdict[str, list[float]] = defaultdict(list)
+        waits: defaultdict[str, list[float]] = defaultdict(list)
+        for outcome in outcomes:
+            ticket = outcome.ticket
+            durations[ticket.task].append(outcome.ended - outcome.started)
+            wait = outcome.started + offset - ticket.due_at
+            waits[ticket.queue].append(wait if wait > 0 else 0)
+        for queue, values in waits.items():
+            metrics.waits[queue].observe(values)
+        counts = {task: len(values) for task, values in durations.items()}
+        others = [outcome for outcome in outcomes if outcome.ending is not succeeded]
+        for outcome in others:
+            counts[outcome.ticket.task] -= 1
+            self._enter_other(outcome)
+        for task, values in durations.items():
+            metrics.durations[task].observe(values)
+            metrics.attempts[task, succeeded] += counts[task]
+            self._learn(task, values)
+        if len(others) < len(outcomes):
+            self._log.successes(
+                [o for o in outcomes if o.ending is succeeded] if others else outcomes
+            )
+
+    def _enter_other(self, outcome: Outcome) -> None:
+        ticket, error = outcome.ticket, outcome.error
+        self._metrics.attempts[ticket.task, outcome.ending] += 1
+        fields: dict[str, object] = {
+            "job": ticket.id,
+            "task": ticket.task,
+            "pid": outcome.pid,
+            "duration": round(outcome.ended - outcome.started, 6),
+            "outcome": str(outcome.ending),
+            "error": error and error.message,
+        }
+        self._log.event(WARNING if error else INFO, "attempt ended", fields)
+
+    def _learn(self, task: str, durations: list[float]) -> None:
+        mean = sum(durations) / len(durations)
+        kept = _MEMORY ** len(durations)
+        estimate = self._estimates[task] = self._estimates.get(task, mean) * kept + mean * (
+            1 - kept
+        )
+        cost, known = estimate + OVERHEAD, self.costs.get(task)
+        if estimate >= _SHORT:
+            if known:
+                self.costs = {name: each for name, each in self.costs.items() if name != task}
+        elif not known or not 0.8 < cost / known < 1.25:
+            self.costs = self.costs | {task: cost}

@@ -1,0 +1,103 @@
+"""Every metric that the daemon exports. Each series that the catalog implies starts at zero."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+
+from workerd.core.attempt import Ending
+from workerd.core.catalog import Catalog
+from workerd.core.errors import StoreError
+from workerd.core.job import State
+from workerd.linux.processes import resident_bytes
+from workerd.master.monitoring.metrics import RESTART_REASONS, Histogram, MetricDefinition, Metrics
+from workerd.master.pools.pool import Pool
+from workerd.store.queries.reader import Reader
+
+
+def pool_families(pool: Pool) -> Iterator[MetricDefinition]:
+    workers = [worker for worker in list(pool.workers) if worker.ready and not worker.callbacks]
+    busy = sum(bool(worker.jobs) for worker in workers)
+    states = {("idle",): len(workers) - busy, ("busy",): busy}
+    yield MetricDefinition("gauge", "workers", "Workers by state.", ("state",), states)
+    yield MetricDefinition(
+        "gauge", "workers_target", "The size the pool should have.", (), {(): pool.target}
+    )
+    memory = {
+        ("master",): resident_bytes(),
+        ("workers",): sum(resident_bytes(worker.pid or 0) for worker in workers),
+    }
+    yield MetricDefinition("gauge", "memory_bytes", "Resident memory.", ("process",), memory)
+
+
+def work_families(metrics: Metrics, catalog: Catalog) -> Iterator[MetricDefinition]:
+    restarts = {(reason,): metrics.restarts[reason] for reason in RESTART_REASONS}
+    yield MetricDefinition("counter", "worker_restarts", "Workers replaced.", ("reason",), restarts)
+    tasks = [name for name, task in catalog.tasks.items() if task.builtin != "multi"]
+    attempts = {(task, str(end)): metrics.attempts[task, end] for task in tasks for end in Ending}
+    yield MetricDefinition(
+        "counter", "attempts", "Attempts that ended.", ("task", "outcome"), attempts
+    )
+    durations = {(task,): metrics.durations.get(task) or Histogram() for task in tasks}
+    yield MetricDefinition(
+        "histogram", "task_duration_seconds", "How long attempts ran.", ("task",), durations
+    )
+    waits = {(queue,): metrics.waits.get(queue) or Histogram() for queue in catalog.queues}
+    yield MetricDefinition(
+        "histogram", "task_wait_seconds", "From due to started.", ("queue",), waits
+    )
+    yield MetricDefinition(
+        "counter", "spool_rejected", "Files with jobs that cannot run.", (), {(): metrics.rejected}
+    )
+
+
+def store_families(catalog: Catalog) -> Iterator[MetricDefinition]:
+    """Left out while the store cannot be read: `workerd_healthy` says so."""
+    try:
+        with closing(Reader(catalog)) as reader:
+            queues, size = reader.queues(), reader.db.size()
+            with reader.db.reading():
+                ((identity,),) = reader.db.rows("SELECT name FROM identity")
+    except StoreError:
+        return
+    # Hosts that share a store each export its gauges; queries group by this to count them once.
+    store = f"{'shared' if catalog.store else catalog.host}-{identity}"
+    yield MetricDefinition(
+        "gauge", "store_info", "Names the store that is used.", ("store",), {(store,): 1}
+    )
+    for name, text, value in (
+        ("depth", "Jobs that are due and wait for a worker.", lambda q: q.depth),
+        ("oldest_seconds", "How long the oldest of those has waited.", lambda q: q.oldest_seconds),
+        ("paused", "1 while the queue is paused.", lambda q: q.state == "paused"),
+        ("slots", "The queue's slots, or 0 for no limit.", lambda q: q.slots or 0),
+        ("slots_in_use", "Jobs that workers have taken.", lambda q: q.slots_in_use),
+    ):
+        values = {(q,): float(value(queues[q])) if q in queues else 0.0 for q in catalog.queues}  # type: ignore[no-untyped-call]
+        yield MetricDefinition("gauge", f"queue_{name}", text, ("queue",), values)
+    jobs = {
+        (name, str(state)): queues[name].jobs.get(state, 0) if name in queues else 0
+        for name in catalog.queues
+        for state in State
+    }
+    yield MetricDefinition("gauge", "jobs", "Jobs in the store.", ("queue", "state"), jobs)
+    yield MetricDefinition("gauge", "store_bytes", "The size of the store.", (), {(): size})
+    disks = {
+        (name,): os.statvfs(path)
+        for name in ("spool", "state")
+        if os.path.isdir(path := getattr(catalog, name))
+    }
+    free = {name: disk.f_bavail * disk.f_frsize for name, disk in disks.items()}
+    yield MetricDefinition("gauge", "disk_free_bytes", "Free space.", ("folder",), free)
+    whole = {name: disk.f_blocks * disk.f_frsize for name, disk in disks.items()}
+    yield MetricDefinition(
+        "gauge", "disk_size_bytes", "The size of the file system.", ("folder",), whole
+    )
+
+
+def health_families(problems: dict[str, str], dropped_lines: int) -> Iterator[MetricDefinition]:
+    parts = {(part,): float(not problem) for part, problem in problems.items()}
+    yield MetricDefinition(
+        "gauge", "healthy", "1 while this part of the daemon works.", ("part",), parts
+    )
+    yield MetricDefinition(
+        "counter", "log_lines_lost", "Log lines that could not be written.", (), {(): dropped_lines}
+    )

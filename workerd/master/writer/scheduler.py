@@ -1,0 +1,142 @@
+"""The writer's step to schedules: know when each is next due, and have the store tick it then."""
+
+import heapq
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+
+from workerd.core.catalog import Catalog
+from workerd.core.errors import StoreError
+from workerd.core.events import WARNING, Event
+from workerd.core.job import State
+from workerd.core.ticks import Cursor, Skip
+from workerd.linux import clocks
+from workerd.master.monitoring.metrics import MetricDefinition
+from workerd.master.writer.step import Step
+from workerd.store import open_database
+from workerd.store.jobs.transaction import Transaction
+from workerd.store.schedules import cursors
+from workerd.store.schedules.ticking import Round, Schedules
+
+_STEP = 1.0  # seconds by which a clock must jump to count as stepped
+_FAILURES = (State.FAILED, State.EXPIRED)
+_GAUGES = {
+    "last_success_timestamp_seconds": "When a job of the schedule last succeeded; 0 if none has.",
+    "next_due_timestamp_seconds": "When its next job is or was due to start; 0 if none will be.",
+    "failing": "1 if the last of its jobs to end failed or expired.",
+    "paused": "1 while the schedule is paused.",
+}
+
+
+class Scheduler(Step):
+    """Holds only a hint of each schedule's next tick. The cursor in the store is the truth."""
+
+    def __init__(self) -> None:
+        self.open = True  # a daemon that drains makes no more jobs
+        self._boot: str | None = clocks.boot_id()  # until the first commit
+        self._started = time.monotonic()
+        self._schedules: Schedules | None = None
+        self._adopted = False
+        self._next: dict[str, float] = {}  # by the store's clock
+        self._heap: list[tuple[float, str]] = []
+        self._round = Round()
+        self._skipped: Counter[tuple[str, Skip]] = Counter()
+        self._wall_offset = clocks.wall_offset()
+        self._store_offset = 0.0  # a shared store's clock less this host's
+
+    def wait(self) -> float:
+        if not (self.open and self._heap):
+            return math.inf
+        if abs(clocks.wall_offset() - self._wall_offset) > _STEP:
+            return 0
+        wait = self._heap[0][0] - time.time() - self._store_offset
+        # The kernel may lengthen a poll by a share of its timeout, so a long one ends early.
+        return wait * 0.98 if wait > 0.1 else wait
+
+    def before_claim(self, tx: Transaction) -> None:
+        if self._schedules is None or self._schedules.catalog is not tx.catalog:
+            self._schedules, self._adopted = Schedules(tx.catalog), False
+        if not self.open or (self._adopted and not self._heap):
+            return
+        step = self._clock_step(tx)
+        if step is None:
+            return
+        if not self._adopted:
+            self._next = self._schedules.adopt(tx, self._boot)
+            self._heap = sorted((tick, name) for name, tick in self._next.items())
+            self._adopted = True
+        names = []
+        while self._heap and (step or self._heap[0][0] <= tx.now):
+            names.append(heapq.heappop(self._heap)[1])
+        if not names:
+            return
+        since = tx.now - (time.monotonic() - self._started)
+        if tx.db.shared:
+            # Other hosts were watching too; and each would apply a step again.
+            since, step = since - _STEP, 0
+        elif step:
+            tx.events.append(Event(WARNING, "the clock was stepped", {"seconds": round(step, 3)}))
+        self._round = self._schedules.tick(tx, names, since, step)
+
+    def _clock_step(self, tx: Transaction) -> float | None:
+        """How far the store's clock has jumped; None if `tx.now` is from before the jump."""
+        wall_offset, store_offset = clocks.wall_offset(), tx.now - time.time()
+        step = wall_offset - self._wall_offset
+        if tx.db.shared:
+            step += store_offset - self._store_offset
+            self._store_offset = store_offset
+        elif self._heap and abs(step) > _STEP and abs(store_offset) > abs(step) / 2:
+            return None
+        self._wall_offset = wall_offset
+        return step if abs(step) > _STEP and self._heap else 0
+
+    def committed(self) -> None:
+        done, self._round = self._round, Round()
+        if self._adopted:
+            self._boot = None
+        for name, tick in done.next_ticks.items():
+            self._next[name] = tick
+            heapq.heappush(self._heap, (tick, name))
+        for name, reason, count in done.skipped:
+            self._skipped[name, reason] += count
+
+    def failed(self) -> None:
+        self._round, self._adopted = Round(), False
+
+    def families(self, catalog: Catalog) -> Iterator[MetricDefinition]:
+        """Called at a scrape, off the writer's thread."""
+        skipped: dict[tuple[str, ...], float] = {
+            (name, str(why)): self._skipped[name, why] for name in catalog.schedules for why in Skip
+        }
+        text = "Ticks that became no job."
+        yield MetricDefinition(
+            "counter", "schedule_skipped_ticks", text, ("schedule", "reason"), skipped
+        )
+        try:
+            with closing(open_database(catalog, write=False)) as db, db.reading():
+                stored = cursors.load(db)
+                unended = cursors.unended(db, stored.values())
+        except StoreError:
+            return
+        gauges: dict[str, dict[tuple[str, ...], float]] = {gauge: {} for gauge in _GAUGES}
+        for name in catalog.schedules:
+            standing = stored.get(cursors.key_of(db, catalog, name)) or cursors.ScheduleState(
+                Cursor(0)
+            )
+            due, job = self._next.get(name, math.inf), unended.get(standing.newest_job)
+            if job and not job.attempts:
+                due = job.due_at
+            values = (
+                standing.last_success or 0,
+                0 if standing.paused or due == math.inf else due,
+                standing.last_end is not None and standing.last_end.state in _FAILURES,
+                standing.paused,
+            )
+            for series, value in zip(gauges.values(), values, strict=True):
+                series[name,] = float(value)
+        for gauge, series in gauges.items():
+            yield MetricDefinition(
+                "gauge", f"schedule_{gauge}", _GAUGES[gauge], ("schedule",), series
+            )

@@ -1,0 +1,37 @@
+"""The control socket's messages. Each is MessagePack behind a length, and may overtake others."""
+
+from typing import Any
+
+import msgspec
+
+from workerd.core import errors
+from workerd.protocol import wire
+
+MOST_BYTES = 1 << 30
+PID_FILE = "workerd.pid"
+SOCKET = "control.sock"
+
+
+class Question(msgspec.Struct, array_like=True):
+    number: int
+    op: str
+    args: dict[str, Any]
+
+
+class Answer(msgspec.Struct, array_like=True):
+    number: int
+    value: Any
+    error: tuple[str, str] | None = None  # the class's name, and the message
+
+    def unwrap(self) -> Any:
+        if self.error:
+            raise getattr(errors, self.error[0], errors.WorkerdError)(self.error[1])
+        return self.value
+
+
+decode_question = msgspec.msgpack.Decoder(Question).decode
+decode_answer = msgspec.msgpack.Decoder(Answer).decode
+
+
+def pack(message: Question | Answer) -> bytes:
+    return wire.with_length(msgspec.msgpack.encode(message))

@@ -1,0 +1,1 @@
+"""What hosts that share a PostgreSQL store keep in it."""

@@ -1,0 +1,89 @@
+"""Copy a SQLite store into PostgreSQL, in one transaction: an interrupted copy leaves nothing."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+
+from workerd.core.catalog import Catalog
+from workerd.core.errors import WorkerdError
+from workerd.store.cluster.leases import LEASE
+from workerd.store.db.database import Database, Row
+from workerd.store.jobs import outcomes
+from workerd.store.jobs.after_end import settle
+from workerd.store.jobs.transaction import Transaction
+
+_CHUNK_ROWS, _CHUNK_BYTES = 5000, 8 << 20
+
+
+def transfer(
+    source: Database,
+    target: Database,
+    catalog: Catalog,
+    home: str,
+    advance: Callable[[int, int], object],
+) -> int:
+    """Returns how many jobs there were. `home` is the spool's, or empty if it has none yet."""
+    with source.reading(), target.writing() as now:
+        names = source.rows("SELECT name FROM sqlite_schema WHERE type = 'table'")
+        sizes = {name: source.rows(f"SELECT count(*) FROM {name}")[0][0] for (name,) in names}
+        fingerprint = _fingerprint(source)
+        if not target.rows("SELECT 1 FROM origins WHERE fingerprint = ?", fingerprint):
+            _check_unused(target, now)
+            done = 0
+            for table in sizes:
+                target.run(f"DELETE FROM {table}")
+                for columns, rows in _chunks(source, table):
+                    target.insert(table, columns, rows)
+                    done += len(rows)
+                    advance(done, sum(sizes.values()))
+                if target.rows(f"SELECT count(*) FROM {table}") != [(sizes[table],)]:
+                    raise WorkerdError(f"the table {table} did not arrive whole")
+            target.run("DELETE FROM outlines")
+            target.run("INSERT INTO origins VALUES (?)", fingerprint)
+            _adopt(Transaction(target, catalog, now), home)
+            target.run(f"ANALYZE {', '.join(sizes)}")
+    return int(sizes["jobs"])
+
+
+def _fingerprint(source: Database) -> str:
+    """Any use of a store changes one of these."""
+    tables = ("counter", "counts", "hosts", "queues", "schedules")
+    contents = [source.rows(f"SELECT * FROM {table} ORDER BY rowid") for table in tables]
+    return hashlib.sha256(repr(contents).encode()).hexdigest()
+
+
+def _check_unused(target: Database, now: float) -> None:
+    if target.rows("SELECT 1 FROM jobs LIMIT 1"):
+        raise WorkerdError(
+            f"{target.name} already has jobs, and two stores cannot be merged; let this host "
+            "finish its jobs on SQLite, then move its jobs.db away"
+        )
+    if target.rows("SELECT 1 FROM leases WHERE daemon <> '' AND seen_at > ?", now - LEASE):
+        raise WorkerdError(f"a daemon is using {target.name}; stop it first")
+
+
+def _chunks(source: Database, table: str) -> Iterator[tuple[list[str], list[Row]]]:
+    columns = [name for (name,) in source.rows("SELECT name FROM pragma_table_info(?)", table)]
+    size = " + ".join(f"coalesce(octet_length({name}), 0)" for name in columns)
+    ahead = f"SELECT rowid, {size} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_CHUNK_ROWS}"
+    after = -(1 << 63)
+    while sizes := source.rows(ahead, after):
+        fitting = sum(total <= _CHUNK_BYTES for total in accumulate(each for _, each in sizes))
+        last = sizes[max(fitting, 1) - 1][0]
+        between = f"SELECT * FROM {table} WHERE rowid > ? AND rowid <= ?"
+        yield columns, source.rows(between, after, last)
+        after = last
+
+
+def _adopt(tx: Transaction, home: str) -> None:
+    """The one daemon that a SQLite store has is down, and every reply is owed to its spool."""
+    for host in tx.hosts.by_home.values():
+        outcomes.recover(tx, host)
+    settle(tx)
+    tx.close()
+    for (former,) in tx.db.rows("SELECT home FROM hosts WHERE home <> ?", home) if home else ():
+        tx.db.run("UPDATE replies SET home = ? WHERE home = ?", home, former)
+        tx.db.run(
+            "UPDATE jobs SET notes = replace(notes, ?, ?) WHERE strpos(notes, ?) > 0",
+            *(f'"home":"{each}"' for each in (former, home, former)),
+        )

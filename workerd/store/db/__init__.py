@@ -1,0 +1,1 @@
+"""The `Database` interface, its two implementations, and the tables."""

@@ -1,0 +1,1 @@
+"""The `Database` interface on PostgreSQL."""

@@ -1,0 +1,99 @@
+"""Jobs to rows and back."""
+
+from operator import attrgetter
+
+import msgspec
+
+from workerd.core.job import Job, Notes, State
+from workerd.store.db.database import Database, Row
+
+LARGE_ARGS = 2000
+_MANY = 128
+COMMON_STATES = frozenset({State.QUEUED, State.SUCCEEDED})  # those of a plain job: no index
+COLUMNS = ", ".join(f"jobs.{name}" for name in Job.__struct_fields__)
+decode_notes = msgspec.json.Decoder(Notes).decode
+
+_FIXED = ("id", "task", "queue", "priority", "source", "args", "created_at", "size")
+_KEYS = ("unique_key", "lock_key", "parent")
+_CHANGING = tuple(
+    name for name in Job.__struct_fields__ if name not in (*_FIXED, *_KEYS, "seq", "notes")
+)
+_DERIVED = ("rare_state", "open_key", "awaited_by", "notes")
+_WHOLE = ("seq", *_FIXED, *_KEYS, *_CHANGING)
+_LET_GO = dict.fromkeys(("lock_turn", "open_key", "awaited_by"))
+_PLAIN = ("seq", "id", "task", "queue", "priority", "source", "args", "size")
+_whole, _changing, _plain = attrgetter(*_WHOLE), attrgetter("seq", *_CHANGING), attrgetter(*_PLAIN)
+
+
+def select(db: Database, condition: str, *parameters: object) -> list[Job]:
+    jobs = [Job(*row) for row in db.rows(f"SELECT {COLUMNS} FROM jobs {condition}", *parameters)]
+    for job in jobs:
+        if job.notes is not None:
+            job.notes = decode_notes(job.notes)  # type: ignore[arg-type]  # still text
+    return jobs
+
+
+def with_args(db: Database, jobs: list[Job]) -> list[Job]:
+    """Fill in the arguments that are stored apart."""
+    if large := [job.seq for job in jobs if job.args is None]:
+        payloads = payloads_of(db, large)
+        for job in jobs:
+            job.args = payloads.get(job.seq, job.args)
+    return jobs
+
+
+def payloads_of(db: Database, seqs: list[int]) -> dict[int, str]:
+    return dict(db.rows("SELECT seq, args FROM payloads WHERE seq IN ?", seqs))
+
+
+def insert(db: Database, jobs: list[Job]) -> None:
+    large = _set_large_aside(db, jobs)
+    names, values = _WHOLE + _DERIVED, [_whole(job) + _derived(job) for job in jobs]
+    if len(jobs) >= _MANY:  # most columns of a new job are empty, and binding each takes time
+        columns = zip(names, zip(*values, strict=True), strict=True)
+        used = {name: column for name, column in columns if column.count(None) < len(jobs)}
+        names, values = tuple(used), list(zip(*used.values(), strict=True))
+    db.insert("jobs", names, values)
+    for job, args in large:
+        job.args = args
+
+
+def insert_plain(db: Database, jobs: list[Job], now: float) -> None:
+    """The same for jobs that are queued at once and have no notes: most of them."""
+    _set_large_aside(db, jobs)
+    fixed = {"state": "queued", "created_at": now, "due_at": now}
+    db.insert("jobs", _PLAIN, list(map(_plain, jobs)), fixed)
+
+
+def update(db: Database, jobs: list[Job]) -> None:
+    db.update("jobs", ("seq", *_CHANGING, *_DERIVED), [_changing(j) + _derived(j) for j in jobs])
+
+
+def update_succeeded(db: Database, successes: list[Row], host: str) -> None:
+    """The same for jobs that succeed at their first attempt, without loading them."""
+    fixed = {"state": "succeeded", "attempts": 1, "host": host, **_LET_GO}
+    db.update("jobs", ("seq", "started_at", "finished_at", "pid", "result"), successes, fixed)
+
+
+def _derived(job: Job) -> tuple[str | None, str | None, int | None, str | None]:
+    unended = job.finished_at is None
+    return (
+        None if job.state in COMMON_STATES else job.state,
+        job.unique_key if unended and job.started_at is None else None,
+        job.parent if unended else None,
+        None if job.notes is None else msgspec.json.encode(job.notes).decode(),
+    )
+
+
+def state_term(state: State) -> str:
+    """The SQL for jobs in a state, through its index if it has one."""
+    return f"{'state' if state in COMMON_STATES else 'rare_state'} = '{State(state)}'"
+
+
+def _set_large_aside(db: Database, jobs: list[Job]) -> list[tuple[Job, str]]:
+    large = [(job, job.args) for job in jobs if job.args and len(job.args) > LARGE_ARGS]
+    if large:
+        db.insert("payloads", ("seq", "args"), [(job.seq, args) for job, args in large])
+        for job, args in large:
+            job.args, job.size = None, len(args)
+    return large

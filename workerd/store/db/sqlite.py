@@ -1,0 +1,268 @@
+"""The embedded store: SQLite in WAL mode, synced at every commit."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import apsw
+from msgspec.json import encode
+
+from workerd.core.errors import StoreError, Unstorable
+from workerd.linux.files import sync_folder
+from workerd.store.db import schema
+from workerd.store.db.database import Row
+
+_APPLICATION_ID = int.from_bytes(b"wrkd")
+_ROWS_A_STATEMENT = (128, 16, 1)  # few shapes, so that each stays prepared
+_DAMAGE = (apsw.CorruptError, apsw.NotADBError)
+_REFUSALS = (apsw.ConstraintError, apsw.MismatchError, apsw.TooBigError)
+# A store is opened anew after every error. By path, what the next connection must know:
+_damaged: dict[str, tuple[tuple[int, int], str]] = {}  # the file as it was found, and the message
+_full: set[str] = set()
+
+
+class Sqlite:
+    shared = False
+
+    def __init__(self, path: str, *, write: bool, create: bool = True) -> None:
+        self.name, self._write = path, write
+        self._files: list[tuple[str, int]] = []  # a writer's, with their inodes
+        self._failed = False
+        try:
+            try:
+                os.stat(path)
+            except FileNotFoundError:
+                if not create:
+                    raise
+                if write:
+                    _create(path)
+                else:  # nothing has run yet
+                    self._connection = apsw.Connection(":memory:")
+                    _migrate(self._connection, 0, path)
+                    return
+            self._open(write)
+        except OSError as error:
+            raise StoreError(f"{path} cannot be opened: {error.strerror}") from None
+        except apsw.Error as error:
+            raise self._failure(error) from None
+
+    def _open(self, write: bool) -> None:
+        if write and self.name in _damaged and _damaged[self.name][0] == _version_of(self.name):
+            raise StoreError(_damaged[self.name][1])
+        if not os.path.getsize(self.name):
+            raise self._failure(apsw.NotADBError("the file is empty"))
+        self._connection = connection = apsw.Connection(
+            self.name, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=200
+        )
+        connection.set_busy_timeout(1000)
+        # Closing must not fold the log into a damaged store. This also leaves the -shm file,
+        # without which nobody could open the store on a full disk.
+        connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        if connection.pragma("application_id") != _APPLICATION_ID:
+            raise self._failure(apsw.NotADBError("it is not a workerd store"))
+        version = connection.pragma("user_version")
+        outdated = schema.steps_from(version, self.name)
+        if not write:
+            if outdated:
+                raise StoreError(f"{self.name} has an older format; start the daemon to migrate it")
+            connection.pragma("query_only", True)
+            return
+        connection.execute(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8000;"
+            "PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864;"
+            "PRAGMA temp_store = MEMORY; SELECT max(seq) FROM jobs"
+        ).fetchall()
+        if outdated:
+            _migrate(connection, version, self.name)
+        if self.name in _full:  # lets the log start over, in the space that it has
+            _full.discard(self.name)
+            self._fold_log("PASSIVE")
+        self._files = [(file, _inode(file)) for file in (self.name, f"{self.name}-wal")]
+
+    def _fold_log(self, mode: str) -> None:
+        with contextlib.suppress(apsw.Error):
+            self._connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+
+    def _check_files(self) -> None:
+        """SQLite goes on writing to a deleted file, and all of that would be lost."""
+        for file, inode in self._files:
+            if _inode(file) != inode:
+                self._failed, self._files = True, []
+                if file != self.name:
+                    self._fold_log("FULL")
+                raise StoreError(f"{file} was deleted or replaced while the daemon ran")
+
+    def _failure(self, error: apsw.Error) -> StoreError:
+        if isinstance(error, _REFUSALS):
+            return Unstorable(f"{self.name}: {error}")
+        self._failed = True
+        if isinstance(error, apsw.FullError):
+            _full.add(self.name)
+        if isinstance(error, _DAMAGE):
+            message = (
+                f"{self.name} is damaged ({error}) and was left untouched; restore a backup, "
+                "or move it and its -wal and -shm files away to start empty"
+            )
+            if self._write:
+                with contextlib.suppress(OSError):
+                    _damaged[self.name] = (_version_of(self.name), message)
+            return StoreError(message)
+        return StoreError(f"{self.name}: {error}")
+
+    def writing(self) -> contextlib.AbstractContextManager[float]:
+        return self._transaction("BEGIN IMMEDIATE")
+
+    def reading(self) -> contextlib.AbstractContextManager[float]:
+        return self._transaction("BEGIN")
+
+    @contextlib.contextmanager
+    def _transaction(self, begin: str) -> Iterator[float]:
+        self._execute(begin, ())
+        try:
+            yield time.time()
+            self._execute("COMMIT", ())
+            self._check_files()
+        finally:
+            if self._connection.in_transaction:
+                self._execute("ROLLBACK", ())
+
+    def _execute(self, sql: str, parameters: Sequence[Any]) -> list[Row]:
+        try:
+            return self._connection.execute(sql, parameters).fetchall()
+        except apsw.Error as error:
+            raise self._failure(error) from None
+
+    def rows(self, sql: str, *parameters: object) -> list[Row]:
+        if "IN ?" in sql:
+            sql = sql.replace("IN ?", "IN (SELECT value FROM json_each(?))")
+            parameters = tuple(encode(p).decode() if isinstance(p, list) else p for p in parameters)
+        return self._execute(sql, parameters)
+
+    def usual_rows(self, table: str, sql: str, *parameters: object) -> list[Row]:
+        return self._execute(sql, parameters)
+
+    def run(self, sql: str, *parameters: object) -> None:
+        self.rows(sql, *parameters)
+
+    def insert(
+        self,
+        table: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        fixed: Mapping[str, object] | None = None,
+        on_conflict: str = "",
+    ) -> None:
+        fixed, start = fixed or {}, 0
+        for count in _ROWS_A_STATEMENT:
+            while len(rows) - start >= count:
+                sql = _insert_sql(table, (*columns,), (*fixed,), count, on_conflict)
+                values = chain(fixed.values(), *rows[start : start + count])
+                self._execute(sql, tuple(values))
+                start += count
+
+    def update(
+        self,
+        table: str,
+        columns: Sequence[str],
+        rows: Sequence[Row],
+        fixed: Mapping[str, object] | None = None,
+    ) -> None:
+        if not rows:
+            return
+        fixed = fixed or {}
+        shared = (*fixed.values(),)
+        try:
+            self._connection.executemany(
+                _update_sql(table, (*columns,), (*fixed,)),
+                [row + shared for row in rows] if shared else rows,
+            )
+        except apsw.Error as error:
+            raise self._failure(error) from None
+
+    def size(self) -> int:
+        files = (self.name, f"{self.name}-wal")
+        return sum(os.path.getsize(file) for file in files if os.path.exists(file))
+
+    def copy_to(self, path: str, on_step: Callable[[int, int], object]) -> None:
+        """Copy one moment of the store into an empty file. `on_step` gets pages done, and all."""
+        try:
+            with contextlib.closing(apsw.Connection(path)) as copy:
+                copy.pragma("journal_mode", "off")
+                with self.reading():
+                    self.rows("SELECT last FROM counter")  # later commits then restart nothing
+                    with copy.backup("main", self._connection, "main") as backup:
+                        while not backup.done:
+                            backup.step(4096)
+                            on_step(backup.page_count - backup.remaining, backup.page_count)
+                verdict = copy.execute("PRAGMA quick_check(1)").fetchall()[0][0]
+        except _DAMAGE as error:
+            raise self._failure(error) from None
+        except apsw.Error as error:
+            raise StoreError(f"{self.name} cannot be copied: {error}") from None
+        if verdict != "ok":
+            raise self._failure(apsw.CorruptError(" ".join(str(verdict).split())))
+
+    def close(self) -> None:
+        if self._files and not self._failed:  # an old log would spoil a backup put in its place
+            self._fold_log("TRUNCATE")
+        with contextlib.suppress(apsw.Error):
+            self._connection.close()
+
+
+def _inode(path: str) -> int:
+    try:
+        return os.stat(path).st_ino
+    except FileNotFoundError:
+        return 0
+
+
+def _version_of(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_ino, status.st_mtime_ns
+
+
+@lru_cache(200)
+def _insert_sql(
+    table: str, columns: tuple[str, ...], fixed: tuple[str, ...], count: int, on_conflict: str
+) -> str:
+    numbers = iter(range(len(fixed) + 1, 1 << 16))
+    shared = [f"?{number + 1}" for number in range(len(fixed))]
+    rows = (",".join(shared + [f"?{next(numbers)}" for _ in columns]) for _ in range(count))
+    # OR ROLLBACK spares SQLite a statement journal; any error ends the transaction anyway.
+    names = ",".join(fixed + columns)
+    return f"INSERT OR ROLLBACK INTO {table} ({names}) VALUES ({'),('.join(rows)}) {on_conflict}"
+
+
+@lru_cache(200)
+def _update_sql(table: str, columns: tuple[str, ...], fixed: tuple[str, ...]) -> str:
+    settings = [f"{name} = ?{number}" for number, name in enumerate(columns + fixed, 1)]
+    return f"UPDATE OR ROLLBACK {table} SET {', '.join(settings[1:])} WHERE {settings[0]}"
+
+
+def _create(path: str) -> None:
+    """A store appears whole or not at all, so an empty file can only be a damaged one."""
+    if os.path.exists(f"{path}-wal") and os.path.getsize(f"{path}-wal"):
+        raise StoreError(
+            f"{path} is missing but its -wal file is there; restore it, or remove that"
+        )
+    draft = f"{path}.new"
+    os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+    connection = apsw.Connection(draft)
+    connection.pragma("journal_mode", "memory")
+    _migrate(connection, 0, path)
+    connection.pragma("journal_mode", "wal")
+    connection.close()
+    os.rename(draft, path)
+    sync_folder(os.path.dirname(path))
+
+
+def _migrate(connection: apsw.Connection, version: int, name: str) -> None:
+    with connection:
+        for step in schema.steps_from(version, name):
+            connection.execute(step.replace("{key}", "INTEGER PRIMARY KEY"))
+        connection.pragma("application_id", _APPLICATION_ID)
+        connection.pragma("user_version", schema.VERSION)

@@ -1,0 +1,1 @@
+"""The rules that move a job through its states, inside a write transaction."""

@@ -1,0 +1,72 @@
+"""What each daemon holds. Slot use is counted from this, so no crash can leak a slot."""
+
+import msgspec
+from msgspec import Struct
+
+from workerd.core.attempt import Ticket
+from workerd.store.db.database import Database
+
+
+class Host(Struct, omit_defaults=True):
+    """One row a daemon, rewritten by each of its commits: a claim costs no write for each job."""
+
+    name: str = ""
+    held: dict[str, dict[int, int]] = {}  # by queue, then by job: its ticket's token
+    running: dict[int, bool] = {}  # held jobs stored as running; True if never to start twice
+    cancelling: set[int] = set()
+    recalled: set[int] = set()  # their tickets are out of date: see `Transaction.recall`
+    bookmarks: str = ""  # how far its spool's claimed files are stored
+
+    def holds(self, ticket: Ticket) -> bool:
+        held = self.held.get(ticket.queue)
+        return held is not None and held.get(ticket.seq) == ticket.token
+
+    def let_go(self, queue: str, seq: int) -> None:
+        del self.held[queue][seq]
+        self.running.pop(seq, None)
+        self.cancelling.discard(seq)
+        self.recalled.discard(seq)
+
+
+_decode = msgspec.json.Decoder(Host).decode
+
+
+class Hosts:
+    def __init__(self, db: Database, home: str = "") -> None:
+        """Those that hold jobs, and `home`. Others may be long gone, and many."""
+        self._db = db
+        self._stored = dict(
+            db.usual_rows(
+                "hosts", "SELECT home, holdings FROM hosts WHERE busy = 1 OR home = ?", home
+            )
+        )
+        self.by_home = {home: _decode(text) for home, text in self._stored.items()}
+
+    def holder(self, queue: str, seq: int) -> Host | None:
+        for host in self.by_home.values():
+            if seq in host.held.get(queue, ()):
+                return host
+        return None
+
+    def in_use(self, queue: str) -> int:
+        return sum(len(host.held.get(queue, ())) for host in self.by_home.values())
+
+    def lined_up(self, queue: str) -> int:
+        """Held jobs that are still stored as queued."""
+        running = sum(
+            len(host.running.keys() & host.held.get(queue, {}).keys())
+            for host in self.by_home.values()
+        )
+        return self.in_use(queue) - running
+
+    def save(self) -> None:
+        changed = []
+        for home, host in self.by_home.items():
+            host.held = {queue: held for queue, held in host.held.items() if held}
+            text = msgspec.json.encode(host).decode()
+            if text != self._stored.get(home):
+                changed.append((home, int(bool(host.held)), text))
+        upsert = (
+            "ON CONFLICT (home) DO UPDATE SET busy = excluded.busy, holdings = excluded.holdings"
+        )
+        self._db.insert("hosts", ("home", "busy", "holdings"), changed, on_conflict=upsert)

@@ -1,0 +1,181 @@
+"""Record what a pool reports about the jobs it holds. A report with a stale token is ignored."""
+
+from collections.abc import Iterable
+from random import Random
+
+from msgspec.json import encode
+from msgspec.structs import replace
+
+from workerd.core.attempt import Ending, Outcome, ProgressReport, Ticket, verdict
+from workerd.core.catalog import Task
+from workerd.core.events import INFO, WARNING
+from workerd.core.job import Error, Job, Notes, State, has_expired, noted
+from workerd.core.parsing.values import show_duration
+from workerd.store.db import rows
+from workerd.store.db.database import Row
+from workerd.store.jobs.gates import expire
+from workerd.store.jobs.hosts import Host
+from workerd.store.jobs.transaction import Transaction
+
+_ATTEMPT = (
+    "seq",
+    "number",
+    "outcome",
+    "pid",
+    "host",
+    "started_at",
+    "finished_at",
+    "error",
+    "output",
+)
+_REPLACE = "ON CONFLICT (seq, number) DO UPDATE SET " + ", ".join(
+    f"{name} = coalesce(excluded.{name}, attempts.{name})" for name in _ATTEMPT[2:]
+)
+_random = Random()
+
+
+def record_reports(tx: Transaction, reports: list[ProgressReport]) -> list[ProgressReport]:
+    """Returns those that were accepted."""
+    host, offset = tx.host, tx.clock_offset
+    accepted = [each for each in reports if host.holds(each.ticket)]
+    attempts = []
+    for each, job in zip(accepted, tx.load(each.ticket.seq for each in accepted), strict=True):
+        if job.seq not in host.running:
+            task = tx.catalog.tasks.get(job.task) or Task()
+            host.running[job.seq] = task.on_crash == "fail"
+            tx.move(job, State.RUNNING)
+            job.attempts, job.host = each.ticket.attempts + 1, tx.catalog.host
+            job.started_at = each.started + offset
+        job.pid = each.pid
+        if each.progress is not None:
+            job.progress = each.progress
+            tx.update_reply(job)
+        if each.saved not in (None, job.saved):
+            job.saved = each.saved
+            if job.notes:  # it gets somewhere between crashes
+                job.notes.crashes = job.notes.losses = 0
+        if each.output is not None:
+            row = (job.seq, job.attempts, "running", job.pid, job.host, job.started_at)
+            attempts.append((*row, None, None, each.output))
+        tx.touch(job)
+    _save_attempts(tx, attempts)
+    return accepted
+
+
+def record_outcomes(tx: Transaction, outcomes: list[Outcome]) -> None:
+    host, name, offset = tx.host, tx.catalog.host, tx.clock_offset
+    successes, attempts, others = [], [], []
+    # A loaded job must change through its object, or later rules would see it as it was.
+    eventful = host.running.keys() | host.cancelling | host.recalled | tx.loaded.keys()
+    counts: dict[str, int] = {}
+    for outcome in outcomes:
+        ticket = outcome.ticket
+        if not host.holds(ticket):
+            continue
+        seq = ticket.seq
+        special = ticket.notes or ticket.attempts or outcome.progress or seq in eventful
+        if special or outcome.result_omitted or outcome.ending is not Ending.SUCCEEDED:
+            others.append(outcome)
+            continue
+        del host.held[ticket.queue][seq]
+        counts[ticket.queue] = counts.get(ticket.queue, 0) + 1
+        started, ended = outcome.started + offset, outcome.ended + offset
+        successes.append((seq, started, ended, outcome.pid, outcome.result))
+        tx.succeeded.append(ticket)
+        tx.finished.append(ticket.id)
+        if outcome.output:
+            row = (seq, 1, "succeeded", outcome.pid, name, started, ended, None, outcome.output)
+            attempts.append(row)
+    rows.update_succeeded(tx.db, successes, name)
+    for queue, count in counts.items():
+        tx.tally[State.QUEUED, queue] -= count
+        tx.tally[State.SUCCEEDED, queue] += count
+    for outcome, job in zip(others, tx.load(each.ticket.seq for each in others), strict=True):
+        job.host = name
+        attempts += _conclude(tx, host, job, outcome, offset)
+    _save_attempts(tx, attempts)
+
+
+def _save_attempts(tx: Transaction, attempts: list[Row]) -> None:
+    latest = {row[:2]: row for row in attempts}
+    tx.db.insert("attempts", _ATTEMPT, list(latest.values()), on_conflict=_REPLACE)
+
+
+def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: float) -> list[Row]:
+    """End one attempt, and move its job on. Returns the attempt's row, if it needs one."""
+    task = tx.catalog.tasks.get(job.task) or Task()
+    if host.running.get(job.seq):  # the promise it started under outlasts a reload
+        task = replace(task, on_crash="fail")
+    succeeded = outcome.ending is Ending.SUCCEEDED
+    state, wait = verdict(task, Notes() if succeeded else noted(job), outcome, _random)
+    if job.seq in host.cancelling and state in (State.QUEUED, State.SCHEDULED):
+        state = State.CANCELLED
+    host.let_go(job.queue, job.seq)
+    job.attempts, job.pid = outcome.ticket.attempts + 1, outcome.pid
+    job.started_at, ended = outcome.started + offset, outcome.ended + offset
+    job.result, job.progress = outcome.result, outcome.progress or job.progress
+    if outcome.result_omitted:
+        noted(job).result_omitted = outcome.result_omitted
+    job.error = encode(outcome.error).decode() if outcome.error else None
+    if state is State.QUEUED or state is State.SCHEDULED:
+        rerun = outcome.ending in (Ending.CRASH, Ending.INTERRUPTED)
+        if not rerun:
+            job.due_at = tx.now + wait
+        tx.move(job, state, front=rerun)
+        if outcome.ending is not Ending.YIELDED:
+            tx.note(INFO, "job will run again", job, wait=show_duration(wait))
+    else:
+        tx.end(job, state, at=ended)
+        if outcome.error and state is State.FAILED:
+            tx.note(WARNING, "job failed", job, attempts=job.attempts, error=outcome.error.message)
+    if succeeded and not outcome.output:
+        return []
+    row = (job.seq, job.attempts, str(outcome.ending), job.pid, job.host, job.started_at, ended)
+    return [(*row, job.error, outcome.output)]
+
+
+def release(tx: Transaction, tickets: Iterable[Ticket]) -> None:
+    """Put jobs that never started back at the front of their lines."""
+    held = list(filter(tx.host.holds, tickets))
+    _release(tx, tx.host, [ticket.seq for ticket in held])
+    for ticket in held:
+        if ticket.next_start:  # its turn of the rate is free again, unless a later one was taken
+            unspend = "UPDATE queues SET next_start = 0 WHERE name = ? AND next_start = ?"
+            tx.db.run(unspend, ticket.queue, ticket.next_start)
+
+
+def release_claim(tx: Transaction, token: int) -> None:
+    """Undo a claim that may have committed, though its commit reported an error."""
+    held = tx.host.held.values()
+    _release(tx, tx.host, [seq for each in held for seq in each if each[seq] == token])
+
+
+def _release(tx: Transaction, host: Host, seqs: list[int]) -> None:
+    for job in tx.load(seqs):
+        if job.seq in host.running:  # marked ahead of a start that never came
+            job.attempts -= 1
+            job.started_at = job.started_at if job.attempts else None
+        if job.seq in host.cancelling:
+            tx.end(job, State.CANCELLED)
+        elif job.state == State.QUEUED and not job.notes:
+            tx.put_back(job)
+        elif job.state == State.QUEUED and has_expired(job.notes, tx.now):
+            expire(tx, job)
+        else:
+            tx.move(job, State.QUEUED, front=True)
+        host.let_go(job.queue, job.seq)
+
+
+def recover(tx: Transaction, host: Host) -> None:
+    """Take back everything that a dead daemon held."""
+    _release(tx, host, [s for held in host.held.values() for s in held if s not in host.running])
+    error = Error("interrupted", "its daemon died while it ran")
+    attempts = []
+    for job in tx.load(list(host.running)):
+        ticket = Ticket(job.seq, job.id, job.task, None, job.attempts - 1, 0, 0, None, None)
+        started = job.started_at or tx.now
+        outcome = Outcome(
+            ticket, Ending.INTERRUPTED, started, tx.now, job.pid, error=error, lost=True
+        )
+        attempts += _conclude(tx, host, job, outcome, 0)
+    _save_attempts(tx, attempts)

@@ -1,0 +1,37 @@
+"""Act on jobs whose time has come: a delay, a retry, an expiry or a parent's timeout."""
+
+from workerd.core.job import State
+from workerd.store.jobs.cancel import close_parent, leave_ready_queue
+from workerd.store.jobs.gates import admit_when_due, expire
+from workerd.store.jobs.transaction import Transaction
+
+TIMERS_A_TRANSACTION = 2000
+
+
+def fire_timers(tx: Transaction) -> None:
+    due, overdue, parents = [], [], []
+    woken = "WHERE wake_at <= ? ORDER BY wake_at, seq LIMIT ?"
+    for job in tx.find(woken, tx.now, TIMERS_A_TRANSACTION):
+        if job.state == State.SCHEDULED:
+            due.append(job)
+        elif job.notes and job.notes.expanded:
+            parents.append(job)
+        elif host := tx.hosts.holder(job.queue, job.seq):  # unless started, it expires on return
+            job.wake_at = None
+            tx.touch(job)
+            tx.recall(host, [job.seq])
+        else:
+            overdue.append(job)
+    leave_ready_queue(tx, overdue)
+    for job in overdue:
+        expire(tx, job)
+    admit_when_due(tx, due)
+    for parent in parents:
+        close_parent(tx, parent, "timeout")
+
+
+def next_timer(tx: Transaction) -> float | None:
+    tx.flush()
+    soonest = tx.db.rows("SELECT min(wake_at) FROM jobs WHERE wake_at IS NOT NULL")
+    moment: float | None = soonest[0][0]
+    return moment

@@ -1,1 +1,0 @@
-"""The shared store. Only a catalog with `store:` imports this, and with it psycopg."""

@@ -1,0 +1,1 @@
+"""Reading the store, for the command, the dashboard and the metrics."""

@@ -1,0 +1,257 @@
+"""Read the store for people: lists, one job in full, and the state of the queues."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from workerd.core.catalog import CALLBACK_QUEUE, Catalog, Queue
+from workerd.core.errors import printable
+from workerd.core.job import Job, State
+from workerd.core.parsing.values import show_duration
+from workerd.core.record import Attempt, Record, raw, record_of, rfc3339
+from workerd.store import open_database
+from workerd.store.cluster import leases, shared_catalogs
+from workerd.store.db import rows
+from workerd.store.jobs import ready_queue
+from workerd.store.jobs.hosts import Hosts
+from workerd.store.queries.schedule_status import ScheduleStatus, list_schedules
+
+
+class Filter(Struct, kw_only=True):
+    state: State | None = None
+    task: str | None = None
+    queue: str | None = None
+    parent: str | None = None  # an id
+    since: float | None = None  # created at or after
+
+
+class QueueStatus(Struct):
+    name: str
+    state: str  # open, paused, full or limited
+    slots: int | None
+    slots_in_use: int
+    rate: float | None
+    depth: int
+    oldest_seconds: float
+    jobs: dict[str, int]
+
+
+class Reader:
+    """One connection, for one thread at a time. Every call is a short snapshot of its own."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.db = open_database(catalog, write=False)
+
+    def close(self) -> None:
+        self.db.close()
+
+    def _job(self, id: str) -> Job | None:
+        return next(iter(rows.select(self.db, "WHERE id = ?", printable(id))), None)
+
+    def _records(self, jobs: list[Job]) -> list[Record]:
+        return [record_of(job) for job in rows.with_args(self.db, jobs)]
+
+    def records(self, ids: list[str]) -> dict[str, Record]:
+        with self.db.reading():
+            jobs = rows.select(self.db, "WHERE id IN ?", list(map(printable, ids)))
+            return {record.id: record for record in self._records(jobs)}
+
+    def _where(self, chosen: Filter) -> tuple[str, list[object]]:
+        terms: dict[str, object] = {
+            "task = ?": chosen.task and printable(chosen.task),
+            "queue = ?": chosen.queue and printable(chosen.queue),
+            "parent = (SELECT seq FROM jobs WHERE id = ?)": chosen.parent
+            and printable(chosen.parent),
+            "created_at >= ?": chosen.since,
+        }
+        terms = {term: value for term, value in terms.items() if value is not None}
+        conditions = list(terms)
+        if chosen.state:
+            conditions.append(rows.state_term(chosen.state))
+        return " AND ".join(["1 = 1", *conditions]), list(terms.values())
+
+    def _most(self, chosen: Filter) -> int:
+        """An upper bound on the matches, so that a scan can stop at the last of them."""
+        return sum(
+            count
+            for state, queue, count in self.db.rows("SELECT state, queue, jobs FROM counts")
+            if chosen.state in (None, state) and chosen.queue in (None, queue)
+        )
+
+    def page(self, chosen: Filter, limit: int, cursor: int = 0) -> tuple[list[Record], int]:
+        """Records, newest first, and the cursor of the next page, or 0 after the last."""
+        where, parameters = self._where(chosen)
+        with self.db.reading():
+            jobs = rows.select(
+                self.db,
+                f"WHERE {where} AND seq < ? ORDER BY seq DESC LIMIT ?",
+                *(*parameters, cursor or 1 << 62, min(limit + 1, self._most(chosen))),
+            )
+            more = len(jobs) > limit > 0
+            return self._records(jobs[:limit]), jobs[limit - 1].seq if more else 0
+
+    def count(self, chosen: Filter) -> int:
+        where, parameters = self._where(chosen)
+        with self.db.reading():
+            if chosen == Filter(state=chosen.state, queue=chosen.queue):
+                return self._most(chosen)
+            return int(self.db.rows(f"SELECT count(*) FROM jobs WHERE {where}", *parameters)[0][0])
+
+    def ids(self, chosen: Filter, chunk: int = 1000) -> Iterator[list[str]]:
+        """The ids of the matches that exist now, oldest first, a chunk at a time."""
+        where, parameters = self._where(chosen)
+        with self.db.reading():
+            after, last = 0, self.db.rows("SELECT last FROM counter")[0][0]
+        query = (
+            f"SELECT seq, id FROM jobs WHERE {where} AND seq > ? AND seq <= ? ORDER BY seq LIMIT ?"
+        )
+        while True:
+            with self.db.reading():
+                found = self.db.rows(query, *parameters, after, last, chunk)
+            if not found:
+                return
+            yield [id for _, id in found]
+            after = found[-1][0]
+
+    def details(self, id: str) -> dict[str, Any] | None:
+        """The record, with `history`, `waiting_for`, `children` and `callbacks`."""
+        with self.db.reading() as now:
+            job = self._job(id)
+            if job is None:
+                return None
+            record, notes = self._records([job])[0], job.notes
+            by_state = "SELECT state, count(*) FROM jobs WHERE parent = ? GROUP BY state"
+            children = dict(self.db.rows(by_state, job.seq)) if notes and notes.gathers else None
+            sent = notes.deliveries if notes else None
+            deliveries = rows.select(self.db, "WHERE id IN ? ORDER BY seq", sent) if sent else []
+            return asdict(record) | {
+                "history": self._history(job),
+                "waiting_for": self._waiting_for(job, now),
+                "children": children,
+                "callbacks": [
+                    {
+                        "id": each.id,
+                        "url": notes.callback.url if notes and notes.callback else None,
+                        "state": each.state,
+                        "attempts": each.attempts,
+                        "error": raw(each.error),
+                    }
+                    for each in deliveries
+                ],
+            }
+
+    def _history(self, job: Job) -> list[Attempt]:
+        stored = self.db.rows(
+            "SELECT number, outcome, pid, host, started_at, finished_at, error FROM attempts "
+            "WHERE seq = ? ORDER BY number",
+            job.seq,
+        )
+        unlisted = job.attempts > (stored[-1][0] if stored else 0)
+        if unlisted and job.state in (State.RUNNING, State.SUCCEEDED):
+            last = (job.pid, job.host, job.started_at, job.finished_at, None)
+            stored.append((job.attempts, job.state, *last))
+        return [
+            Attempt(
+                number=number,
+                outcome=outcome,
+                pid=pid,
+                host=host,
+                started_at=rfc3339(started),
+                finished_at=rfc3339(finished),
+                duration=round(finished - started, 6) if finished else None,
+                error=raw(error),
+            )
+            for number, outcome, pid, host, started, finished, error in stored
+        ]
+
+    def _waiting_for(self, job: Job, now: float) -> str | None:
+        if job.state == State.SCHEDULED:
+            what = "its retry" if job.attempts else "its time"
+            return f"{what}: {rfc3339(job.due_at)}, in {show_duration(max(job.due_at - now, 0))}"
+        if job.state == State.WAITING:
+            if job.lock_turn:
+                holder = "SELECT id FROM jobs WHERE lock_key = ? AND lock_turn = 0"
+                [(id,)] = self.db.rows(holder, job.lock_key)
+                return f'the lock "{job.lock_key}", held by job {id}'
+            if job.notes and job.notes.expanded:
+                return "its children"
+            if job.notes and job.notes.merged_into:
+                return f"job {job.notes.merged_into}, into which it was merged"
+            unmet = (
+                "SELECT id FROM edges JOIN jobs ON seq = needs WHERE job = ? AND met = 0 LIMIT 10"
+            )
+            return "the jobs it runs after: " + ", ".join(
+                id for (id,) in self.db.rows(unmet, job.seq)
+            )
+        if job.state != State.QUEUED:
+            return None
+        queue = self._queues(now)[job.queue]
+        if Hosts(self.db).holder(job.queue, job.seq):
+            return "the worker that it was given to"
+        if self.db.shared and (lack := shared_catalogs.lack_for(self.db, job)):
+            return lack
+        return {
+            "paused": f'the queue "{queue.name}", which is paused; `workerd resume {queue.name}`',
+            "full": f'a slot of the queue "{queue.name}": all {queue.slots} are in use',
+            "limited": f'the rate of the queue "{queue.name}": {queue.rate or 0:.4g} a second',
+        }.get(queue.state, "a free worker")
+
+    def output(self, id: str) -> tuple[str, dict[int, bytes]] | None:
+        """The job's state, and what each attempt printed, by its number."""
+        with self.db.reading():
+            job = self._job(id)
+            if job and job.notes and job.notes.merged_into:
+                job = self._job(job.notes.merged_into) or job
+            if job is None:
+                return None
+            printed = "SELECT number, output FROM attempts WHERE seq = ? AND output IS NOT NULL"
+            return job.state, dict(self.db.rows(f"{printed} ORDER BY number", job.seq))
+
+    def schedules(self, count: int = 3, start: float | None = None) -> list[ScheduleStatus]:
+        """Each schedule, with its next `count` ticks after `start`, or else after now."""
+        return list_schedules(self.db, self.catalog, count, start)
+
+    def hosts(self) -> list[dict[str, Any]]:
+        """Every daemon on a shared store, each as its own `status` has it."""
+        return leases.list_hosts(self.db) if self.db.shared else []
+
+    def queues(self) -> dict[str, QueueStatus]:
+        with self.db.reading() as now:
+            return self._queues(now)
+
+    def _queues(self, now: float) -> dict[str, QueueStatus]:
+        counts: dict[str, dict[str, int]] = {name: {} for name in self.catalog.queues}
+        del counts[CALLBACK_QUEUE]  # listed only once it has jobs
+        for state, name, count in self.db.rows(
+            "SELECT state, queue, jobs FROM counts WHERE jobs > 0"
+        ):
+            counts.setdefault(name, {})[state] = count
+        controls = {
+            row[0]: row[1:] for row in self.db.rows("SELECT name, paused, next_start FROM queues")
+        }
+        hosts, found = Hosts(self.db), {}
+        for name, jobs in counts.items():
+            queue, in_use = self.catalog.queues.get(name) or Queue(), hosts.in_use(name)
+            paused, next_start = controls.get(name, (0, 0))
+            depth = jobs.get(State.QUEUED, 0)
+            state = "open"
+            if paused:
+                state = "paused"
+            elif queue.slots and in_use >= queue.slots:
+                state = "full"
+            elif queue.rate and depth and next_start > now:
+                state = "limited"
+            oldest = ready_queue.oldest(self.db, name) if depth else None
+            age = round(max(now - oldest, 0), 3) if oldest else 0
+            found[name] = QueueStatus(
+                name, state, queue.slots, in_use, queue.rate, depth, age, jobs
+            )
+        return found
+
+
+def totals(queues: dict[str, QueueStatus]) -> dict[str, int]:
+    """How many jobs are in each state."""
+    return {str(state): sum(each.jobs.get(state, 0) for each in queues.values()) for state in State}

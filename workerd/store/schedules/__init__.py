@@ -1,0 +1,1 @@
+"""Each schedule's cursor, and the jobs that its ticks become."""

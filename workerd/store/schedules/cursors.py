@@ -1,0 +1,85 @@
+"""The schedules table: one row a schedule, however long it runs."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from workerd.core.catalog import Catalog
+from workerd.core.cron import is_reboot
+from workerd.core.job import Job, State
+from workerd.core.ticks import Cursor
+from workerd.store.db.database import Database
+
+
+class LastEnd(Struct, array_like=True):
+    id: str
+    state: str
+    finished_at: float
+
+
+class Unended(NamedTuple):
+    id: str
+    state: str
+    due_at: float
+    attempts: int
+
+
+class ScheduleState(Struct, omit_defaults=True):
+    """Where a schedule stands. It outlives the jobs that it speaks of."""
+
+    cursor: Cursor
+    timing: str = ""  # what the cursor was made for
+    home: str = ""  # the daemon that last moved it
+    paused: bool = False
+    newest_job: int = 0  # a seq
+    last_end: LastEnd | None = None
+    last_success: float | None = None
+    skipped: dict[str, int] = {}
+
+
+_decode = msgspec.json.Decoder(ScheduleState).decode
+
+
+def is_per_host(db: Database, catalog: Catalog, name: str) -> bool:
+    schedule = catalog.schedules[name]
+    return db.shared and (schedule.each_host or is_reboot(schedule.cron))
+
+
+def key_of(db: Database, catalog: Catalog, name: str) -> str:
+    return f"{name}@{catalog.host}" if is_per_host(db, catalog, name) else name
+
+
+def load(db: Database, keys: Iterable[str] | None = None) -> dict[str, ScheduleState]:
+    query = "SELECT name, standing FROM schedules"
+    found = db.rows(query) if keys is None else db.rows(f"{query} WHERE name IN ?", list(keys))
+    return {key: _decode(text) for key, text in found}
+
+
+def save(db: Database, standings: dict[str, ScheduleState]) -> None:
+    rows = [(key, msgspec.json.encode(each).decode()) for key, each in standings.items()]
+    upsert = "ON CONFLICT (name) DO UPDATE SET standing = excluded.standing"
+    db.insert("schedules", ("name", "standing"), rows, on_conflict=upsert)
+
+
+def unended(db: Database, standings: Iterable[ScheduleState]) -> dict[int, Unended]:
+    """Each schedule's newest job, by its seq, unless it has ended."""
+    query = (
+        "SELECT seq, id, state, due_at, attempts FROM jobs WHERE seq IN ? AND finished_at IS NULL"
+    )
+    found = db.rows(query, [each.newest_job for each in standings if each.newest_job])
+    return {row[0]: Unended(*row[1:]) for row in found}
+
+
+def record_ends(db: Database, ended: list[Job]) -> None:
+    ticked = [(job.notes.schedule, job) for job in ended if job.notes and job.notes.schedule]
+    if not ticked:
+        return
+    standings = load(db, {key for key, _ in ticked})
+    for key, job in ticked:
+        if standing := standings.get(key):
+            standing.last_end = LastEnd(job.id, job.state, job.finished_at or 0)
+            if job.state == State.SUCCEEDED:
+                standing.last_success = job.finished_at
+    save(db, standings)
