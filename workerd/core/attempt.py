@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from workerd.core.catalog import Task
-from workerd.core.job import Error, Notes, State
+from workerd.core.job import Background, Error, Notes, State
 
 MAX_CRASHES = 3
 MAX_LOSSES = 10  # a dying daemon is rarely a job's doing, but such a job must still end
@@ -72,6 +72,13 @@ class ProgressReport(Struct):
     output: bytes | None = None
     progress: str | None = None
     saved: str | None = None
+
+
+class BackgroundReport(Struct):
+    """News of the processes that an attempt left running."""
+
+    seq: int
+    background: Background
 
 
 def verdict(task: Task, notes: Notes, outcome: Outcome, random: Random) -> tuple[State, float]:

@@ -185,5 +185,6 @@ class Catalog(Struct, kw_only=True):
     queues: Annotated[dict[str, Queue], "Queues by name; `default` always exists"] = {}
     tasks: Annotated[dict[str, Task], "What a job may run, by name"] = {}
     schedules: Annotated[dict[str, Schedule], "Recurring jobs, by name"] = {}
+    lanes: dict[str, str] = {}  # by task, unless it is "": see `store/jobs/ready_queue.py`
     file: str = ""
     folder: str = ""

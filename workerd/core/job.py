@@ -55,6 +55,30 @@ class Callback(Struct):
     format: Literal["json", "form"] = "json"
 
 
+class BackgroundState(StrEnum):
+    RUNNING = "running"
+    EXITED = "exited"  # by themselves
+    # Or workerd ended them:
+    TIMEOUT = "timeout"
+    CANCELLED = "cancelled"
+    STOPPED = "stopped"
+    LOST = "lost"  # with the daemon, or the process that watched them
+
+
+class BackgroundProcess(Struct):
+    pid: int
+    name: str
+
+
+class Background(Struct):
+    """The processes that one attempt left running when it ended."""
+
+    attempt: int
+    host: str
+    state: BackgroundState
+    processes: list[BackgroundProcess]
+
+
 class Notes(Struct, omit_defaults=True, gc=False):
     """What few jobs have. It is stored as one JSON column, so that the others pay nothing."""
 
@@ -71,13 +95,15 @@ class Notes(Struct, omit_defaults=True, gc=False):
     failures: int = 0  # retries spent
     crashes: int = 0  # workers that died under it
     losses: int = 0  # daemons that died under it
-    solo: bool = False  # suspected of a crash, so it shares no worker
+    shared_deaths: int = 0  # workers that died while it ran beside other jobs
+    solo: bool = False  # suspected of those, so it shares no worker
     gathers: bool = False  # a multi job
     expanded: bool = False  # ... whose children exist
     closing: Literal["", "cancel", "timeout"] = ""  # ... and are being ended
     merged_into: str | None = None
     invalid: bool = False  # only the record of a rejection, which must never run
     result_omitted: str | None = None  # why a job that succeeded has no result
+    background: list[Background] | None = None
     deliveries: list[str] | None = None  # the ids of the jobs that send its callback
 
 

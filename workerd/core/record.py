@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from msgspec import Raw, Struct, field
 from msgspec.json import encode
 
-from workerd.core.job import Error, Job, State
+from workerd.core.job import Background, Error, Job, State
 from workerd.core.request import Rejection
 
 NULL = Raw(b"null")
@@ -24,6 +24,7 @@ class Record(Struct, kw_only=True):
     result_omitted: str | None = None  # why a job that succeeded has no result
     error: Raw = _NULL_BY_DEFAULT
     progress: Raw = _NULL_BY_DEFAULT
+    background: list[Background] | None = None  # processes that it left running
     pid: int | None = None
     host: str | None = None
     source: str
@@ -68,6 +69,7 @@ def record_of(job: Job) -> Record:
         result_omitted=job.notes.result_omitted if job.notes else None,
         error=raw(job.error),
         progress=raw(job.progress),
+        background=job.notes.background if job.notes else None,
         pid=job.pid,
         host=job.host,
         source=job.source,

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from workerd.core.attempt import Outcome, ProgressReport, Ticket
+from workerd.core.attempt import BackgroundReport, Outcome, ProgressReport, Ticket
 from workerd.core.catalog import Catalog
 from workerd.core.demand import Demand
 from workerd.core.errors import WorkerdError
@@ -27,15 +27,17 @@ class Changes(Struct):
     reports: list[ProgressReport] = []
     outcomes: list[Outcome] = []
     released: list[Ticket] = []
+    background: list[BackgroundReport] = []
     calls: list[Call] = []
 
     def __bool__(self) -> bool:
-        return bool(self.outcomes or self.calls or self.reports or self.released)
+        return any((self.outcomes, self.calls, self.reports, self.released, self.background))
 
     def extend(self, later: "Changes") -> None:
         self.reports += later.reports
         self.outcomes += later.outcomes
         self.released += later.released
+        self.background += later.background
         self.calls += later.calls
 
 
@@ -50,26 +52,28 @@ class CommitResult(Struct):
     refused: list[ProgressReport] = []  # the job is no longer this host's
     cancelling: set[int] = set()
     recalled: set[int] = set()
+    cancelling_background: set[int] = set()
     seconds: float = 0  # how long the writer's cycle took
 
     def __bool__(self) -> bool:
-        return bool(self.claim or self.stored or self.refused or self.cancelling or self.recalled)
+        requests = self.cancelling or self.recalled or self.cancelling_background
+        return bool(self.claim or self.stored or self.refused or requests)
 
 
 class Channel:
     def __init__(self) -> None:
         self.bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._lock = threading.Lock()
-        self._mail = Changes()
+        self._changes = Changes()
         self._demand: tuple[int, Demand | None] = (0, None)
         self._deliveries = 0
         self._owed = False
 
-    def post(self, mail: Changes | None, seen: int, demand: Demand | None, ring: bool) -> None:
+    def post(self, changes: Changes | None, seen: int, demand: Demand | None, ring: bool) -> None:
         """`demand` takes account of the first `seen` deliveries of tickets."""
         with self._lock:
-            if mail:
-                self._mail.extend(mail)
+            if changes:
+                self._changes.extend(changes)
             self._demand = (seen, demand)
             if self._owed and seen == self._deliveries:
                 self._owed, ring = False, True
@@ -86,8 +90,8 @@ class Channel:
 
     def take(self) -> Changes:
         with self._lock:
-            mail, self._mail = self._mail, Changes()
-        return mail
+            changes, self._changes = self._changes, Changes()
+        return changes
 
     def demand(self) -> Demand | None:
         """None while tickets are on their way to the loop, which then rings with a new demand."""

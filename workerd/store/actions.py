@@ -10,8 +10,8 @@ from typing import Any
 from workerd.core.errors import UsageError, printable, unknown
 from workerd.core.events import INFO, Event
 from workerd.core.job import ENDED, UNSUCCESSFUL, Job, State
-from workerd.store.jobs import multi
-from workerd.store.jobs.cancel import cancel_jobs
+from workerd.store.jobs import background, multi
+from workerd.store.jobs.cancel import cancel_jobs, withdraw_jobs
 from workerd.store.jobs.gates import admit_when_due
 from workerd.store.jobs.transaction import Transaction
 from workerd.store.schedules import ticking
@@ -35,20 +35,35 @@ def _choose(
 
 
 def cancel(tx: Transaction, ids: list[str], state: str | None = None) -> dict[str, Any]:
-    jobs, answer = _choose(tx, ids, state, lambda job: job.state not in ENDED, "it has ended")
-    cancel_jobs(tx, jobs)
+    def can_be_cancelled(job: Job) -> bool:
+        return job.state not in ENDED or background.runs_on(tx, job)
+
+    jobs, answer = _choose(tx, ids, state, can_be_cancelled, "it has ended")
+    if state == State.QUEUED:
+        withdraw_jobs(tx, jobs)
+    else:
+        cancel_jobs(tx, jobs)
     return answer
 
 
 def unsure_cancels(tx: Transaction) -> set[int]:
-    """Cancelled jobs that this host holds as queued. Each may be lined up, or have run already."""
-    return tx.host.cancelling - tx.host.running.keys()
+    """Cancelled jobs that a host holds as queued. Each may be lined up, or may have started."""
+    unsure = tx.host.cancelling - tx.host.running.keys()
+    return unsure.union(*(host.withdrawing for host in tx.hosts.by_home.values()))
 
 
 def confirm_cancel(tx: Transaction, answer: dict[str, Any], seqs: set[int]) -> dict[str, Any]:
     """The answer of `cancel`, once it is known what became of its unsure jobs."""
-    ended = {job.id: job for job in tx.load(seqs) if job.state in ENDED - {State.CANCELLED}}
-    missed = {id: f"it is {ended[id].state}; it has ended" for id in answer["done"] if id in ended}
+    escaped = {
+        job.id: job
+        for job in tx.load(seqs)
+        if job.state != State.CANCELLED and job.seq not in tx.host.cancelling
+    }
+    missed = {
+        id: f"it is {escaped[id].state}; it {'has ended' if escaped[id].finished_at else 'began'}"
+        for id in answer["done"]
+        if id in escaped
+    }
     done = [id for id in answer["done"] if id not in missed]
     return {"done": done, "skipped": answer["skipped"] | missed}
 

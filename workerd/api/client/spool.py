@@ -158,6 +158,7 @@ def _record_of_receipt(job: dict[str, Any]) -> Record:
         **{name: job.get(name) for name in ("id", "task", "queue", "args", "priority")},
         **dict.fromkeys(("result", "error", "progress", "pid", "host", "source", "merged_into")),
         **dict.fromkeys(("created_at", "due_at", "started_at", "finished_at")),
+        **dict.fromkeys(("result_omitted", "background")),
         "state": "queued",
         "attempts": 0,
     }

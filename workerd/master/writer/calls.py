@@ -1,6 +1,7 @@
 """Requests from the control socket that need the store: submits, waits and operators' actions."""
 
 import math
+import time
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,8 @@ from workerd.store.jobs.transaction import Transaction
 
 _Cancel = tuple[Call, dict[str, Any], set[int]]  # with its first answer, and the jobs in doubt
 
+_CANCEL_POLL = 0.05  # another host's commits do not wake this one
+
 
 class Calls(Step):
     """Each is answered only after the commit; a cancel, once the pool has said what it caught."""
@@ -31,6 +34,7 @@ class Calls(Step):
         self._answers: list[tuple[Call, Any, WorkerdError | None]] = []
         self._cancels: list[_Cancel] = []  # committed, and not yet answered
         self._unsure: list[_Cancel] = []  # the same, should this transaction commit
+        self._look_at = math.inf
         self._catalog: Catalog | None = None
 
     def before_claim(self, tx: Transaction) -> None:
@@ -65,9 +69,10 @@ class Calls(Step):
             else:
                 answers.append((call, answer, error))
         self._answers = answers
+        self._look_at = time.monotonic() + _CANCEL_POLL if self._unsure else math.inf
 
     def wait(self) -> float:
-        return 0 if self.pending else math.inf
+        return 0 if self.pending else self._look_at - time.monotonic()
 
     def failed(self) -> None:
         self._answers = []

@@ -23,7 +23,7 @@ from workerd.master.writer.intake import Intake
 from workerd.master.writer.step import RetryTransaction, Step
 from workerd.store import open_database
 from workerd.store.db.database import Database
-from workerd.store.jobs import outcomes
+from workerd.store.jobs import background, outcomes
 from workerd.store.jobs.after_end import settle
 from workerd.store.jobs.claim import Claimer
 from workerd.store.jobs.transaction import Transaction
@@ -56,7 +56,7 @@ class Writer:
         self._backlog = True  # jobs were left waiting for a worker
         self._deliver = deliver
         self._claimer = Claimer()
-        self._mail = Changes()
+        self._changes = Changes()
         self._joined = False
         self._doubtful: list[int] = []  # the tokens of claims whose commit failed
         self._claim_at = math.inf
@@ -83,7 +83,7 @@ class Writer:
             if rung or files or stopping or self._failing or self._wait(self._steps[1:]) <= 0:
                 self._cycle()
             self.busy_since = None
-            if self._failing and stopping and not self._mail:  # so there is nothing to lose
+            if self._failing and stopping and not self._changes:  # so there is nothing to lose
                 return
             if self._failing:
                 time.sleep(self._pause)
@@ -108,7 +108,7 @@ class Writer:
             self._db = self._db or open_database(self.catalog, write=True, create=not self._joined)
             with self._db.writing() as now:
                 tx = Transaction(self._db, self.catalog, now, self._home)
-                delivery = self._transact(tx)
+                result = self._transact(tx)
                 tx.close()
         except RetryTransaction:
             for step in self._steps:
@@ -118,12 +118,12 @@ class Writer:
         except (StoreError, OSError) as error:
             self._fail(error)
             return
-        self._mail, self._joined, self._doubtful = Changes(), True, []
-        if delivery.claim and delivery.claim.tickets:
+        self._changes, self._joined, self._doubtful = Changes(), True, []
+        if result.claim and result.claim.tickets:
             self._channel.count_delivery()
-        if delivery:
-            delivery.seconds = time.monotonic() - (self.busy_since or time.monotonic())
-            self._loop.call(partial(self._deliver, delivery))
+        if result:
+            result.seconds = time.monotonic() - (self.busy_since or time.monotonic())
+            self._loop.call(partial(self._deliver, result))
         for step in self._steps:
             step.committed()
         for event in tx.events:
@@ -134,7 +134,7 @@ class Writer:
             self.problem = ""
 
     def _transact(self, tx: Transaction) -> CommitResult:
-        offset, mail = tx.clock_offset, self._mail
+        offset, changes = tx.clock_offset, self._changes
         catalog = tx.catalog  # our own; a step may add what other hosts have
         self._collect()
         for step in self._steps:
@@ -147,11 +147,12 @@ class Writer:
             outcomes.release_claim(tx, token)
         if self._failing:
             tx.numbers(1)  # only a real write shows that the store works again
-        stored = outcomes.record_reports(tx, mail.reports)
+        stored = outcomes.record_reports(tx, changes.reports)
         accepted = set(map(id, stored))
-        refused = [each for each in mail.reports if id(each) not in accepted]
-        outcomes.record_outcomes(tx, mail.outcomes)
-        outcomes.release(tx, mail.released)
+        refused = [each for each in changes.reports if id(each) not in accepted]
+        outcomes.record_outcomes(tx, changes.outcomes)
+        outcomes.release(tx, changes.released)
+        background.record(tx, changes.background)
         settle(tx)
         for step in self._steps:
             step.before_claim(tx)
@@ -165,13 +166,22 @@ class Writer:
             settle(tx)
         for step in self._steps:
             step.after_claim(tx)
-        cancelling, recalled = set(tx.host.cancelling), set(tx.host.recalled)
-        return CommitResult(catalog, claim, demand, offset, stored, refused, cancelling, recalled)
+        return CommitResult(
+            catalog,
+            claim,
+            demand,
+            offset,
+            stored,
+            refused,
+            cancelling=set(tx.host.cancelling),
+            recalled=set(tx.host.recalled),
+            cancelling_background=set(tx.host.cancelling_background),
+        )
 
     def _collect(self) -> None:
-        self._mail.extend(self._channel.take())
-        self._calls.pending += self._mail.calls
-        self._mail.calls = []
+        self._changes.extend(self._channel.take())
+        self._calls.pending += self._changes.calls
+        self._changes.calls = []
 
     def _fail(self, error: StoreError | OSError) -> None:
         """Outcomes are kept for the next try; files stay where they are; callers are told."""
@@ -180,7 +190,7 @@ class Writer:
         self.problem, self._failing = str(error), True
         self._pause = min(self._pause * 2 + 0.02, _LONGEST_PAUSE)
         self._collect()
-        self._mail.reports = _latest(self._mail.reports)
+        self._changes.reports = _latest(self._changes.reports)
         self._calls.refuse(StoreError(f"the store cannot be written: {error}"))
         for step in self._steps:
             step.failed()

@@ -62,7 +62,8 @@ def take_over(tx: Transaction, expired_before: float) -> None:
         *(home for (home,) in tx.db.rows("SELECT home FROM leases WHERE daemon <> ''")),
     }
     for home, host in tx.hosts.by_home.items():
-        if home not in alive and (held := sum(map(len, host.held.values()))):
+        held = sum(map(len, host.held.values()))
+        if home not in alive and (held or host.background):
             fields = {"host": host.name, "jobs": held}
             tx.events.append(Event(WARNING, "a host is gone; its jobs are taken back", fields))
             outcomes.recover(tx, host)

@@ -37,7 +37,9 @@ def _store_plain(tx: Transaction, jobs: list[Job]) -> None:
         job.seq, job.due_at = seq, now
     tx.flush()
     rows.insert_plain(tx.db, jobs, now)
-    for queue, count in ready_queue.join(tx.db, jobs, tx.numbers, front=False).items():
+    for queue, count in ready_queue.join(
+        tx.db, jobs, tx.numbers, tx.catalog.lanes, front=False
+    ).items():
         tx.tally[State.QUEUED, queue] += count
     tx.accepted += len(jobs)
 

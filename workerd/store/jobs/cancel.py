@@ -4,12 +4,13 @@ from typing import Literal
 
 from workerd.core.events import INFO
 from workerd.core.job import ENDED, Job, State
-from workerd.store.jobs import ready_queue
+from workerd.store.jobs import background, ready_queue
 from workerd.store.jobs.transaction import Transaction
 
 
 def cancel_jobs(tx: Transaction, jobs: list[Job]) -> None:
     """A held job is only marked: its host ends it. A parent ends with its last child."""
+    background.cancel(tx, jobs)
     idle, parents = [], []
     for job in jobs:
         if job.state in ENDED:
@@ -27,6 +28,18 @@ def cancel_jobs(tx: Transaction, jobs: list[Job]) -> None:
         tx.note(INFO, "job cancelled", job)
     for parent in parents:
         close_parent(tx, parent, "cancel")
+
+
+def withdraw_jobs(tx: Transaction, jobs: list[Job]) -> None:
+    """Cancel queued jobs, but none that has started. Only a job's host knows whether it has."""
+    unheld = []
+    for job in jobs:
+        if host := tx.hosts.holder(job.queue, job.seq):
+            host.withdrawing.add(job.seq)
+            tx.recall(host, [job.seq])
+        else:
+            unheld.append(job)
+    cancel_jobs(tx, unheld)
 
 
 def close_parent(tx: Transaction, parent: Job, cause: Literal["cancel", "timeout"]) -> None:

@@ -244,7 +244,7 @@ def _set_aside(tx: Transaction, tickets: list[Ticket]) -> None:
     jobs = tx.load(ticket.seq for ticket in tickets)
     if tx.db.shared:
         free = [job for job in jobs if not (job.notes and job.notes.only_on)]
-        ready_queue.join(tx.db, free, tx.numbers, front=False, by_task=True)
+        ready_queue.join(tx.db, free, tx.numbers, {job.task: job.task for job in free}, front=False)
         jobs = [job for job in jobs if job.notes and job.notes.only_on]
     for job in jobs:
         cause = f'the task "{job.task}" is no longer in the catalog; put it back, then retry'

@@ -15,6 +15,9 @@ class Host(Struct, omit_defaults=True):
     running: dict[int, bool] = {}  # held jobs stored as running; True if never to start twice
     cancelling: set[int] = set()
     recalled: set[int] = set()  # their tickets are out of date: see `Transaction.recall`
+    withdrawing: set[int] = set()  # recalled, and cancelled if they turn out not to have started
+    background: dict[int, set[int]] = {}  # by job: the attempts whose processes run on here
+    cancelling_background: set[int] = set()
     bookmarks: str = ""  # how far its spool's claimed files are stored
 
     def holds(self, ticket: Ticket) -> bool:
@@ -26,6 +29,7 @@ class Host(Struct, omit_defaults=True):
         self.running.pop(seq, None)
         self.cancelling.discard(seq)
         self.recalled.discard(seq)
+        self.withdrawing.discard(seq)
 
 
 _decode = msgspec.json.Decoder(Host).decode
@@ -65,7 +69,7 @@ class Hosts:
             host.held = {queue: held for queue, held in host.held.items() if held}
             text = msgspec.json.encode(host).decode()
             if text != self._stored.get(home):
-                changed.append((home, int(bool(host.held)), text))
+                changed.append((home, int(bool(host.held or host.background)), text))
         upsert = (
             "ON CONFLICT (home) DO UPDATE SET busy = excluded.busy, holdings = excluded.holdings"
         )

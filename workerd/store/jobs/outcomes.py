@@ -13,8 +13,10 @@ from workerd.core.job import Error, Job, Notes, State, has_expired, noted
 from workerd.core.parsing.values import show_duration
 from workerd.store.db import rows
 from workerd.store.db.database import Row
+from workerd.store.jobs import background
 from workerd.store.jobs.gates import expire
 from workerd.store.jobs.hosts import Host
+from workerd.store.jobs.rate_limits import give_back_starts
 from workerd.store.jobs.transaction import Transaction
 
 _ATTEMPT = (
@@ -43,9 +45,10 @@ def record_reports(tx: Transaction, reports: list[ProgressReport]) -> list[Progr
         if job.seq not in host.running:
             task = tx.catalog.tasks.get(job.task) or Task()
             host.running[job.seq] = task.on_crash == "fail"
+            host.withdrawing.discard(job.seq)
             tx.move(job, State.RUNNING)
             job.attempts, job.host = each.ticket.attempts + 1, tx.catalog.host
-            job.started_at = each.started + offset
+        job.started_at = each.started + offset
         job.pid = each.pid
         if each.progress is not None:
             job.progress = each.progress
@@ -138,10 +141,7 @@ def release(tx: Transaction, tickets: Iterable[Ticket]) -> None:
     """Put jobs that never started back at the front of their lines."""
     held = list(filter(tx.host.holds, tickets))
     _release(tx, tx.host, [ticket.seq for ticket in held])
-    for ticket in held:
-        if ticket.next_start:  # its turn of the rate is free again, unless a later one was taken
-            unspend = "UPDATE queues SET next_start = 0 WHERE name = ? AND next_start = ?"
-            tx.db.run(unspend, ticket.queue, ticket.next_start)
+    give_back_starts(tx, held)
 
 
 def release_claim(tx: Transaction, token: int) -> None:
@@ -155,7 +155,7 @@ def _release(tx: Transaction, host: Host, seqs: list[int]) -> None:
         if job.seq in host.running:  # marked ahead of a start that never came
             job.attempts -= 1
             job.started_at = job.started_at if job.attempts else None
-        if job.seq in host.cancelling:
+        if job.seq in host.cancelling or job.seq in host.withdrawing:
             tx.end(job, State.CANCELLED)
         elif job.state == State.QUEUED and not job.notes:
             tx.put_back(job)
@@ -168,6 +168,7 @@ def _release(tx: Transaction, host: Host, seqs: list[int]) -> None:
 
 def recover(tx: Transaction, host: Host) -> None:
     """Take back everything that a dead daemon held."""
+    background.recover(tx, host)
     _release(tx, host, [s for held in host.held.values() for s in held if s not in host.running])
     error = Error("interrupted", "its daemon died while it ran")
     attempts = []

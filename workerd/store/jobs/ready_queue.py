@@ -6,7 +6,7 @@ The lane "@HOST" holds the ticks of `each_host` schedules, which only that host 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
@@ -27,13 +27,13 @@ def join(
     db: Database,
     jobs: Iterable[Job],
     numbers: Callable[[int], int],
+    lanes: Mapping[str, str],
     front: bool,
-    by_task: bool = False,
 ) -> dict[str, int]:
     """Returns how many joined each queue."""
     groups: _Groups = defaultdict(list)
     for job in jobs:
-        lane = job.task if by_task else ""
+        lane = lanes.get(job.task, "")
         if job.notes and job.notes.only_on:
             lane = f"@{job.notes.only_on}"
         groups[job.queue, lane, job.priority, job.due_at].append(job.seq)

@@ -130,7 +130,7 @@ class Transaction:
             if joining:
                 self.stirred = True
                 queued = (job for job in joining.values() if job.state == State.QUEUED)
-                ready_queue.join(self.db, queued, self.numbers, bool(front))
+                ready_queue.join(self.db, queued, self.numbers, self.catalog.lanes, bool(front))
                 joining.clear()
         if self._replies:
             owed = list(self._replies.items())
