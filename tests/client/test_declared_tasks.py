@@ -124,6 +124,7 @@ def test_task_is_still_its_function():
 def test_arguments_are_sent_by_name_where_they_have_one():
     assert resize.job("a", crop=True) == {"task": "resize", "args": {"path": "a", "crop": True}}
     assert total.job(1, 2)["args"] == [1, 2]
+    assert total.job(1, scale=2)["args"] == {"*args": [1], "scale": 2}
     assert resize.using(delay=5).using(lock="k").job("a").keys() == {
         "task",
         "args",
@@ -139,7 +140,6 @@ def test_arguments_are_sent_by_name_where_they_have_one():
         (lambda: resize.submit(), "resize(path, size, crop): missing a required argument: 'path'"),
         (lambda: resize.submit("a", sise=1), "unexpected keyword argument 'sise'"),
         (lambda: resize.submit_many([{"path": "a"}, {}]), "missing a required argument"),
-        (lambda: total.submit(1, scale=2), "cannot mix positional-only and keyword-only"),
         (lambda: workerd.task(lambda: 0), "a function at the top of a module"),
         (lambda: workerd.task("resize"), "options by name"),
     ],

@@ -10,6 +10,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, overload
 
 from workerd.api.client import Client, Handle
+from workerd.core.arguments import pack
 from workerd.core.errors import unknown
 
 if TYPE_CHECKING:
@@ -47,7 +48,9 @@ class Task(Generic[P, R]):
     def __init__(self, function: Callable[P, R], name: str, options: Options) -> None:
         functools.update_wrapper(self, function)
         self.function, self.name, self.options = function, name, options
-        self._signature = inspect.signature(function)
+        # A decorator may add, take or read arguments, so nothing is known of what it accepts.
+        decorated = hasattr(function, "__wrapped__")
+        self._signature = None if decorated else inspect.signature(function)
         self._client = Client()
         self._fields: Fields = {}
 
@@ -81,21 +84,25 @@ class Task(Generic[P, R]):
         )
 
     def _args(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """By name wherever that can be, so that waiting jobs outlive a change of order."""
         fixed = self.options.get("args", {})
+        if clashes := kwargs.keys() & fixed.keys():
+            raise self._misfit(f"{min(clashes)!r} is fixed by the task's options; leave it out")
+        if self._signature is None:
+            return pack(args, kwargs)
         try:
-            for name in kwargs.keys() & fixed.keys():
-                raise TypeError(f"{name!r} is fixed by the task's options; leave it out")
-            bound = self._signature.bind(*args, **kwargs, **fixed)
-            leading = list(self._signature.parameters.values())[: len(args)]
-            if all(each.kind is each.POSITIONAL_OR_KEYWORD for each in leading):
-                return {each.name: arg for each, arg in zip(leading, args, strict=True)} | kwargs
-            if bound.kwargs:
-                raise TypeError("a job cannot mix positional-only and keyword-only arguments")
+            self._signature.bind(*args, **kwargs, **fixed)
         except TypeError as error:
-            parameters = ", ".join(self._signature.parameters)
-            raise TypeError(f"args do not fit {self.name}({parameters}): {error}") from None
-        return list(bound.args)
+            raise self._misfit(str(error)) from None
+        # By name wherever that can be, so that waiting jobs outlive a change of order.
+        leading = list(self._signature.parameters.values())[: len(args)]
+        if all(each.kind is each.POSITIONAL_OR_KEYWORD for each in leading):
+            by_name = {each.name: arg for each, arg in zip(leading, args, strict=True)}
+            return pack((), by_name | kwargs)
+        return pack(args, kwargs)
+
+    def _misfit(self, reason: str) -> TypeError:
+        parameters = ", ".join(inspect.signature(self.function).parameters)
+        return TypeError(f"args do not fit {self.name}({parameters}): {reason}")
 
 
 @overload
@@ -106,8 +113,8 @@ def task(
 ) -> Callable[[Callable[P, R]], Task[P, R]]: ...
 def task(function: Any = None, /, *, name: str = "", **options: Unpack[Options]) -> Any:
     """Declare a module's function as a task, named `name` or else as the function is."""
-    for option in options.keys() - Options.__annotations__.keys():
-        raise TypeError(f"workerd.task: {unknown('option', option, Options.__annotations__)}")
+    if strange := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"workerd.task: {unknown('option', min(strange), Options.__annotations__)}")
 
     def declare(function: Callable[P, R]) -> Task[P, R]:
         if not inspect.isfunction(inspect.unwrap(function)) or "." in function.__qualname__:

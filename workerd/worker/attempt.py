@@ -10,6 +10,7 @@ from workerd.api.context import CURRENT, Ended, RunningJob, Terminated, TurnOver
 from workerd.core.jsontext import check_limits, encode
 from workerd.core.parsing.values import too_slow
 from workerd.protocol import wire
+from workerd.worker.calling import refuse_generator
 from workerd.worker.failures import failure
 
 TYPE_CHECKING = False
@@ -89,6 +90,7 @@ class Attempts:
         try:
             return wire.SUCCEEDED, check_limits(encode(result), self._size, self._nesting)
         except ValueError as error:
+            refuse_generator(result)
             message = f"the task ran, but its result cannot be kept as JSON: {error}"
             raise Ended("exception", message, retry=False) from None
 
@@ -107,6 +109,6 @@ def _around(job: RunningJob) -> ExitStack:
 def _ending(task: Task, args: str, error: BaseException) -> tuple[int, bytes]:
     if isinstance(error, Terminated):
         raise error
-    if isinstance(error, TypeError) and (misfit := task.misfit(_scan(args, 0)[0])):
-        error = Ended("rejected", misfit, retry=False)
+    if task.python and isinstance(error, TypeError):
+        error = task.python.explain(_scan(args, 0)[0], error)
     return failure(error)

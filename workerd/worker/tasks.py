@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 import os
-import sys
-from types import FunctionType
 
+from workerd.worker.calling import PythonCall, is_async
 from workerd.worker.failures import describe, format_traceback
 from workerd.worker.imports import set_up_imports
 
@@ -14,6 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+_NOT_ASYNC = "concurrency needs an `async def` task; raise pool.size instead"
 
 
 class Task:
@@ -26,11 +26,12 @@ class Task:
         self.env: dict[str, str] = settings["env"]
         self.cwd: str = os.path.realpath(settings["cwd"] or catalog["folder"])
         self.is_command = bool(settings["command"])
-        self.signature_of: Callable[..., Any] | None = None
+        self.python: PythonCall | None = None
         self.declared: dict[str, Any] | None = None  # the options of its decorator
         self.run: Callable[[Any], Any]
         if not os.path.isdir(self.cwd):
             raise ValueError(f"cwd: there is no folder {self.cwd}")
+        shares = settings["concurrency"] > 1
         if self.is_command:
             from workerd.worker.command import Command
 
@@ -39,88 +40,13 @@ class Task:
             from workerd.builtins import prepare
 
             self.run = prepare(settings, catalog)
-            self._check_async(self.run)
+            if shares and settings["builtin"] != "callback" and not is_async(self.run):
+                raise ValueError(_NOT_ASYNC)
         else:
-            self._function = self._import(settings["call"])
-            self.run = self._call
-
-    def _import(self, call: str) -> Callable[..., Any]:
-        module, _, path = call.partition(":")
-        owner: Any = None
-        target: Any = importlib.import_module(module)
-        for name in path.split("."):
-            if not hasattr(target, name):
-                from workerd.core.errors import unknown
-
-                public = [each for each in dir(target) if not each.startswith("_")]
-                raise ValueError(f"{call}: {unknown('name', name, public)}")
-            owner, target = target, getattr(target, name)
-        if "workerd.api.declare" in sys.modules or "django.tasks" in sys.modules:
-            target = self._undecorated(target)
-        if isinstance(target, type):
-            if "__call__" not in dir(target):
-                raise ValueError(f"the class has no __call__; name a method, as in {call}.run")
-            owner, name, target = target, "__call__", target.__call__
-        if not callable(target):
-            raise ValueError(f"{call} is not callable: it is of type {type(target).__name__}")
-        self._check_async(target)
-        classes = owner.__mro__ if isinstance(owner, type) else ()
-        if not isinstance(
-            next((vars(c)[name] for c in classes if name in vars(c)), 0), FunctionType
-        ):
-            self.signature_of = target
-            return target  # type: ignore[no-any-return]
-        self.signature_of = target.__get__(owner)  # bound, so without `self`
-        return lambda *args, **named: target(owner(), *args, **named)  # one object a job
-
-    def _undecorated(self, target: Any) -> Any:
-        from workerd.worker.discover import declaration
-
-        if not (declared := declaration(target)):
-            return target
-        _, function, self.declared = declared
-        if callable(target):
-            return function
-        from workerd.django.running import runnable
-
-        return runnable(target)
-
-    def _check_async(self, function: Callable[..., Any]) -> None:
-        if self.settings["concurrency"] > 1 and self.settings["builtin"] != "callback":
-            from inspect import iscoroutinefunction, unwrap
-
-            if not any(map(iscoroutinefunction, (function, unwrap(function)))):
-                raise ValueError("concurrency needs an `async def` task; raise pool.size instead")
-
-    def _call(self, args: Any) -> Any:
-        positional, named = spread(args)
-        if fixed := self.settings["args"]:  # afresh, in case the last job changed them
-            from copy import deepcopy
-
-            return self._function(*positional, **named, **deepcopy(fixed))
-        return self._function(*positional, **named) if named else self._function(*positional)
-
-    def misfit(self, args: Any) -> str | None:
-        """Why the arguments do not fit the function, if they don't."""
-        import inspect
-
-        positional, named = spread(args)
-        try:
-            signature = inspect.signature(self.signature_of)  # type: ignore[arg-type]
-        except (TypeError, ValueError):
-            return None
-        try:
-            signature.bind(*positional, **named, **self.settings["args"])
-        except TypeError as error:
-            return f"args do not fit {self.name}({', '.join(signature.parameters)}): {error}"
-        return None
-
-
-def spread(args: Any) -> tuple[Any, dict[str, Any]]:
-    kind = type(args)
-    if kind is dict:
-        return (), args
-    return args if kind is list else () if args is None else (args,), {}
+            self.python = PythonCall(name, settings["call"], settings["args"])
+            self.run, self.declared = self.python.run, self.python.declared
+            if shares and not self.python.is_async:
+                raise ValueError(_NOT_ASYNC)
 
 
 def load_tasks(

@@ -1,0 +1,143 @@
+"""Import the Python callable that a task names, and call it with a job's arguments."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from types import AsyncGeneratorType, FunctionType, GeneratorType
+
+from workerd.api.context import Ended
+from workerd.core.arguments import spread
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import TracebackType
+    from typing import Any
+
+
+class PythonCall:
+    """`call` is "module:name", and `fixed` are the named arguments that every job gets."""
+
+    def __init__(self, name: str, call: str, fixed: dict[str, Any]) -> None:
+        self._name, self._fixed = name, fixed
+        self.declared: dict[str, Any] | None = None  # the options of its decorator
+        owner, attribute, target = _import(call)
+        if "workerd.api.declare" in sys.modules or "django.tasks" in sys.modules:
+            target, self.declared = _without_declaration(target)
+        if isinstance(target, type):
+            if "__call__" not in dir(target):
+                raise ValueError(f"the class has no __call__; name a method, as in {call}.run")
+            owner, attribute, target = target, "__call__", target.__call__
+        if not callable(target):
+            raise ValueError(f"{call} is not callable: it is of type {type(target).__name__}")
+        self._function: Callable[..., Any] = target
+        self._as_written: Callable[..., Any] = target  # for its signature
+        if _needs_instance(owner, attribute):
+            self._function = lambda *args, **named: target(owner(), *args, **named)
+            self._as_written = target.__get__(owner)  # bound, so without `self`
+
+    @property
+    def is_async(self) -> bool:
+        return is_async(self._as_written)
+
+    def run(self, args: Any) -> Any:
+        """What the callable returns, which may still have to be awaited."""
+        positional, named = spread(args)
+        if self._fixed:
+            from copy import deepcopy  # afresh, in case the last job changed them
+
+            return self._function(*positional, **named, **deepcopy(self._fixed))
+        return self._function(*positional, **named) if named else self._function(*positional)
+
+    def explain(self, args: Any, error: BaseException) -> BaseException:
+        """A rejection if the job's arguments could not be passed, and else `error` itself."""
+        if type(error) is not TypeError or not self._arose_in_passing(error.__traceback__):
+            return error
+        import inspect
+
+        positional, named = spread(args)
+        try:
+            signature = inspect.signature(self._as_written)
+        except (TypeError, ValueError):  # some built-in functions have none
+            return error
+        try:
+            signature.bind(*positional, **named, **self._fixed)
+        except TypeError:
+            parameters = ", ".join(signature.parameters)
+            message = f"args do not fit {self._name}({parameters}): {error}"
+            return Ended("rejected", message, retry=False)
+        return error
+
+    def _arose_in_passing(self, frames: TracebackType | None) -> bool:
+        """Whether the traceback ends at a `function(*args, **kwargs)`, ours or a decorator's.
+
+        The signature alone cannot tell, since a decorator may add or take arguments.
+        """
+        from opcode import opmap
+
+        if frames is None:
+            return False
+        while frames.tb_next:
+            frames = frames.tb_next
+        code = frames.tb_frame.f_code
+        instruction = code.co_code[frames.tb_lasti]
+        if frames.tb_frame.f_globals is globals():
+            return True
+        layer: Any = self._as_written
+        while hasattr(layer, "__wrapped__"):
+            if getattr(layer, "__code__", None) is code:
+                return instruction == opmap["CALL_FUNCTION_EX"]
+            layer = layer.__wrapped__
+        return False
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    from inspect import iscoroutinefunction, unwrap
+
+    return iscoroutinefunction(function) or iscoroutinefunction(unwrap(function))
+
+
+def refuse_generator(result: object) -> None:
+    """Calling a generator function runs none of its body, so such a job has done nothing."""
+    if isinstance(result, GeneratorType | AsyncGeneratorType):
+        message = "the task gave a generator, whose body was not run; return in place of `yield`"
+        raise Ended("rejected", message, retry=False)
+
+
+def _import(call: str) -> tuple[Any, str, Any]:
+    """What `call` names, after the object that has it and its name there."""
+    module, _, path = call.partition(":")
+    owner: Any = None
+    target: Any = importlib.import_module(module)
+    for name in path.split("."):
+        if not hasattr(target, name):
+            from workerd.core.errors import unknown
+
+            public = [each for each in dir(target) if not each.startswith("_")]
+            raise ValueError(f"{call}: {unknown('name', name, public)}")
+        owner, target = target, getattr(target, name)
+    return owner, name, target
+
+
+def _without_declaration(target: Any) -> tuple[Any, dict[str, Any] | None]:
+    from workerd.worker.discover import declaration
+
+    declared = declaration(target)
+    if not declared:
+        return target, None
+    _, function, options = declared
+    if callable(target):
+        return function, options
+    from workerd.django.running import runnable
+
+    return runnable(target), options
+
+
+def _needs_instance(owner: Any, attribute: str) -> bool:
+    """An ordinary method does, and gets a new one for each job."""
+    if isinstance(owner, type):
+        for base in owner.__mro__:
+            if attribute in vars(base):
+                return isinstance(vars(base)[attribute], FunctionType)
+    return False
