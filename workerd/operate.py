@@ -84,7 +84,7 @@ def _act_alone(catalog: Catalog, op: str, args: dict[str, object]) -> Any:
         if db.shared:
             SharedCatalogs().join(tx)
         else:
-            for host in tx.hosts.by_home.values():
+            for host in tx.hosts.by_id.values():
                 outcomes.recover(tx, host)
         settle(tx)
         answer = ACTIONS[op](tx, **args)

@@ -56,7 +56,7 @@ ENDINGS = [Ending.SUCCEEDED] * 12 + list(Ending)
 
 class Daemon:
     def __init__(self, number):
-        self.home = f"home{number}"
+        self.host_id = f"home{number}"
         self.catalog = Catalog(
             host=f"host{number}",
             tasks={**TASKS, CALLBACK_TASK: Task(call="m:f", concurrency=2, queue=CALLBACK_QUEUE)},
@@ -102,7 +102,7 @@ class Model:
 
     def transact(self, daemon, work):
         with self.db.writing():
-            tx = Transaction(self.db, daemon.catalog, self.now, daemon.home)
+            tx = Transaction(self.db, daemon.catalog, self.now, daemon.host_id)
             answer = work(tx)
             settle(tx)
             timers.fire_timers(tx)
@@ -236,7 +236,7 @@ class Model:
         daemon.claimer = Claimer()
 
         def recover(tx):
-            if host := tx.hosts.by_home.get(daemon.home):
+            if host := tx.hosts.by_id.get(daemon.host_id):
                 outcomes.recover(tx, host)
 
         self.commit(self.random.choice(self.daemons), recover)
@@ -276,7 +276,7 @@ class Model:
                     self.accepted.discard(id)
 
         def work(tx):
-            tx.db.run("DELETE FROM replies WHERE home = ?", tx.home)
+            tx.db.run("DELETE FROM replies WHERE home = ?", tx.host_id)
             retention.prune(tx, 0)
 
         self.commit(daemon, work, forget)
@@ -328,7 +328,7 @@ class Model:
             assert not db.rows(f"SELECT id FROM jobs WHERE {MISINDEXED}")
             apart = {seq for (seq,) in db.rows("SELECT seq FROM payloads")}
             tried = {seq for (seq,) in db.rows("SELECT seq FROM attempts")}
-            hosts = Transaction(db, self.daemons[0].catalog, self.now).hosts.by_home
+            hosts = Transaction(db, self.daemons[0].catalog, self.now).hosts.by_id
         before, self.jobs = self.jobs, {job.id: job for job in jobs}
         by_seq = {job.seq: job for job in jobs}
         self.seen.update(job.state for job in jobs)
@@ -353,7 +353,7 @@ class Model:
     def check_holdings(self, hosts, by_seq):
         held, running = set(), set()
         for daemon in self.daemons:
-            host = hosts.get(daemon.home)
+            host = hosts.get(daemon.host_id)
             seqs = {seq for each in host.held.values() for seq in each} if host else set()
             assert seqs == daemon.tickets.keys()
             assert all(map(host.holds, daemon.tickets.values())) if host else not seqs

@@ -20,9 +20,9 @@ def begin(tmp_path):
     """Makes transactions on one store, for a catalog with the task `t`."""
     with closing(Sqlite(str(tmp_path / "jobs.db"), write=True)) as db, db.writing() as now:
 
-        def transaction(home="home", later=0, **limits):
+        def transaction(host_id="home", later=0, **limits):
             catalog = Catalog(tasks={"t": Task(call="m:f")}, queues={"default": Queue(**limits)})
-            return Transaction(db, catalog, now + later, home)
+            return Transaction(db, catalog, now + later, host_id)
 
         yield transaction
 

@@ -76,7 +76,7 @@ class Trial:
         self.hosts = [Host(folder, name, n, self.url).boot() for n, name in enumerate("abc", 2)]
         self.desk = Site(folder / "desk").configure(store=self.url)
         self._waves, self._long = iter(range(WAVES)), itertools.count(1)
-        self.reply_homes = {}
+        self.reply_hosts = {}
 
     def wave(self):
         """Drop jobs on every host, and return when they are in full flow."""
@@ -84,7 +84,7 @@ class Trial:
         for start, host in zip(range(first, first + WAVE, 1000), itertools.cycle(self.hosts)):
             jobs = list(map(job, range(start, start + 1000)))
             host.drop(jobs)
-            self.reply_homes |= {each["id"]: host for each in jobs if each.get("reply")}
+            self.reply_hosts |= {each["id"]: host for each in jobs if each.get("reply")}
         self.desk.wait_for_count(before + 1000)
 
     def long_job_on(self, host):
@@ -142,7 +142,7 @@ class Trial:
         assert sorted(int(result) for result, _, _ in rows) == numbers
         ran = Counter(map(int, (self.folder / "ran").read_text().split()))
         assert ran.keys() >= set(numbers)
-        for id, host in self.reply_homes.items():
+        for id, host in self.reply_hosts.items():
             assert host.reply(id)["state"] == "succeeded"
         paced = "SELECT created_at, started_at FROM workerd.jobs WHERE queue = 'paced' ORDER BY 2"
         times = sql(self.url, paced)

@@ -14,9 +14,9 @@ def new_id() -> str:
     return f"{time.time_ns() // 1000:013x}{os.urandom(4).hex()}"
 
 
-def id_at(nanoseconds: int, home: str) -> str:
+def id_at(nanoseconds: int, host_id: str) -> str:
     """Like `new_id`, but always the same for one moment and one spool."""
-    return f"{nanoseconds // 1000:013x}{home[:10]}{nanoseconds % 1000:03x}"
+    return f"{nanoseconds // 1000:013x}{host_id[:10]}{nanoseconds % 1000:03x}"
 
 
 def chosen_id(value: object) -> str:

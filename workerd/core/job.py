@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
 class State(StrEnum):
@@ -18,7 +18,7 @@ class State(StrEnum):
 
 
 NEW = ""  # the state of a job that is not stored yet
-EVERY_HOME = "*"  # where the reply of a job that came through no spool goes
+EVERY_HOST = "*"  # where the reply of a job that came through no spool goes
 PENDING = frozenset({State.SCHEDULED, State.WAITING, State.QUEUED})
 UNSUCCESSFUL = frozenset({State.FAILED, State.CANCELLED, State.EXPIRED})
 ENDED = UNSUCCESSFUL | {State.SUCCEEDED}
@@ -83,7 +83,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     """What few jobs have. It is stored as one JSON column, so that the others pay nothing."""
 
     reply: bool = False
-    home: str = ""  # the spool that the reply goes to
+    host_id: str = field(default="", name="home")  # whose spool the reply goes to
     after: list[str] | None = None
     callback: Callback | None = None
     meta: dict[str, str] | None = None

@@ -36,7 +36,7 @@ class Locks:
         os.ftruncate(self._pid_lock, 0)
         with contextlib.suppress(OSError):  # a full disk must not keep the daemon down
             os.write(self._pid_lock, b"%d\n" % os.getpid())
-        self.home = ""
+        self.host_id = ""
         self._spool_lock: int | None = None
         self.repair_spool()
         self.workers_lock = self._wait_for_old_workers()
@@ -57,7 +57,7 @@ class Locks:
                 f"another workerd is serving the spool {catalog.spool}; give each its own"
             )
         try:
-            self._name_home(lock)
+            self._name_host(lock)
         except OSError:
             os.close(lock)
             raise
@@ -65,11 +65,11 @@ class Locks:
             os.close(self._spool_lock)
         self._spool_lock = lock
 
-    def _name_home(self, file: int) -> None:
+    def _name_host(self, file: int) -> None:
         stored = os.pread(file, 100, 0).strip(b"\0").decode()
-        self.home = self.home or stored or os.urandom(8).hex()
-        if stored != self.home:
-            os.pwrite(file, self.home.encode(), 0)
+        self.host_id = self.host_id or stored or os.urandom(8).hex()
+        if stored != self.host_id:
+            os.pwrite(file, self.host_id.encode(), 0)
             os.fsync(file)
             spool, state = self._catalog.spool, self._catalog.state
             sync_folder(f"{spool}/.claimed")

@@ -113,19 +113,19 @@ class Master:
             self._replies,
             waits,
         ]
-        db, home = open_database(catalog, write=True), self._locks.home
+        db, host_id = open_database(catalog, write=True), self._locks.host_id
         if fence := self.pool.fence:
             from workerd.master.cluster import membership
 
             membership.check_store(catalog, db)
             self._cluster = membership.Cluster(
-                catalog, home, fence, loop, log, metrics, self._channel, self._dispatcher, waits
+                catalog, host_id, fence, loop, log, metrics, self._channel, self._dispatcher, waits
             )
             steps.append(self._cluster)
         self._writer = Writer(
             db,
             catalog,
-            home,
+            host_id,
             self._channel,
             (self._intake, Calls(loop, waits), steps),
             loop,

@@ -49,7 +49,7 @@ def cancel(tx: Transaction, ids: list[str], state: str | None = None) -> dict[st
 def unsure_cancels(tx: Transaction) -> set[int]:
     """Cancelled jobs that a host holds as queued. Each may be lined up, or may have started."""
     unsure = tx.host.cancelling - tx.host.running.keys()
-    return unsure.union(*(host.withdrawing for host in tx.hosts.by_home.values()))
+    return unsure.union(*(host.withdrawing for host in tx.hosts.by_id.values()))
 
 
 def confirm_cancel(tx: Transaction, answer: dict[str, Any], seqs: set[int]) -> dict[str, Any]:
@@ -101,7 +101,7 @@ def pause(tx: Transaction, queue: str, paused: bool) -> None:
     upsert = "ON CONFLICT (name) DO UPDATE SET paused = excluded.paused"
     tx.db.insert("queues", ("name", "paused"), [(queue, int(paused))], on_conflict=upsert)
     tx.stirred = True
-    for host in tx.hosts.by_home.values() if paused else ():
+    for host in tx.hosts.by_id.values() if paused else ():
         tx.recall(host, host.held.get(queue, ()))
     tx.events.append(Event(INFO, "queue paused" if paused else "queue resumed", {"queue": queue}))
 

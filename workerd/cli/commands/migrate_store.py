@@ -48,13 +48,13 @@ def run(args: Namespace) -> int:
 def _move(catalog: Catalog, path: str) -> int:
     if try_lock(f"{catalog.state}/{PID_FILE}") is None:  # held until this process ends
         raise WorkerdError("workerd is running; stop it first")
-    home = ""
+    host_id = ""
     with suppress(FileNotFoundError):
-        home = Path(catalog.spool, ".claimed", "home").read_text()
+        host_id = Path(catalog.spool, ".claimed", "home").read_text()
     with (
         closing(Sqlite(path, write=True, create=False)) as source,
         closing(open_database(catalog, write=True)) as target,
         output.progress("migrate", None) as advance,
     ):
         source.run("PRAGMA wal_checkpoint(TRUNCATE)")  # so that the one file is the whole store
-        return transfer(source, target, catalog, home, advance)
+        return transfer(source, target, catalog, host_id, advance)

@@ -34,14 +34,14 @@ class Heartbeat:
     def __init__(
         self,
         url: str,
-        home: str,
+        host_id: str,
         fence: Fence,
         ring: Callable[[], object],
         writer: Callable[[], str],
         awaits_ends: Callable[[], bool],
     ) -> None:
         """`ring` wakes the writer; `writer` gives the label of the writer's connection."""
-        self._settings, self._home, self._fence = settings_of(url), home, fence
+        self._settings, self._host_id, self._fence = settings_of(url), host_id, fence
         self._ring, self._writer, self._awaits_ends = ring, writer, awaits_ends
         self.report = ""  # this daemon's status, for others to show
         self.problem = ""
@@ -106,11 +106,11 @@ class Heartbeat:
             polled = max(polled, self._inbox_rung)  # the writer is looking already
             again = min(beat_at, polled + self._poll_period(connection))
             self._wait(min(again, self._wake_if_owed()) - _now(), connection.fileno())
-        connection.rows(leases.SURRENDER, self._home, self._daemon)
+        connection.rows(leases.SURRENDER, self._host_id, self._daemon)
 
     def _beat(self, connection: Connection) -> None:
         asked_at, (term, _) = _now(), self._lease
-        lease = (self._writer(), self.report, self._home, self._daemon)
+        lease = (self._writer(), self.report, self._host_id, self._daemon)
         renewed = _commit(connection, leases.RENEW, *lease)
         held = renewed or _commit(connection, leases.ACQUIRE, *lease, not term)
         if not held:
@@ -149,9 +149,9 @@ class Heartbeat:
         if words == [notify.INBOX]:
             self.inbox, self._inbox_rung = True, _now()
             self._ring()
-        elif words[:1] == [self._home]:
+        elif words[:1] == [self._host_id]:
             pass
-        elif self._home in words or notify.CANCELS in words:
+        elif self._host_id in words or notify.CANCELS in words:
             self._ring()
         elif notify.WORK in words or (notify.ENDS in words and self._awaits_ends()):
             self._wake_owed = True

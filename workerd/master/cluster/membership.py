@@ -54,7 +54,7 @@ class Cluster(Step):
     def __init__(
         self,
         catalog: Catalog,
-        home: str,
+        host_id: str,
         fence: Fence,
         loop: Loop,
         log: Log,
@@ -66,7 +66,7 @@ class Cluster(Step):
         self._loop, self._log, self._metrics, self._dispatcher = loop, log, metrics, dispatcher
         self._spool, self._fence = catalog.spool, fence
         self._heartbeat = Heartbeat(
-            catalog.store, home, fence, channel.ring, self._writer, lambda: waits.waiting
+            catalog.store, host_id, fence, channel.ring, self._writer, lambda: waits.waiting
         )
         self.open = True  # to jobs from SQL
         self._shared_catalogs = SharedCatalogs()

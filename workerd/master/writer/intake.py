@@ -151,7 +151,7 @@ class Intake(Step):
             if not files:
                 self._retry_at = time.monotonic() + len(errors) / MOST_FILES * _PAUSE
 
-    def lone_job(self, catalog: Catalog, home: str) -> Job | None:
+    def lone_job(self, catalog: Catalog, host_id: str) -> Job | None:
         """The job that the next transaction will store, if it stores just one."""
         small, large = self._lanes
         if len(small) != 1 or large or catalog is not self._catalog or self._sitting_out:
@@ -160,7 +160,7 @@ class Intake(Step):
         piece = lone_job(file.data) if file.data and not file.start else None
         if piece is None or not isinstance(request := piece.requests[0], Request):
             return None
-        id, self._foreseen = id_at(file.serial, home), file.serial
+        id, self._foreseen = id_at(file.serial, host_id), file.serial
         try:
             job = self._validator.job(request, id, small[0].source, file.dropped_at)
         except Exception:  # the transaction meets it too, and knows what to do
@@ -276,7 +276,7 @@ class Intake(Step):
             if file.serial <= self._foreseen and file.size <= WINDOW and len(piece.requests) == 1:
                 request = piece.requests[0]
                 if type(request) is Request and request.id is None:
-                    request.id = id_at(file.serial, tx.home)
+                    request.id = id_at(file.serial, tx.host_id)
         skew = tx.now - self._began if tx.db.shared else 0  # a file's time is by this host's clock
         sent = [(p.requests, each.source, each.file.dropped_at + skew) for each, p in pieces]
         results, start = submit(tx, self._validator, sent), 0

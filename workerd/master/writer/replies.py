@@ -42,7 +42,7 @@ class Replies(Step):
         now, own = time.monotonic(), "home = ?" if tx.db.shared else "? IS NOT NULL"
         if self._synced > self._cleared:
             self._cleared = self._synced
-            tx.db.run(f"DELETE FROM replies WHERE turn <= ? AND {own}", self._cleared, tx.home)
+            tx.db.run(f"DELETE FROM replies WHERE turn <= ? AND {own}", self._cleared, tx.host_id)
         if now >= self._sync_at:
             self._sync_at, self._due = math.inf, min(self._due, now + SCAN_PERIOD)
             self._file_thread.add(partial(self._sync, self._written))
@@ -50,7 +50,7 @@ class Replies(Step):
             return
         tx.flush()
         query = f"SELECT turn, seq FROM replies WHERE turn > ? AND {own} ORDER BY turn LIMIT ?"
-        owed = tx.db.rows(query, self._written, tx.home, self._CHUNK)
+        owed = tx.db.rows(query, self._written, tx.host_id, self._CHUNK)
         if now >= self._due:
             self._due = math.inf
         if owed:

@@ -36,7 +36,7 @@ class Writer:
         self,
         db: Database,
         catalog: Catalog,
-        home: str,
+        host_id: str,
         channel: Channel,
         steps: tuple[Intake, Calls, list[Step]],
         loop: Loop,
@@ -49,7 +49,7 @@ class Writer:
         self.busy_since: float | None = None
         self.stopping = False
         self._db: Database | None = db
-        self._home, self._channel, self._loop, self._log = home, channel, loop, log
+        self._host_id, self._channel, self._loop, self._log = host_id, channel, loop, log
         self._intake, self._calls, others = steps
         self._head_start = HeadStart(channel, loop, deliver)
         self._steps = [self._intake, self._head_start, self._calls, *others]
@@ -97,7 +97,7 @@ class Writer:
 
     def _offer_head_start(self) -> None:
         db, catalog = self._db, self.catalog
-        if db and not db.shared and (job := self._intake.lone_job(catalog, self._home)):
+        if db and not db.shared and (job := self._intake.lone_job(catalog, self._host_id)):
             self._head_start.offer(db, catalog, job)
 
     def _wait(self, steps: list[Step]) -> float:
@@ -107,7 +107,7 @@ class Writer:
         try:
             self._db = self._db or open_database(self.catalog, write=True, create=not self._joined)
             with self._db.writing() as now:
-                tx = Transaction(self._db, self.catalog, now, self._home)
+                tx = Transaction(self._db, self.catalog, now, self._host_id)
                 result = self._transact(tx)
                 tx.close()
         except RetryTransaction:
@@ -140,8 +140,8 @@ class Writer:
         for step in self._steps:
             step.begin(tx)
         if not self._joined:
-            for home, host in tx.hosts.by_home.items():
-                if home == self._home or not tx.db.shared:
+            for host_id, host in tx.hosts.by_id.items():
+                if host_id == self._host_id or not tx.db.shared:
                     outcomes.recover(tx, host)
         for token in self._doubtful:
             outcomes.release_claim(tx, token)

@@ -6,7 +6,7 @@ from workerd.core.catalog import DEFAULT_QUEUE
 from workerd.core.errors import printable
 from workerd.core.events import WARNING
 from workerd.core.ids import chosen_id, new_id
-from workerd.core.job import EVERY_HOME, Error, Job, Notes, State
+from workerd.core.job import EVERY_HOST, Error, Job, Notes, State
 from workerd.core.request import Rejection, Request, decode
 from workerd.core.validate import Validator, too_big
 from workerd.store.jobs.submit import Sent, submit
@@ -46,9 +46,9 @@ def take(tx: Transaction, validator: Validator) -> tuple[int, bool]:
         sent.append(([request], SOURCE, at))
     tx.flush()
     tx.db.run(_FREE_IDS, [id[:200] for _, id, _, _ in taken])
-    usual, tx.reply_home = tx.reply_home, EVERY_HOME
+    usual, tx.reply_host_id = tx.reply_host_id, EVERY_HOST
     results = submit(tx, validator, sent)
-    tx.reply_home = usual
+    tx.reply_host_id = usual
     rejected = [
         (id, text, each)
         for (_, id, text, _), each in zip(taken, results, strict=True)
@@ -73,7 +73,7 @@ def _record(tx: Transaction, rejected: list[tuple[str, str | None, Rejection]]) 
         job = Job(
             *(id if own_id else f"{id}@rejected.{seq}", task, DEFAULT_QUEUE, 0, SOURCE),
             args=encode(text and text[:_LARGEST_KEPT]).decode(),
-            notes=Notes(reply=rejection.reply and own_id, home=EVERY_HOME, invalid=True),
+            notes=Notes(reply=rejection.reply and own_id, host_id=EVERY_HOST, invalid=True),
             seq=seq,
             created_at=tx.now,
             due_at=tx.now,

@@ -56,14 +56,14 @@ EVICT = f"""
 def take_over(tx: Transaction, expired_before: float) -> None:
     """Take back what dead hosts hold. A late renewal waits for this commit, and then fails."""
     revoke = "UPDATE leases SET daemon = '' WHERE daemon <> '' AND seen_at < ? AND home <> ?"
-    tx.db.run(revoke, expired_before, tx.home)
+    tx.db.run(revoke, expired_before, tx.host_id)
     alive = {
-        tx.home,
-        *(home for (home,) in tx.db.rows("SELECT home FROM leases WHERE daemon <> ''")),
+        tx.host_id,
+        *(host_id for (host_id,) in tx.db.rows("SELECT home FROM leases WHERE daemon <> ''")),
     }
-    for home, host in tx.hosts.by_home.items():
+    for host_id, host in tx.hosts.by_id.items():
         held = sum(map(len, host.held.values()))
-        if home not in alive and (held or host.background):
+        if host_id not in alive and (held or host.background):
             fields = {"host": host.name, "jobs": held}
             tx.events.append(Event(WARNING, "a host is gone; its jobs are taken back", fields))
             outcomes.recover(tx, host)

@@ -1,7 +1,7 @@
-"""How a commit wakes other hosts. News is only a hint: each host also polls for it.
+"""How a commit wakes other hosts. It is only a hint: each host also polls for it.
 
-A notification is its sender's home, then topics. A transaction that changed nothing sends none, so
-idle hosts never wake each other.
+A notification is its sender's host id, then topics. A transaction that changed nothing sends none,
+so idle hosts never wake each other.
 """
 
 from workerd.store.jobs.transaction import Transaction
@@ -10,7 +10,7 @@ WORK = "work"  # the line has jobs, and something has changed
 ENDS = "ends"  # jobs have ended
 CANCELS = "cancels"
 INBOX = "inbox"  # sent by `workerd.enqueue`
-# The home of a host that is owed a reply is a topic too.
+# The id of a host that is owed a reply is a topic too.
 
 LISTEN = "LISTEN workerd"
 POLL = "SELECT last_value, EXISTS (SELECT FROM workerd.inbox) FROM workerd.news"
@@ -18,14 +18,14 @@ _ANNOUNCE = (
     "SELECT nextval('news'), CASE WHEN topics <> '' THEN pg_notify('workerd', ? || topics) END "
     "FROM (SELECT ? || CASE WHEN EXISTS (SELECT FROM line) THEN ' work' ELSE '' END) AS t (topics)"
 )
-_MOST_HOMES = 400  # a notification has 8,000 bytes
+_MOST_HOSTS = 400  # a notification has 8,000 bytes
 
 
 def announce(tx: Transaction) -> None:
     tx.flush()
     tx.flush_counts()
-    topics = list(tx.owed - {tx.home})[:_MOST_HOMES]
+    topics = list(tx.owed - {tx.host_id})[:_MOST_HOSTS]
     topics += [ENDS] * bool(tx.finished)
     topics += [CANCELS] * tx.cancels
     if topics or tx.stirred:
-        tx.db.run(_ANNOUNCE, tx.home or "command", "".join(f" {topic}" for topic in topics))
+        tx.db.run(_ANNOUNCE, tx.host_id or "command", "".join(f" {topic}" for topic in topics))

@@ -55,7 +55,7 @@ def _outline_of(task: Task) -> dict[str, object]:
 class SharedCatalogs:
     def __init__(self) -> None:
         self._own: Catalog | None = None
-        self._versions: dict[str, int] = {}  # by home
+        self._versions: dict[str, int] = {}  # by host id
 
     def join(self, tx: Transaction) -> None:
         """Publish this host's outline, and give `tx.catalog` what only others have."""
@@ -63,13 +63,15 @@ class SharedCatalogs:
             tx.catalog,
             dict(tx.db.usual_rows("outlines", "SELECT home, version FROM outlines")),
         )
-        if tx.home and (own is not self._own or tx.home not in versions):
+        if tx.host_id and (own is not self._own or tx.host_id not in versions):
             tasks = {name: _outline_of(task) for name, task in own.tasks.items()}
             parts = {"queues": own.queues, "host": own.host, "served": own.pool.queues}
             outline = msgspec.json.encode({"tasks": tasks, **parts}).decode()
-            versions[tx.home] = tx.numbers(1)
-            tx.db.run("DELETE FROM outlines WHERE home = ?", tx.home)
-            tx.db.run("INSERT INTO outlines VALUES (?, ?, ?)", tx.home, versions[tx.home], outline)
+            versions[tx.host_id] = tx.numbers(1)
+            tx.db.run("DELETE FROM outlines WHERE home = ?", tx.host_id)
+            tx.db.run(
+                "INSERT INTO outlines VALUES (?, ?, ?)", tx.host_id, versions[tx.host_id], outline
+            )
         if own is not self._own or versions != self._versions:
             self._joined, self._own, self._versions = _joined(tx), own, versions
         tx.catalog = self._joined
@@ -98,7 +100,7 @@ def _joined(tx: Transaction) -> Catalog:
     """This host's own word wins, and after it the newest."""
     tasks, queues = dict(tx.catalog.tasks), dict(tx.catalog.queues)
     others = "SELECT outline FROM outlines WHERE home <> ? ORDER BY version DESC"
-    for (text,) in tx.db.rows(others, tx.home):
+    for (text,) in tx.db.rows(others, tx.host_id):
         outline = _decode(text)
         for name in outline.tasks.keys() - tasks.keys():
             tasks[name] = replace(outline.tasks[name], hosts=ELSEWHERE)

@@ -19,10 +19,10 @@ def transfer(
     source: Database,
     target: Database,
     catalog: Catalog,
-    home: str,
+    host_id: str,
     advance: Callable[[int, int], object],
 ) -> int:
-    """Returns how many jobs there were. `home` is the spool's, or empty if it has none yet."""
+    """Returns how many jobs there were. `host_id` is the spool's, or empty if it has none yet."""
     with source.reading(), target.writing() as now:
         names = source.rows("SELECT name FROM sqlite_schema WHERE type = 'table'")
         sizes = {name: source.rows(f"SELECT count(*) FROM {name}")[0][0] for (name,) in names}
@@ -40,7 +40,7 @@ def transfer(
                     raise WorkerdError(f"the table {table} did not arrive whole")
             target.run("DELETE FROM outlines")
             target.run("INSERT INTO origins VALUES (?)", fingerprint)
-            _adopt(Transaction(target, catalog, now), home)
+            _adopt(Transaction(target, catalog, now), host_id)
             target.run(f"ANALYZE {', '.join(sizes)}")
     return int(sizes["jobs"])
 
@@ -75,15 +75,17 @@ def _chunks(source: Database, table: str) -> Iterator[tuple[list[str], list[Row]
         after = last
 
 
-def _adopt(tx: Transaction, home: str) -> None:
+def _adopt(tx: Transaction, host_id: str) -> None:
     """The one daemon that a SQLite store has is down, and every reply is owed to its spool."""
-    for host in tx.hosts.by_home.values():
+    for host in tx.hosts.by_id.values():
         outcomes.recover(tx, host)
     settle(tx)
     tx.close()
-    for (former,) in tx.db.rows("SELECT home FROM hosts WHERE home <> ?", home) if home else ():
-        tx.db.run("UPDATE replies SET home = ? WHERE home = ?", home, former)
+    for (former,) in (
+        tx.db.rows("SELECT home FROM hosts WHERE home <> ?", host_id) if host_id else ()
+    ):
+        tx.db.run("UPDATE replies SET home = ? WHERE home = ?", host_id, former)
         tx.db.run(
             "UPDATE jobs SET notes = replace(notes, ?, ?) WHERE strpos(notes, ?) > 0",
-            *(f'"home":"{each}"' for each in (former, home, former)),
+            *(f'"home":"{each}"' for each in (former, host_id, former)),
         )

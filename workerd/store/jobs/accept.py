@@ -48,8 +48,8 @@ def _store(tx: Transaction, jobs: list[Job], by_id: dict[str, Job]) -> None:
     for seq, job in enumerate(jobs, tx.numbers(len(jobs))):
         job.seq, job.created_at = seq, tx.now
         job.due_at = job.due_at or tx.now
-        if job.notes and (job.notes.reply or job.notes.gathers):  # children inherit the home
-            job.notes.home = job.notes.home or tx.reply_home
+        if job.notes and (job.notes.reply or job.notes.gathers):  # children inherit the host
+            job.notes.host_id = job.notes.host_id or tx.reply_host_id
         if job.notes and job.notes.reply:
             tx.stale_replies.append(job.id)
     admit(tx, jobs, by_id)
@@ -87,7 +87,7 @@ def _add_reply(tx: Transaction, job: Job) -> None:
     notes = noted(job)
     notes.reply = True
     if job.seq:  # else it came in the same batch, and is yet to be stored
-        notes.home = tx.reply_home
+        notes.host_id = tx.reply_host_id
         tx.touch(job)
         tx.update_reply(job)
         if host := tx.hosts.holder(job.queue, job.seq):

@@ -27,12 +27,12 @@ def record(tx: Transaction, reports: list[BackgroundReport]) -> None:
 
 
 def runs_on(tx: Transaction, job: Job) -> bool:
-    return any(job.seq in host.background for host in tx.hosts.by_home.values())
+    return any(job.seq in host.background for host in tx.hosts.by_id.values())
 
 
 def cancel(tx: Transaction, jobs: list[Job]) -> None:
     """The hosts end the processes, and then report that."""
-    for host in tx.hosts.by_home.values():
+    for host in tx.hosts.by_id.values():
         if seqs := host.background.keys() & {job.seq for job in jobs}:
             host.cancelling_background |= seqs
             tx.cancels = True

@@ -36,40 +36,40 @@ _decode = msgspec.json.Decoder(Host).decode
 
 
 class Hosts:
-    def __init__(self, db: Database, home: str = "") -> None:
-        """Those that hold jobs, and `home`. Others may be long gone, and many."""
+    def __init__(self, db: Database, host_id: str = "") -> None:
+        """Those that hold jobs, and `host_id`. Others may be long gone, and many."""
         self._db = db
         self._stored = dict(
             db.usual_rows(
-                "hosts", "SELECT home, holdings FROM hosts WHERE busy = 1 OR home = ?", home
+                "hosts", "SELECT home, holdings FROM hosts WHERE busy = 1 OR home = ?", host_id
             )
         )
-        self.by_home = {home: _decode(text) for home, text in self._stored.items()}
+        self.by_id = {host_id: _decode(text) for host_id, text in self._stored.items()}
 
     def holder(self, queue: str, seq: int) -> Host | None:
-        for host in self.by_home.values():
+        for host in self.by_id.values():
             if seq in host.held.get(queue, ()):
                 return host
         return None
 
     def in_use(self, queue: str) -> int:
-        return sum(len(host.held.get(queue, ())) for host in self.by_home.values())
+        return sum(len(host.held.get(queue, ())) for host in self.by_id.values())
 
     def lined_up(self, queue: str) -> int:
         """Held jobs that are still stored as queued."""
         running = sum(
             len(host.running.keys() & host.held.get(queue, {}).keys())
-            for host in self.by_home.values()
+            for host in self.by_id.values()
         )
         return self.in_use(queue) - running
 
     def save(self) -> None:
         changed = []
-        for home, host in self.by_home.items():
+        for host_id, host in self.by_id.items():
             host.held = {queue: held for queue, held in host.held.items() if held}
             text = msgspec.json.encode(host).decode()
-            if text != self._stored.get(home):
-                changed.append((home, int(bool(host.held or host.background)), text))
+            if text != self._stored.get(host_id):
+                changed.append((host_id, int(bool(host.held or host.background)), text))
         upsert = (
             "ON CONFLICT (home) DO UPDATE SET busy = excluded.busy, holdings = excluded.holdings"
         )

@@ -67,7 +67,7 @@ def _accept_children(tx: Transaction, parent: Job, children: list[Job]) -> None:
     for child in children:
         child.parent = parent.seq
         if child.notes:
-            child.notes.home = noted(parent).home
+            child.notes.host_id = noted(parent).host_id
     refused = accept(tx, children)
     for index, child in enumerate(children):
         if not child.seq:  # it still has a place among the records

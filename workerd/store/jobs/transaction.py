@@ -9,7 +9,7 @@ from msgspec.json import encode
 from workerd.core.attempt import Ticket
 from workerd.core.catalog import Catalog
 from workerd.core.events import Event
-from workerd.core.job import EVERY_HOME, NEW, TRANSITIONS, Error, Job, State
+from workerd.core.job import EVERY_HOST, NEW, TRANSITIONS, Error, Job, State
 from workerd.store.db import rows
 from workerd.store.db.database import Database
 from workerd.store.jobs import ready_queue
@@ -17,23 +17,23 @@ from workerd.store.jobs.hosts import Host, Hosts
 
 
 class Transaction:
-    def __init__(self, db: Database, catalog: Catalog, now: float, home: str = "") -> None:
-        """`home` identifies the daemon by its spool. A command that runs without one has none."""
-        self.db, self.catalog, self.now, self.home = db, catalog, now, home
+    def __init__(self, db: Database, catalog: Catalog, now: float, host_id: str = "") -> None:
+        """`host_id` names the daemon by its spool. A command that runs without one has none."""
+        self.db, self.catalog, self.now, self.host_id = db, catalog, now, host_id
         self.clock_offset = now - time.monotonic()  # at once: `now` stands still
-        self.hosts = Hosts(db, home)
-        self.host = self.hosts.by_home.setdefault(home, Host(catalog.host)) if home else Host()
+        self.hosts = Hosts(db, host_id)
+        self.host = self.hosts.by_id.setdefault(host_id, Host(catalog.host)) if host_id else Host()
         self.loaded: dict[int, Job] = {}  # so that a job has one object
         self.tally: defaultdict[tuple[str, str], int] = defaultdict(int)  # by state and queue
         self.events: list[Event] = []
         self.accepted = 0
         self.finished: list[str] = []  # the id of every job that ended
         self.stale_replies: list[str] = []  # ids whose reply file speaks of an earlier job
-        self.reply_home = home or EVERY_HOME * db.shared  # of the jobs that it accepts
+        self.reply_host_id = host_id or EVERY_HOST * db.shared  # of the jobs that it accepts
         # What other hosts may want to hear of:
         self.stirred = False  # a job has moved, or a queue has opened
         self.cancels = False  # a held job is cancelled or recalled
-        self.owed: set[str] = set()  # the homes that have new replies to write
+        self.owed: set[str] = set()  # the hosts that have new replies to write
         # Work for `settle`:
         self.ended: list[Job] = []
         self.succeeded: list[Ticket] = []  # of jobs that were updated without being loaded
@@ -113,7 +113,7 @@ class Transaction:
 
     def update_reply(self, job: Job) -> None:
         if job.notes and job.notes.reply:
-            self._replies[job.seq] = job.notes.home
+            self._replies[job.seq] = job.notes.host_id
 
     def note(self, level: int, message: str, job: Job, **fields: object) -> None:
         self.events.append(Event(level, message, {"job": job.id, "task": job.task, **fields}))
@@ -134,13 +134,13 @@ class Transaction:
                 joining.clear()
         if self._replies:
             owed = list(self._replies.items())
-            if EVERY_HOME in self._replies.values():
-                homes = self.db.rows("SELECT home FROM leases WHERE daemon <> ''")
-                everywhere = {self.home, *(home for (home,) in homes)} - {""}
+            if EVERY_HOST in self._replies.values():
+                host_ids = self.db.rows("SELECT home FROM leases WHERE daemon <> ''")
+                everywhere = {self.host_id, *(host_id for (host_id,) in host_ids)} - {""}
                 owed = [
-                    (s, h) for s, to in owed for h in (everywhere if to == EVERY_HOME else [to])
+                    (s, h) for s, to in owed for h in (everywhere if to == EVERY_HOST else [to])
                 ]
-            self.owed.update(home for _, home in owed)
+            self.owed.update(host_id for _, host_id in owed)
             turns = enumerate(owed, self.numbers(len(owed)))
             self.db.insert("replies", ("turn", "seq", "home"), [(t, *rest) for t, rest in turns])
             self._replies.clear()

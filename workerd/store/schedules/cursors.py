@@ -31,7 +31,7 @@ class ScheduleState(Struct, omit_defaults=True):
 
     cursor: Cursor
     timing: str = ""  # what the cursor was made for
-    home: str = ""  # the daemon that last moved it
+    host_id: str = msgspec.field(default="", name="home")  # the daemon that last moved it
     paused: bool = False
     newest_job: int = 0  # a seq
     last_end: LastEnd | None = None

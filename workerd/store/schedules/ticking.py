@@ -55,7 +55,7 @@ class Schedules:
                 timing = f"{timing} {boot}" if boot else standing.timing or timing
             if standing.timing != timing:  # a changed schedule, like a new one, has missed nothing
                 standing.cursor = ticks.start_at(timetable, tx.now, standing.cursor)
-                standing.timing, standing.home, changed[key] = timing, tx.home, standing
+                standing.timing, standing.host_id, changed[key] = timing, tx.host_id, standing
                 if boot and isinstance(timetable, AtBoot) and not standing.paused:
                     booted.append((name, round(tx.now, 3), standing))
             ahead = standing.cursor.at > tx.now + _CLOCK_NOISE
@@ -64,7 +64,7 @@ class Schedules:
         cursors.save(tx.db, changed)
         # Another host's catalog may have schedules that this one never had.
         if gone := [
-            key for key, each in stored.items() if not tx.db.shared or each.home == tx.home
+            key for key, each in stored.items() if not tx.db.shared or each.host_id == tx.host_id
         ]:
             tx.db.run("DELETE FROM schedules WHERE name IN ?", gone)
         return next_ticks
@@ -96,7 +96,11 @@ class Schedules:
                 busy=standing.newest_job in unended,
             )
             if decision.cursor != standing.cursor:
-                standing.cursor, standing.home, changed[key] = decision.cursor, tx.home, standing
+                standing.cursor, standing.host_id, changed[key] = (
+                    decision.cursor,
+                    tx.host_id,
+                    standing,
+                )
             due += [(name, tick, standing) for tick in decision.run]
             for reason, count in [(Skip.MISSED, jumped), *decision.skipped.items()]:
                 if count:
@@ -148,7 +152,7 @@ class Schedules:
         return [(due[index][0], due[index][2]) for index in refused]
 
     def _new(self, tx: Transaction, timetable: Timetable) -> ScheduleState:
-        return ScheduleState(ticks.start_at(timetable, tx.now), home=tx.home)
+        return ScheduleState(ticks.start_at(timetable, tx.now), host_id=tx.host_id)
 
     def _ticks_here(self, tx: Transaction, name: str) -> bool:
         if not cursors.is_per_host(tx.db, self.catalog, name):
