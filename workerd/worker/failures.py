@@ -1,64 +1,136 @@
-"""Describe what a task raised."""
+"""Describe what a task raised.
+
+An exception is the task's own object, and any look at it may run code that raises. So its kind is
+read from its type, its fields through the base class, and whatever else is asked has a fallback.
+"""
 
 from __future__ import annotations
 
 import json
 import os
 
-from workerd.api.context import Ended, Fail, Retry, Terminated
+from workerd.api.context import Ended, Fail, Retry, Terminated, TurnOver
+from workerd.core.parsing import values
 from workerd.protocol import wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import TracebackType
+    from typing import Any, TypeVar
+
+    T = TypeVar("T")
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_MESSAGE, _MOST_TRACEBACK = 4000, 64_000
 
 
+def deciding_error(error: BaseException) -> BaseException:
+    """The exception that says how the attempt ends: `error`, or one from within its groups.
+
+    A stop comes first, then Fail. Any ordinary error leaves the group an ordinary error, so that
+    neither a Retry nor the end of a turn hides it. Of several Retry, the longest delay counts.
+    """
+    members = _members(error)
+    for kinds in (Terminated, (Fail, Ended)):
+        for member in members:
+            if issubclass(type(member), kinds):
+                return member
+    if not all(issubclass(type(member), Retry | TurnOver) for member in members):
+        return error
+    retries = [member for member in members if issubclass(type(member), Retry)]
+    return max(retries, key=lambda retry: _delay(retry) or 0, default=members[0])
+
+
 def describe(error: BaseException) -> str:
-    try:
-        text = str(error)
-    except Exception:
-        text = "(its message cannot be shown)"
-    if isinstance(error, Fail | Retry):
+    text = _or_else(lambda: str.__str__(str(error)), "(its message cannot be shown)")
+    if issubclass(type(error), Fail | Retry):
         return text
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+    name = _field(type, "__name__", type(error))
+    return f"{name}: {text}" if text else name
 
 
 def format_traceback(error: BaseException) -> str | None:
     """From the first frame of the user's code; None if the error is all ours."""
     import traceback
 
-    frames = error.__traceback__
-    while frames:
-        file = frames.tb_frame.f_code.co_filename
-        if (
-            not file.startswith((_OURS, "<frozen"))
-            and "/importlib/" not in file
-            and "/asyncio/" not in file
-        ):
-            break
+    frames = _field(BaseException, "__traceback__", error)
+    while frames and not _is_users(frames):
         frames = frames.tb_next
-    if frames is None and not isinstance(error, SyntaxError):
+    if frames is None and not issubclass(type(error), SyntaxError):
         return None
-    if isinstance(error, Terminated):  # no fault of the task's; the last frame is our handler
+    if issubclass(type(error), Terminated):  # no fault of the task's; the last frame is our handler
         stack = traceback.format_tb(frames)[:-1]
         return "".join(["The job was stopped here (most recent call last):\n", *stack])
-    return "".join(traceback.format_exception(type(error), error, frames))
+    if whole := _or_else(lambda: traceback.format_exception(type(error), error, frames), None):
+        return "".join(whole)
+    stack = _or_else(lambda: traceback.format_tb(frames), [])
+    return "".join(["Traceback (most recent call last):\n", *stack, describe(error), "\n"])
 
 
 def failure(error: BaseException) -> tuple[int, bytes]:
     """The frame that reports a failed attempt."""
-    retry: bool | None
+    deciding: Any = deciding_error(error)
+    kind = type(deciding)
+    retry = delay = None
     details: dict[str, object]
-    if isinstance(error, Ended):
-        details, retry = error.error, error.retry
+    if issubclass(kind, Ended):
+        details, retry = deciding.error, deciding.retry
     else:
         trace = format_traceback(error)
-        details = {"kind": "exception", "message": describe(error)}
-        details["exception_class"] = f"{type(error).__module__}.{type(error).__qualname__}"
-        details["traceback"] = trace and _shorten(trace, _MOST_TRACEBACK)
-        retry = True if isinstance(error, Retry) else False if isinstance(error, Fail) else None
+        details = {
+            "kind": "exception",
+            "message": describe(deciding),
+            "exception_class": _class_path(kind),
+            "traceback": trace and _shorten(trace, _MOST_TRACEBACK),
+        }
+    if issubclass(kind, Retry):
+        retry, delay = True, _delay(deciding)
+    elif issubclass(kind, Fail):
+        retry = False
     details["message"] = _shorten(str(details["message"]), _MOST_MESSAGE)
-    delay = error.delay if isinstance(error, Retry) else None
     return wire.FAILED, json.dumps([details, retry, delay]).encode()
+
+
+def _members(error: BaseException) -> list[BaseException]:
+    """The exceptions in a group at any depth, in order, or else `error` alone."""
+    members, pending = [], [error]
+    while pending:
+        each = pending.pop()
+        if issubclass(type(each), BaseExceptionGroup):
+            pending += reversed(_field(BaseExceptionGroup, "exceptions", each))
+        else:
+            members.append(each)
+    return members
+
+
+def _delay(retry: Any) -> float | None:
+    """A subclass may have set none, or anything."""
+    return _or_else(lambda: values.duration(retry.delay), None)
+
+
+def _class_path(kind: type) -> str:
+    name: str = _field(type, "__qualname__", kind)
+    return _or_else(lambda: f"{kind.__module__}.{name}", name)
+
+
+def _is_users(frames: TracebackType) -> bool:
+    file = frames.tb_frame.f_code.co_filename
+    return not (file.startswith((_OURS, "<frozen")) or "/importlib/" in file or "/asyncio/" in file)
+
+
+def _field(base: type, name: str, value: object) -> Any:
+    """`value.name` as the interpreter keeps it, whatever a subclass of `base` overrides."""
+    return vars(base)[name].__get__(value)
+
+
+def _or_else(read: Callable[[], T], fallback: T) -> T:
+    try:
+        return read()
+    except Terminated:
+        raise
+    except BaseException:
+        return fallback
 
 
 def _shorten(text: str, most: int) -> str:
