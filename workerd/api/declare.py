@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from os import PathLike
@@ -87,7 +88,7 @@ class Task(Generic[P, R]):
         fixed = self.options.get("args", {})
         if clashes := kwargs.keys() & fixed.keys():
             raise self._misfit(f"{min(clashes)!r} is fixed by the task's options; leave it out")
-        if self._signature is None:
+        if self._signature is None or self._is_wrapped():
             return pack(args, kwargs)
         try:
             self._signature.bind(*args, **kwargs, **fixed)
@@ -99,6 +100,12 @@ class Task(Generic[P, R]):
             by_name = {each.name: arg for each, arg in zip(leading, args, strict=True)}
             return pack((), by_name | kwargs)
         return pack(args, kwargs)
+
+    def _is_wrapped(self) -> bool:
+        """Whether the module has a decorator's wrapper where this task was declared."""
+        module = sys.modules.get(self.function.__module__)
+        found = getattr(module, self.function.__name__, None)
+        return not issubclass(type(found), Task) and hasattr(found, "__wrapped__")
 
     def _misfit(self, reason: str) -> TypeError:
         parameters = ", ".join(inspect.signature(self.function).parameters)

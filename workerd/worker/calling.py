@@ -86,7 +86,8 @@ class PythonCall:
             return True
         layer: Any = self._as_written
         while hasattr(layer, "__wrapped__"):
-            if getattr(layer, "__code__", None) is code:
+            function = layer if hasattr(layer, "__code__") else type(layer).__call__
+            if getattr(function, "__code__", None) is code:
                 return instruction == opmap["CALL_FUNCTION_EX"]
             layer = layer.__wrapped__
         return False

@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import json
 import os
 import pkgutil
-import re
 import sys
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 from workerd.core.parsing import values
+from workerd.worker.task_classes import run_method, task_name
 
 Options = dict[str, Any]
 
 
-def discover(names: list[str]) -> dict[str, Options]:
-    """By name, each task's options as a catalog would give them, and its `place`."""
+def list_modules(names: list[str]) -> list[str]:
+    """Import `names` and everything in those that are packages, and list them in that order."""
+    return list(dict.fromkeys(module for name in names for module in _walk(name)))
+
+
+def discover(modules: list[str]) -> dict[str, Options]:
+    """By name, each task's options as a catalog would give them, and its `place`.
+
+    Imports exactly `modules`, whatever their packages hold by now.
+    """
+    packages = {name.partition(".")[0] for name in modules}
     found: dict[str, Options] = {}
-    for module in (module for name in names for module in _walk(name)):
-        for name, options in _tasks_in(module):
+    for module in map(importlib.import_module, modules):
+        for name, options in (*_functions_in(module), *_classes_in(module, packages)):
             other = found.setdefault(name, {"place": module.__file__ or module.__name__, **options})
             if other["call"] != options["call"]:
                 raise ValueError(
@@ -31,46 +41,53 @@ def discover(names: list[str]) -> dict[str, Options]:
     return found
 
 
-def _walk(name: str) -> Iterator[ModuleType]:
+def _walk(name: str) -> Iterator[str]:
     module = importlib.import_module(name)
-    yield module
+    yield name
     for inner in pkgutil.iter_modules(getattr(module, "__path__", ())):
         if inner.name != "__main__":
             yield from _walk(f"{name}.{inner.name}")
 
 
-def _tasks_in(module: ModuleType) -> Iterator[tuple[str, Options]]:
-    """Those that the module defines: what it only imports is not listed."""
+def _functions_in(module: ModuleType) -> Iterator[tuple[str, Options]]:
+    """Those that the module declares, and not those that it only imports."""
+    members = list(vars(module).items())
+    # A task may have further names, as from `using` or a wrapper. Its bare self comes first.
+    members.sort(key=lambda member: not _is_ours(member[1]))
     seen = set()
-    for attribute, value in list(vars(module).items()):
-        call = f"{module.__name__}:{attribute}"
+    for attribute, value in members:
         if declared := declaration(value):
             name, function, options = declared
-            if function.__module__ == module.__name__ and name + function.__name__ not in seen:
-                seen.add(name + function.__name__)  # a second name for it, as from `using`
-                yield name, {"call": call, **options}
-        elif issubclass(type(value), type) and value.__module__ == module.__name__:
-            method = next((each for each in ("run", "__call__") if each in dir(value)), None)
-            public = attribute.endswith("Task") and attribute != "Task" and attribute[0] != "_"
-            if public and method and not getattr(value, "__abstractmethods__", None):
-                edges = r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
-                yield re.sub(edges, "_", attribute[:-4]).lower(), {"call": f"{call}.{method}"}
+            identity = name, inspect.unwrap(function)
+            if function.__module__ == module.__name__ and identity not in seen:
+                seen.add(identity)
+                yield name, {"call": f"{module.__name__}:{attribute}", **options}
+
+
+def _classes_in(module: ModuleType, packages: set[str]) -> Iterator[tuple[str, Options]]:
+    for attribute, value in list(vars(module).items()):
+        if not issubclass(type(value), type) or value.__module__ != module.__name__:
+            continue
+        if (name := task_name(attribute)) and (method := run_method(value, packages)):
+            yield name, {"call": f"{module.__name__}:{attribute}.{method}"}
 
 
 def declaration(value: Any) -> tuple[str, Any, Options] | None:
-    """The name, function and options, if `value` came from workerd's or Django's `@task`."""
-    # By type, since isinstance() would set off lazy objects such as Django's settings.
-    ours, djangos = sys.modules.get("workerd.api.declare"), sys.modules.get("django.tasks")
-    if ours and issubclass(type(value), ours.Task):
+    """The name, function and options, if `value` came from workerd's or Django's `@task`.
+
+    Decorators above `@workerd.task` are part of the function, as they are for a call by hand.
+    """
+    django = sys.modules.get("django.tasks")
+    if _is_ours(value):
         name, function, options = value.name, value.function, value.options
-    elif djangos and issubclass(type(value), djangos.Task):
+    elif django and issubclass(type(value), django.Task):
         name, function = value.module_path, value.func
         options = {"queue": value.queue_name, "priority": value.priority}
+    elif task := _task_under(value):
+        name, function, options = task.name, value, task.options
     else:
         return None
-    from inspect import unwrap
-
-    code = unwrap(function).__code__
+    code = inspect.unwrap(function).__code__
     place = f"{code.co_filename}:{code.co_firstlineno}"
     try:
         plain = json.loads(json.dumps(options, default=_as_written, allow_nan=False))
@@ -78,6 +95,22 @@ def declaration(value: Any) -> tuple[str, Any, Options] | None:
         raise ValueError(f"{place}: tasks.{name}: {error}") from None
     given = {key: each for key, each in plain.items() if each is not None}
     return name, function, {**given, "place": place}
+
+
+def _is_ours(value: object) -> bool:
+    # By type, since isinstance() would set off lazy objects such as Django's settings.
+    declare = sys.modules.get("workerd.api.declare")
+    return declare is not None and issubclass(type(value), declare.Task)
+
+
+def _task_under(wrapper: Any) -> Any:
+    if not callable(wrapper) or inspect.getattr_static(wrapper, "__wrapped__", None) is None:
+        return None
+    try:
+        inner = inspect.unwrap(wrapper, stop=_is_ours)
+    except Exception:  # a proxy with nothing behind it yet, such as Flask's `request`
+        return None
+    return inner if _is_ours(inner) else None
 
 
 def _as_written(value: Any) -> Any:

@@ -63,10 +63,10 @@ def load_tasks(
     except BaseException as error:
         return {}, {}, [f"{catalog['file']}: Django cannot be set up: {_explain(error, catalog)}"]
     if catalog["discover"]:
-        from workerd.worker.discover import discover
+        from workerd.worker.discover import discover, list_modules
 
         try:
-            found = discover(catalog["discover"])
+            found = discover(list_modules(catalog["discover"]))
         except BaseException as error:
             problems.append(f"{catalog['file']}: discover: {_explain(error, catalog)}")
     for name in dict.fromkeys([*catalog["tasks"], *found]):

@@ -18,7 +18,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    file, problems, tasks = find_catalog(args.config), list[str](), list[str]()
+    file = find_catalog(args.config)
+    problems: list[str] = []
+    tasks: list[str] = []
+    discovered: dict[str, str] = {}
     try:
         try:
             loader = Loader(file)
@@ -27,17 +30,29 @@ def run(args: Namespace) -> int:
             loader = Loader(file, lenient=True)
         become_user(loader.catalog, make_folders=False)
         problems += check_files(loader.catalog.http)
+        written = {
+            name
+            for name, task in loader.catalog.tasks.items()
+            if task.call or task.command or task.builtin
+        }
         load_task_code(loader)
         tasks = [name for name in loader.catalog.tasks if name != CALLBACK_TASK]
+        discovered = {name: loader.catalog.tasks[name].call for name in sorted({*tasks} - written)}
     except CatalogError as error:
         problems += error.problems
     problems = sorted(dict.fromkeys(problems), key=_place)
     if args.json:
-        output.print_json({"file": file, "tasks": tasks, "problems": problems})
+        output.print_json(
+            {"file": file, "tasks": tasks, "discovered": discovered, "problems": problems}
+        )
         return CatalogError.exit_status if problems else 0
     if problems:
         raise CatalogError(*problems)
-    print(f"{file} is fine: {len(tasks)} task{'s' * (len(tasks) != 1)}")
+    noun = "task" if len(tasks) == 1 else "tasks"
+    print(f"{file} is fine: {len(tasks)} {noun}")
+    width = max(map(len, discovered), default=0)
+    for name, call in discovered.items():
+        print(f"  discovered {name:{width}}  {call}")
     return 0
 
 
