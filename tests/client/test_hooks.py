@@ -1,7 +1,7 @@
 import pytest
 
 import workerd
-from workerd.api import hooks
+from workerd.api.client import batch
 
 HOOKS = """
 import os
@@ -31,7 +31,7 @@ def note(job):
 def test_hooks_run_in_the_worker_and_see_the_submitters_trace_context(site, monkeypatch):
     (site.folder / "hooked.py").write_text(HOOKS)
     site.start(workers=1, discover=["hooked"])
-    monkeypatch.setattr(hooks, "SUBMIT", [])
+    monkeypatch.setattr(batch, "SUBMIT_HOOKS", [])
     workerd.on_submit(lambda meta: meta.update(traceparent="00-ab-cd-01"))
     client, (pid,) = workerd.Client(site.spool), site.workers()
     client.submit("mark", ["job"], reply=True).result(30)

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 START: list[Callable[[], object]] = []
 EXIT: list[Callable[[], object]] = []
 AROUND: list[Callable[[RunningJob], AbstractContextManager[None]]] = []
-SUBMIT: list[Callable[[dict[str, str]], object]] = []
 
 
 def on_worker_start(function: Hook) -> Hook:
@@ -63,5 +62,7 @@ def around_job(function: Around) -> Around:
 
 def on_submit(function: Submit) -> Submit:
     """Run in the submitter, with a dict to fill. The job finds it as `current_job().meta`."""
-    SUBMIT.append(function)
+    from workerd.api.client.batch import SUBMIT_HOOKS
+
+    SUBMIT_HOOKS.append(function)
     return function

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from workerd.api import hooks
 from workerd.api.client.errors import InvalidJob
 from workerd.core.errors import quoted, unknown
 from workerd.core.ids import chosen_id, new_id
@@ -43,6 +42,7 @@ FIELDS: dict[str, Callable[[Any], Any] | None] = {
     "after": _ids,
 }
 _PLAIN = frozenset({"task", "args"})
+SUBMIT_HOOKS: list[Callable[[dict[str, str]], object]] = []  # filled by `on_submit`
 
 
 class Batch:
@@ -56,7 +56,7 @@ class Batch:
         self.chosen: dict[str, str] = {}  # by id, the lines of jobs whose id may be in use
         self.receipt = False  # whether other processes must see the job before the daemon has it
         self._meta: dict[str, str] = {}
-        for hook in hooks.SUBMIT:
+        for hook in SUBMIT_HOOKS:
             hook(self._meta)
 
     def add(self, job: Mapping[str, Any], args_json: str = "") -> None:
