@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from workerd.api.client import InvalidJob as InvalidJob
     from workerd.api.client import JobFailed as JobFailed
     from workerd.api.client import Rejected as Rejected
+    from workerd.api.client import ResultOmitted as ResultOmitted
     from workerd.api.client import Unreachable as Unreachable
     from workerd.api.client import configure as configure
     from workerd.api.context import Fail as Fail
@@ -28,6 +29,7 @@ _HOMES = {
     "InvalidJob": "api.client",
     "JobFailed": "api.client",
     "Rejected": "api.client",
+    "ResultOmitted": "api.client",
     "Retry": "api.context",
     "Unreachable": "api.client",
     "WorkerdError": "core.errors",

@@ -66,6 +66,14 @@ def test_arguments_come_back_as_they_went_in(client):
     assert php(client + code) is True
 
 
+def test_result_that_was_omitted_throws(site):
+    site.replies.mkdir(parents=True)
+    record = {"id": "big", "state": "succeeded", "result": None, "result_omitted": "too large"}
+    (site.replies / "big.json").write_text(json.dumps(record))
+    code = f"return thrown(fn () => Client::spool('{site.spool}')->handle('big')->result());"
+    assert php(code) == "ResultOmitted: job big succeeded, but has no result: too large"
+
+
 def test_bulk_fields_and_failures(client):
     code = """
         $jobs = (function () {

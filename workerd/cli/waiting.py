@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
-from workerd.api.client import Handle, JobFailed
+from workerd.api.client import Handle, JobFailed, ResultOmitted
 from workerd.cli import output, report
 from workerd.cli.job_arguments import print_result
 from workerd.core.errors import NotRunning, WorkerdError
@@ -21,8 +21,10 @@ class Absence:
     """Says once that no daemon seems to be there. The jobs are safe, so the wait goes on."""
 
     def __init__(self, state: str, file: str) -> None:
-        self._state, self._file = state, file
-        self._started, self._said = time.monotonic(), False
+        self._state = state
+        self._file = file
+        self._started = time.monotonic()
+        self._said = False
 
     def check(self) -> None:
         if not self._said and (sign := self._sign()):
@@ -44,7 +46,7 @@ class Absence:
 
 def wait_for(handles: list[Handle], args: Namespace, absence: Absence) -> int:
     """Print results in the order of the jobs. Returns the exit status."""
-    deadline, failed = time.monotonic() + args.timeout, 0
+    deadline = time.monotonic() + args.timeout
     lone = len(handles) == 1
 
     def record_of(handle: Handle, show: Callable[..., None]) -> dict[str, Any]:
@@ -68,10 +70,13 @@ def wait_for(handles: list[Handle], args: Namespace, absence: Absence) -> int:
                 show(len(records))
     if args.json:
         output.print_json(records if args.many else records[0])
+    failed = 0
     for record in records:
         if record["state"] != "succeeded":
             failed += 1
             report(JobFailed(record))
+        elif record.get("result_omitted"):
+            report(ResultOmitted(record))
         elif not args.json:
             print_result(record["result"])
     if failed and not lone:

@@ -42,6 +42,15 @@ final class JobFailed extends WorkerdException
     }
 }
 
+/** A job succeeded, but its result was not kept. */
+final class ResultOmitted extends WorkerdException
+{
+    public function __construct(public readonly array $record)
+    {
+        parent::__construct("job {$record['id']} succeeded, but has no result: {$record['result_omitted']}");
+    }
+}
+
 final class Client
 {
     private const FIELDS = [
@@ -168,11 +177,17 @@ final class Handle
         }
     }
 
-    /** What the task returned. Throws JobFailed or Timeout. */
+    /** What the task returned. Throws JobFailed, ResultOmitted or Timeout. */
     public function result(float $timeout = 30): mixed
     {
         $record = $this->wait($timeout);
-        return $record['state'] === 'succeeded' ? $record['result'] : throw new JobFailed($record);
+        if ($record['state'] !== 'succeeded') {
+            throw new JobFailed($record);
+        }
+        if (isset($record['result_omitted'])) {
+            throw new ResultOmitted($record);
+        }
+        return $record['result'];
     }
 
     private function followed(): Route

@@ -47,3 +47,15 @@ class JobFailed(WorkerdError):
         record = self.record
         cause = f": {record['error']['message']}" if record["error"] else ""
         return f"job {record['id']} {record['state']}{cause}"
+
+
+class ResultOmitted(WorkerdError, ValueError):
+    """A job succeeded, but its result was not kept. `record` is its record."""
+
+    def __init__(self, record: dict[str, Any]) -> None:
+        super().__init__(record)
+        self.record = record
+
+    def __str__(self) -> str:
+        record = self.record
+        return f"job {record['id']} succeeded, but has no result: {record['result_omitted']}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from workerd.api.client.errors import JobFailed
+from workerd.api.client.errors import JobFailed, ResultOmitted
 from workerd.core.errors import UsageError
 
 TYPE_CHECKING = False
@@ -18,7 +18,9 @@ class Handle:
     __slots__ = ("_route", "_silent", "id")
 
     def __init__(self, route: Route, id: str, silent: bool = False) -> None:
-        self._route, self.id, self._silent = route, id, silent
+        self._route = route
+        self.id = id
+        self._silent = silent
 
     def __repr__(self) -> str:
         return f"<workerd job {self.id}>"
@@ -29,10 +31,13 @@ class Handle:
 
     def wait(self, timeout: float | None = None) -> Record:
         """The record, once the job has ended in any state. Raises TimeoutError."""
-        return self._followed().wait(self.id, _deadline(timeout)) or self._time_out(timeout)
+        record = self._followed().wait(self.id, _deadline(timeout))
+        if record is None:
+            raise self._too_late(timeout)
+        return record
 
     def result(self, timeout: float | None = None) -> Any:
-        """What the task returned. Raises JobFailed or TimeoutError."""
+        """What the task returned. Raises JobFailed, ResultOmitted or TimeoutError."""
         return _result(self.wait(timeout))
 
     async def arecord(self) -> Record | None:
@@ -44,11 +49,12 @@ class Handle:
         """As `wait`. It holds no thread between its looks, so thousands can wait at once."""
         import asyncio
 
-        route, deadline = self._followed(), _deadline(timeout)
+        route = self._followed()
+        deadline = _deadline(timeout)
         pauses = route.pauses()
         while not (record := await asyncio.to_thread(route.ended, self.id)):
             if (left := deadline - time.monotonic()) <= 0:
-                self._time_out(timeout)
+                raise self._too_late(timeout)
             await asyncio.sleep(min(next(pauses), left))
         return record
 
@@ -63,8 +69,8 @@ class Handle:
             )
         return self._route
 
-    def _time_out(self, timeout: float | None) -> Record:
-        raise TimeoutError(f"job {self.id} has not ended after {timeout:g}s")
+    def _too_late(self, timeout: float | None) -> TimeoutError:
+        return TimeoutError(f"job {self.id} has not ended after {timeout:g}s")
 
 
 def _deadline(timeout: float | None) -> float:
@@ -74,4 +80,6 @@ def _deadline(timeout: float | None) -> float:
 def _result(record: Record) -> Any:
     if record["state"] != "succeeded":
         raise JobFailed(record)
+    if record.get("result_omitted"):
+        raise ResultOmitted(record)
     return record["result"]

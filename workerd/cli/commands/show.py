@@ -66,6 +66,7 @@ def _facts(details: dict[str, Any], error: Error | None) -> list[tuple[str, obje
     facts |= {name: details[name] or None for name in ("priority", "source", "merged_into")}
     for name in ("args", "result"):
         facts[name] = None if details[name] == NULL else output.brief(details[name], 2000)
+    facts["result_omitted"] = details["result_omitted"]
     if details["progress"] != NULL:
         facts["progress"] = output.progress_report(details["progress"])
     facts["error"] = error and f"{error.kind}: {error.message}"

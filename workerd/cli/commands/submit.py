@@ -101,7 +101,9 @@ def _batch(
     requests: Iterable[tuple[str, Request | Rejection]], args: Namespace, catalog: Catalog | None
 ) -> Batch:
     """Flags give the fields that a job leaves out."""
-    batch, problems, now = Batch(), [], time.time()
+    batch = Batch()
+    problems = []
+    now = time.time()
     flags = {name: getattr(args, name) for name in _FLAGS if getattr(args, name) is not None}
     validators: dict[tuple[str, Any], Validator] = {}
     for place, request in requests:
@@ -123,7 +125,9 @@ def _batch(
             if len(problems) == _MOST_PROBLEMS:
                 break
     if problems:
-        raise UsageError("\n".join(problems + ["nothing was submitted"] * args.many))
+        if args.many:
+            problems.append("nothing was submitted")
+        raise UsageError("\n".join(problems))
     return batch
 
 
