@@ -1,11 +1,14 @@
 """More tasks for the manual's Django site. This runs there as `reports/more.py`."""
 
 import asyncio
+import functools
 import os
+import sys
 import time
 
+from asgiref.sync import sync_to_async
 from django.contrib.auth.models import User
-from django.db import connection
+from django.db import connection, transaction
 from django.dispatch import receiver
 from django.tasks import task
 from django.tasks.signals import task_finished, task_started
@@ -75,3 +78,62 @@ def backend_pid():
 @workerd.task
 async def plain_async():
     return await User.objects.acount()
+
+
+@workerd.task
+def plain_has_user(name):
+    return User.objects.filter(username=name).exists()
+
+
+@workerd.task(concurrency=3)
+async def query_around(gate):
+    """The server's process for this job's queries, before and after the gate opens."""
+    before, _ = await sync_to_async(backend_pid.func)()
+    note(f"at {gate}")
+    while not os.path.exists(gate):
+        await asyncio.sleep(0.005)
+    after, _ = await sync_to_async(backend_pid.func)()
+    return before, after
+
+
+@workerd.task(retries=0)
+def add_user(name, checkpoint_inside=False):
+    job = workerd.current_job()
+    with transaction.atomic():
+        job.submit("plain_has_user", [name], id=f"after-{name}", reply=True)
+        User.objects.create(username=name)
+        if checkpoint_inside:
+            job.checkpoint(name)
+    job.checkpoint(name)
+
+
+@task
+def misbehave(how):
+    if how == "exit":
+        sys.exit("bye")
+    if how == "quote":
+        raise OutOfStock('Traceback:\n  File "other.py", line 1\n    f()\nOSError: not mine')
+    if how == "group":
+        raise ExceptionGroup("both", [OutOfStock(), KeyError()])
+    return {how}
+
+
+@task(takes_context=True, priority=3)
+def introspect(context):
+    result = context.task_result
+    task = result.task
+    return [result.enqueued_at.isoformat(), task.priority, task.queue_name, bool(task.run_after)]
+
+
+def with_shop(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return function("north", *args, **kwargs)
+
+    return wrapper
+
+
+@task
+@with_shop
+def stock(shop, item):
+    return [shop, item]

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.manual import follow, shell
-from tests.rig import Site, free_port
+from tests.rig import Site, free_port, until
 from tests.system.postgres import sql
 from tests.system.visitor import Visitor, serving
 from tests.web.rig import TOKEN, Api
@@ -29,6 +29,7 @@ from django.tasks import default_task_backend as backend
 from django.tasks.exceptions import TaskResultDoesNotExist
 from django.utils import timezone
 from pytest import raises
+from workerd.core.errors import UsageError
 from reports.more import *
 
 def reach(result, *statuses):
@@ -119,6 +120,10 @@ class Project:
         )
         self.shell("python manage.py migrate")
 
+    def use_url(self):
+        options = {"url": Api(self.site).url, "token": TOKEN}
+        self.set(f'TASKS["default"]["OPTIONS"] = {options}')
+
     def shell(self, script):
         return shell(script, self.site, self.programs)
 
@@ -141,8 +146,7 @@ def project(from_the_manual, programs, site):
 @pytest.mark.parametrize("way", ["spool", "url", "database"])
 def test_backend_keeps_djangos_contract(project, way, request):
     if way == "url":
-        options = {"url": Api(project.site).url, "token": TOKEN}
-        project.set(f'TASKS["default"]["OPTIONS"] = {options}')
+        project.use_url()
     if way == "database":
         project.site.base["store"] = request.getfixturevalue("store_url")
         project.use_postgres(project.site.base["store"])
@@ -196,6 +200,7 @@ def test_id_reads_as_ready_from_the_spool_and_from_the_daemons_private_folder(pr
     check = f"""
         result = echo.get_result("{id}")
         assert (result.status, result.args, result.kwargs) == ("READY", [1], {{"a": 2}})
+        assert timedelta(0) <= timezone.now() - result.enqueued_at < timedelta(minutes=10)
     """
     project.run(check)
     (file,) = project.site.incoming.iterdir()
@@ -237,6 +242,172 @@ def test_job_commits_or_rolls_back_with_djangos_transaction(project, store_url):
     assert len(project.site.json("jobs")) == 1
 
 
+@pytest.mark.parametrize("way", ["spool", "url"])
+def test_jobs_are_sent_at_the_commit_and_dropped_by_a_rollback(project, way):
+    if way == "url":
+        project.use_url()
+    project.set('DATABASES["other"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}')
+    project.start(workers=1)
+    project.run("""
+        from concurrent.futures import ThreadPoolExecutor
+        from asgiref.sync import async_to_sync
+        plain = plain_has_user.using(backend.client, reply=True)
+
+        def let_sent_jobs_run():  # another thread is outside the transaction
+            with ThreadPoolExecutor() as thread:
+                thread.submit(lambda: reach(echo.enqueue())).result()
+
+        with transaction.atomic():
+            results = [has_user.enqueue("ann"), asyncio.run(has_user.aenqueue("ann"))]
+            results.append(async_to_sync(has_user.aenqueue)("ann"))
+            handles = [plain.submit("ann"), *plain.submit_many([{"name": "ann"}] * 2)]
+            handles += [asyncio.run(plain.asubmit("ann")), async_to_sync(plain.asubmit)("ann")]
+            with raises(ZeroDivisionError), transaction.atomic():
+                undone = plain.submit("savepoint")
+                1 / 0
+            with transaction.atomic():
+                handles.append(plain.submit("ann"))
+            raises(workerd.WorkerdError, undone.wait).match("rolled back")
+            for handle in (handles[0], backend.client.handle(handles[0].id)):
+                assert handle.record()["state"] == "queued"
+                raises(UsageError, handle.result).match("commit, then wait")
+                raises(UsageError, asyncio.run, handle.aresult())
+            let_sent_jobs_run()
+            assert [has_user.get_result(each.id).status for each in results] == ["READY"] * 3
+            User.objects.create(username="ann")
+        assert [reach(each).return_value for each in results] == [True] * 3
+        assert [each.result(30) for each in handles] == [True] * 6
+
+        with transaction.atomic():
+            dropped = has_user.enqueue("whole")
+            transaction.set_rollback(True)
+        raises(TaskResultDoesNotExist, dropped.refresh)
+
+        with transaction.atomic():
+            with transaction.atomic("other"):
+                both = plain.submit("bob")
+            let_sent_jobs_run()
+            User.objects.create(username="bob")
+        assert both.result(30) is True
+        with transaction.atomic():
+            with transaction.atomic("other"):
+                half = plain.submit("half")
+                transaction.set_rollback(True, "other")
+        assert half.record() is None
+
+        with raises(ZeroDivisionError), transaction.atomic():
+            transaction.on_commit(lambda: 1 / 0)
+            after_a_broken_hook = plain.submit("bob")
+        assert after_a_broken_hook.result(30) is True
+    """)
+    jobs = project.site.json("jobs", "--limit", "0")
+    assert {str(job["args"]) for job in jobs if "has_user" in job["task"]} == {
+        str(args) for args in (["ann"], {"name": "ann"}, {"name": "bob"})
+    }
+
+
+def test_job_that_cannot_be_sent_at_the_commit_raises_and_the_others_are_sent(project):
+    project.start(workers=1)
+    project.run(f"""
+        down = workerd.Client(url="http://127.0.0.1:{free_port()}", token="t", retry_for=0)
+        with raises(workerd.Unreachable, match="has committed"), transaction.atomic():
+            lost = [down.submit("echo") for _ in range(2)]
+            kept = has_user.enqueue("ann")
+            User.objects.create(username="ann")
+        assert reach(kept).return_value is True
+        for handle in lost:
+            raises(workerd.Unreachable, handle.wait)
+
+        with raises(workerd.Unreachable, match="spool"), transaction.atomic():
+            User.objects.create(username="bob")
+            workerd.Client("no-such-spool").submit("echo")
+        assert User.objects.count() == 1
+    """)
+
+
+def test_transaction_that_announces_no_commit_holds_no_job_back(project):
+    project.start(workers=1)
+    project.run("""
+        import unittest
+        from django.test import TestCase
+
+        class Case(TestCase):
+            def runTest(self):
+                with transaction.atomic():
+                    assert reach(echo.enqueue()).status == "SUCCESSFUL"
+
+        assert unittest.TextTestRunner().run(unittest.TestSuite([Case()])).wasSuccessful()
+        transaction.set_autocommit(False)
+        Case().runTest()
+    """)
+
+
+def test_checkpoint_inside_atomic_fails_the_job_and_saves_nothing(project):
+    project.start(workers=1)
+    site = project.site
+    error = site.run("add_user", ["ann", True])["error"]
+    assert error["exception_class"] == "builtins.RuntimeError"
+    assert "commit, then checkpoint" in error["message"]
+    assert site.run("add_user", ["bob"])["state"] == "succeeded"
+    assert site.wait("after-bob")["result"] is True
+    assert site.show("after-ann") is None
+    assert site.run("plain_has_user", ["ann"])["result"] is False
+
+
+def test_async_jobs_neither_share_nor_close_each_others_connection(project, store_url):
+    project.use_postgres(store_url)
+    project.start(workers=1)
+    site = project.site
+    first, second = site.submit("query_around", ["a"]), site.submit("query_around", ["b"])
+    until(lambda: {"at a", "at b"} <= set(site.lines()))
+    site.release("a")
+    one = site.wait(first)["result"]
+    site.release("b")
+    other = site.wait(second)["result"]
+    assert one[0] == one[1] != other[0] == other[1]
+    left = f"SELECT pid FROM pg_stat_activity WHERE pid IN ({one[0]}, {other[0]})"
+    until(lambda: not sql(store_url, left), what="both connections to be closed")
+
+
+def test_task_sees_and_ends_as_under_djangos_own_backend(project):
+    project.start()
+    project.run("""
+        import pickle
+        kinds = {"exit": SystemExit, "quote": OutOfStock, "group": ExceptionGroup, "set": TypeError}
+        for how, kind in kinds.items():
+            result = reach(misbehave.enqueue(how))
+            assert [each.exception_class for each in result.errors] == [kind]
+            assert f"{result.id} FAILED" in open("ledger").read()
+
+        assert reach(introspect.enqueue()).return_value[1:] == [3, "default", False]
+        changed = introspect.using(priority=-9, run_after=timezone.now()).using(queue_name="slow")
+        result = pickle.loads(pickle.dumps(changed)).enqueue()
+        expected = [result.enqueued_at.isoformat(), -9, "slow", True]
+        assert reach(result).return_value == expected
+
+        as_declared = reach(hold.using(priority=5).enqueue("."))  # the catalog says 7
+        assert backend.get_result(as_declared.id).task.priority == 5
+        assert reach(stock.enqueue("nails")).return_value == ["north", "nails"]
+    """)
+    former = {"*": [1, 2], "b": 3}  # as the first release stored a mixed call
+    assert project.site.run("reports.more.echo", former)["result"] == [[1, 2], {"b": 3}]
+
+
+def test_return_value_raises_if_the_result_was_omitted(project):
+    project.start(workers=1)
+    project.run("""
+        import json, pathlib
+        result = reach(echo.enqueue())
+        reply = pathlib.Path(f"spool/replies/{result.id}.json")
+        omitted = {"result": None, "result_omitted": "it was too large"}
+        reply.write_text(json.dumps(json.loads(reply.read_text()) | omitted))
+        result.refresh()
+        assert result.status == "SUCCESSFUL"
+        with raises(workerd.ResultOmitted, match="it was too large"):
+            result.return_value
+    """)
+
+
 def test_workers_inherit_no_connection_and_replace_a_broken_one(project, store_url):
     project.use_postgres(store_url, CONN_MAX_AGE=None, CONN_HEALTH_CHECKS=True)
     project.start(workers=1)
@@ -258,6 +429,9 @@ def test_inline_fixture_runs_django_tasks_in_the_tests_transaction(project):
                 User.objects.create(username="ann")
                 assert reach(has_user.enqueue("ann")).return_value is True
                 assert User.objects.count() == 1
+                add_user.using(reply=True).submit("bob").result()
+                with raises(workerd.JobFailed, match="commit, then checkpoint"):
+                    add_user.using(reply=True).submit("cy", checkpoint_inside=True).result()
     """
     (project.site.folder / "test_it.py").write_text(PRELUDE + textwrap.dedent(test))
     assert "1 passed" in project.shell("python -m pytest -q test_it.py")

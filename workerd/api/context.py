@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from contextvars import ContextVar
 
+from workerd.api import transactions
 from workerd.core.jsontext import encode
 from workerd.core.parsing import values
 
@@ -99,6 +100,11 @@ class RunningJob:
 
     def checkpoint(self, value: Any) -> None:
         """Store `value` as `saved`, then end the turn if its slice is spent or the daemon stops."""
+        if connections := transactions.opened_by_job():
+            raise RuntimeError(
+                f'checkpoint() is inside atomic() on the database "{connections[0].alias}", so a '
+                "rollback would undo work that it counts as done; commit, then checkpoint"
+            )
         saved = encode(value)
         going_on = self._link.checkpoint(self._seq, saved)
         self._context = {**(self._context or {}), "saved": saved}

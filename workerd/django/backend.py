@@ -15,15 +15,19 @@ from django.tasks.signals import task_enqueued
 from django.utils import timezone
 from django.utils.json import normalize_json
 
+from workerd.api import transactions
 from workerd.api.client import Client, InvalidJob
 from workerd.api.client.batch import Batch, why_not_json
+from workerd.core.arguments import pack
 from workerd.core.errors import unknown
-from workerd.django.results import pack, result_of, update
+from workerd.django.enqueued import WorkerdTask, meta_of, overrides
+from workerd.django.results import FORMER_POSITIONAL, result_of, update
 
 _OPTIONS = ("spool", "url", "token", "database")
 
 
 class Backend(BaseTaskBackend):
+    task_class = WorkerdTask
     supports_defer = True
     supports_async_task = True
     supports_get_result = True
@@ -46,14 +50,13 @@ class Backend(BaseTaskBackend):
 
     def enqueue(self, task: Task, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TaskResult:
         self.validate_task(task)
-        try:
-            packed = pack(normalize_json(args), normalize_json(kwargs))
-        except (TypeError, ValueError) as error:
-            culprit = why_not_json({"args": args, "kwargs": kwargs}, error)
-            raise type(error)(f"{task.module_path}: {culprit}") from None
+        packed = _packed(task, args, kwargs)
         # What the task was declared with is not sent, so that the catalog can override it.
-        declared = _declared(task.module_path) or task
+        changes = overrides(task, _declared(task.module_path) or task)
         due = task.run_after
+        if due and timezone.is_naive(due):
+            due = timezone.make_aware(due)
+        now = timezone.now()
         batch = Batch()
         batch.receipt = True
         batch.add(
@@ -61,16 +64,23 @@ class Backend(BaseTaskBackend):
                 "task": task.module_path,
                 "args": packed,
                 "reply": True,
-                "queue": None if task.queue_name == declared.queue_name else task.queue_name,
-                "priority": None if task.priority == declared.priority else task.priority,
-                "run_at": due and (due if timezone.is_aware(due) else timezone.make_aware(due)),
+                "queue": changes.get("queue_name"),
+                "priority": changes.get("priority"),
+                "run_at": due,
+                "meta": meta_of(changes, now),
             }
         )
         (handle,) = self.client.send(batch)
         result = result_of(task, {"id": handle.id, "args": packed, "state": "queued"})
-        update(result, enqueued_at=timezone.now())
+        update(result, enqueued_at=now)
         task_enqueued.send(type(self), task_result=result)
         return result
+
+    async def aenqueue(
+        self, task: Task, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> TaskResult:
+        async with transactions.carried():
+            return await super().aenqueue(task, args, kwargs)
 
     def get_result(self, result_id: str) -> TaskResult:
         record = self._record(result_id)
@@ -104,8 +114,8 @@ class Backend(BaseTaskBackend):
 
     def _check_options(self) -> None:
         where = f'TASKS["{self.alias}"]["OPTIONS"]'
-        for name in self.options.keys() - _OPTIONS:
-            raise InvalidTaskBackend(f"{where}: {unknown('option', name, _OPTIONS)}")
+        if strange := self.options.keys() - _OPTIONS:
+            raise InvalidTaskBackend(f"{where}: {unknown('option', min(strange), _OPTIONS)}")
         if sum(bool(self.options.get(name)) for name in ("spool", "url", "database")) > 1:
             raise InvalidTaskBackend(f"{where}: give only one of spool, url and database")
         alias = self.options.get("database")
@@ -113,6 +123,19 @@ class Backend(BaseTaskBackend):
             raise InvalidTaskBackend(
                 f"{where}: database must be the alias of workerd's PostgreSQL database"
             )
+
+
+def _packed(task: Task, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if FORMER_POSITIONAL in kwargs:
+        raise TypeError(f"a keyword argument cannot be named {FORMER_POSITIONAL!r}")
+    try:
+        plain_args = normalize_json(args)
+        plain_kwargs = normalize_json(kwargs)
+    except (TypeError, ValueError) as error:
+        culprit = why_not_json({"args": args, "kwargs": kwargs}, error)
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{task.module_path}: {culprit}") from None
+    return pack(plain_args, plain_kwargs)
 
 
 def _declared(path: str) -> Task | None:

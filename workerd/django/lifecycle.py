@@ -1,9 +1,11 @@
 """Set Django up for task code, and treat each job as Django treats a request."""
 
+import functools
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import django
-from asgiref.sync import SyncToAsync
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 from django.apps import apps
 from django.core.cache import caches
 from django.db import connections, reset_queries
@@ -15,8 +17,12 @@ from workerd.api.context import RunningJob
 def set_up() -> None:
     if not apps.ready:  # it is ready when tests run jobs inline
         django.setup()
-    hooks.around_job(_fresh_connections)
-    hooks.AROUND.insert(0, hooks.AROUND.pop())  # outermost, so that the app's hooks may query
+    add_hooks()
+
+
+@functools.cache
+def add_hooks() -> None:
+    hooks.AROUND.insert(0, _as_a_request)  # outermost, so that the app's hooks may query
     hooks.on_worker_exit(disconnect)
 
 
@@ -30,20 +36,23 @@ def disconnect() -> None:
     caches.close_all()
 
 
-def _fresh_connections(job: RunningJob) -> Iterator[None]:
-    _close_stale_everywhere()
+@contextmanager
+def _as_a_request(job: RunningJob) -> Iterator[None]:
+    """The job's async queries get a thread, and so connections, that no other job has.
+
+    This is what `async with ThreadSensitiveContext()` does, which a hook cannot await.
+    """
+    _close_stale()
+    context = ThreadSensitiveContext()
+    token = SyncToAsync.thread_sensitive_context.set(context)
     try:
         yield
     finally:
-        _close_stale_everywhere()
-
-
-def _close_stale_everywhere() -> None:
-    _close_stale()
-    # The async ORM has a thread, and so connections, of its own. It takes work in order.
-    thread = SyncToAsync.single_thread_executor
-    if thread._threads:
-        thread.submit(_close_stale)
+        SyncToAsync.thread_sensitive_context.reset(token)
+        if thread := SyncToAsync.context_to_thread_executor.pop(context, None):
+            thread.submit(connections.close_all)
+            thread.shutdown(wait=False)  # a cancelled job's query must not stall the loop
+        _close_stale()
 
 
 def _close_stale() -> None:

@@ -1,6 +1,5 @@
-"""Translate between a job and Django's TaskResult."""
+"""Translate a job's record into Django's TaskResult."""
 
-import re
 from datetime import datetime
 from typing import Any
 
@@ -9,35 +8,38 @@ from django.tasks import Task, TaskResult, TaskResultStatus
 from django.tasks.base import TaskError
 from django.utils import timezone
 
-_POSITIONAL = "*"  # no parameter can have this name
+from workerd.api.client.errors import ResultOmitted
+from workerd.core.arguments import spread
+
+FORMER_POSITIONAL = "*"  # where the jobs of workerd 0.1.0 have their positional arguments
 _STATUS = {
     "running": TaskResultStatus.RUNNING,
     "succeeded": TaskResultStatus.SUCCESSFUL,
     **dict.fromkeys(("failed", "cancelled", "expired"), TaskResultStatus.FAILED),
 }
-_RAISED = re.compile(r'^  File ".*\n(?: .*\n)*([\w.<>]+)(?::|$)', re.MULTILINE)
 
 
-def pack(args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """A job's `args`, as any other submitter would write them unless both kinds are given."""
-    if _POSITIONAL in kwargs:
-        raise TypeError(f"a keyword argument cannot be named {_POSITIONAL!r}")
-    return {_POSITIONAL: args, **kwargs} if args and kwargs else args or kwargs
+class WorkerdResult(TaskResult):
+    """A result that was not kept has its error as its value, since `refresh()` copies only that."""
 
+    __slots__ = ()
 
-def unpack(packed: Any) -> tuple[list[Any], dict[str, Any]]:
-    if isinstance(packed, dict):
-        kwargs = dict(packed)
-        return list(kwargs.pop(_POSITIONAL, ())), kwargs
-    return packed if isinstance(packed, list) else [] if packed is None else [packed], {}
+    @property
+    def return_value(self) -> Any:
+        value = super().return_value
+        if isinstance(value, ResultOmitted):
+            raise value
+        return value
 
 
 def result_of(task: Task, record: dict[str, Any]) -> TaskResult:
-    args, kwargs = unpack(record["args"])
+    args, kwargs = _call_of(record["args"])
     status = _STATUS.get(record["state"], TaskResultStatus.READY)
-    attempts, started = record.get("attempts", 0), _moment(record.get("started_at"))
-    failed = record.get("error") or status == TaskResultStatus.FAILED
-    result = TaskResult(
+    started = _moment(record.get("started_at"))
+    error = record.get("error")
+    if not error and status == TaskResultStatus.FAILED:
+        error = {"message": f"the job was {record['state']}"}
+    result = WorkerdResult(
         task=task,
         id=record["id"],
         status=status,
@@ -48,13 +50,11 @@ def result_of(task: Task, record: dict[str, Any]) -> TaskResult:
         args=args,
         kwargs=kwargs,
         backend=task.backend,
-        errors=[_error_of(record)] if failed else [],
-        # Django counts attempts by this list, and a record names only the last worker.
-        worker_ids=[""] * (attempts - 1) + [f"{record['host']}:{record['pid']}"]
-        if attempts
-        else [],
+        errors=[error_of(error)] if error else [],
+        worker_ids=_worker_ids(record),
     )
-    update(result, _return_value=record.get("result"))
+    value = ResultOmitted(record) if record.get("result_omitted") else record.get("result")
+    update(result, _return_value=value)
     return result
 
 
@@ -63,19 +63,30 @@ def update(result: TaskResult, **changes: Any) -> None:
         object.__setattr__(result, name, value)
 
 
+def error_of(error: dict[str, Any]) -> TaskError:
+    """A timeout, crash, cancel or rejection raised nothing, and is shown as JobFailed."""
+    return TaskError(
+        exception_class_path=error.get("exception_class") or "workerd.JobFailed",
+        traceback=error.get("traceback") or error["message"],
+    )
+
+
+def _call_of(args: Any) -> tuple[list[Any], dict[str, Any]]:
+    positional, named = spread(args)
+    kwargs = dict(named)
+    return list(kwargs.pop(FORMER_POSITIONAL, positional)), kwargs
+
+
+def _worker_ids(record: dict[str, Any]) -> list[str]:
+    """Django counts attempts by this list, and a record names only the last worker."""
+    if not record.get("attempts"):
+        return []
+    earlier = ["" for _ in range(record["attempts"] - 1)]
+    return [*earlier, f"{record['host']}:{record['pid']}"]
+
+
 def _moment(text: str | None) -> datetime | None:
     if not text:
         return None
     moment = datetime.fromisoformat(text)
     return moment if settings.USE_TZ else timezone.make_naive(moment)
-
-
-def _error_of(record: dict[str, Any]) -> TaskError:
-    """A timeout, crash, cancel or rejection raised nothing, and is shown as JobFailed."""
-    error = record.get("error") or {"message": f"the job was {record['state']}"}
-    trace = error.get("traceback")
-    path = (_RAISED.findall(trace or "") or ["workerd.JobFailed"])[-1]
-    return TaskError(
-        exception_class_path=path if "." in path else f"builtins.{path}",
-        traceback=trace or error["message"],
-    )

@@ -7,79 +7,106 @@ from collections.abc import Callable, Iterator
 from traceback import format_exception
 from typing import Any
 
-from asgiref.sync import ThreadSensitiveContext, sync_to_async
-from django.db import connections
 from django.tasks import Task, TaskContext, TaskResult, TaskResultStatus
-from django.tasks.base import TaskError
 from django.tasks.signals import task_finished, task_started
 from django.utils import timezone
 from django.utils.json import normalize_json
 
-from workerd.api.context import Ended, Fail, current_job
-from workerd.django.results import result_of, unpack, update
+from workerd.api.context import Ended, Terminated, TurnOver, current_job
+from workerd.core.arguments import pack
+from workerd.django import lifecycle
+from workerd.django.enqueued import as_enqueued
+from workerd.django.results import error_of, result_of, update
 
 
 def runnable(task: Task) -> Callable[..., Any]:
     """A plain function that runs `task` with Django's context and signals."""
-    signature, sender = inspect.signature(task.func), type(task.get_backend())
+    lifecycle.add_hooks()  # for an app that sets Django up by itself
+    # A decorator may add or take arguments, so what is under it says nothing of the call.
+    signature = inspect.signature(task.func, follow_wrapped=False)
+    sender = type(task.get_backend())
 
-    def prepare(positional: tuple[Any, ...], named: dict[str, Any]) -> tuple[TaskResult, list[Any]]:
-        job, now = current_job(), timezone.now()
-        record = {"id": job.id, "state": "running", "args": named or list(positional)}
-        worker = {"attempts": job.attempt, "host": os.uname().nodename, "pid": os.getpid()}
-        result = result_of(task, record | worker)
-        update(result, started_at=now, last_attempted_at=now)
-        args = [TaskContext(task_result=result)] * task.takes_context + unpack(record["args"])[0]
+    def call(result: TaskResult) -> Any:
+        args = result.args
+        if task.takes_context:
+            args = [TaskContext(task_result=result), *args]
         try:
             signature.bind(*args, **result.kwargs)
         except TypeError as error:
             parameters = ", ".join(signature.parameters)
             misfit = f"args do not fit {task.module_path}({parameters}): {error}"
-            raise Ended("rejected", misfit, retry=False) from None
-        return result, args
+            raise Ended("rejected", misfit, retry=False, exception_class=_path_of(error)) from None
+        return task.func(*args, **result.kwargs)
 
     def run(*positional: Any, **named: Any) -> Any:
-        result, args = prepare(positional, named)
+        result = _started(task, pack(positional, named))
         task_started.send(sender, task_result=result)
         try:
             with _noting_end(result):
-                return _keep(result, task.func(*args, **result.kwargs))
+                return _keep(result, call(result))
         finally:
             if result.is_finished:
                 task_finished.send(sender, task_result=result)
 
     async def run_async(*positional: Any, **named: Any) -> Any:
-        result, args = prepare(positional, named)
-        async with ThreadSensitiveContext():  # a thread for its queries, as an ASGI request has
-            try:
-                await task_started.asend(sender, task_result=result)
-                with _noting_end(result):
-                    return _keep(result, await task.func(*args, **result.kwargs))
-            finally:
-                if result.is_finished:
-                    await task_finished.asend(sender, task_result=result)
-                await sync_to_async(connections.close_all)()
+        result = _started(task, pack(positional, named))
+        await task_started.asend(sender, task_result=result)
+        try:
+            with _noting_end(result):
+                return _keep(result, await call(result))
+        finally:
+            if result.is_finished:
+                await task_finished.asend(sender, task_result=result)
 
     return run_async if inspect.iscoroutinefunction(task.func) else run
+
+
+def _started(task: Task, args: Any) -> TaskResult:
+    job = current_job()
+    task, enqueued_at = as_enqueued(task, job.meta)
+    record = {
+        "id": job.id,
+        "state": "running",
+        "args": args,
+        "attempts": job.attempt,
+        "host": os.uname().nodename,
+        "pid": os.getpid(),
+    }
+    result = result_of(task, record)
+    now = timezone.now()
+    update(result, enqueued_at=enqueued_at or now, started_at=now, last_attempted_at=now)
+    return result
 
 
 def _keep(result: TaskResult, value: Any) -> Any:
     try:
         update(result, _return_value=normalize_json(value))
     except (TypeError, ValueError) as error:
-        raise Fail(f"the task ran, but its result cannot be kept as JSON: {error}") from None
+        message = f"the task ran, but its result cannot be kept as JSON: {error}"
+        raise Ended("exception", message, retry=False, exception_class=_path_of(error)) from None
     return result._return_value
 
 
 @contextlib.contextmanager
 def _noting_end(result: TaskResult) -> Iterator[None]:
-    """A checkpoint that ends the turn is no Exception, and leaves the result unfinished."""
     try:
         yield
-    except Exception as error:
-        path = f"{type(error).__module__}.{type(error).__qualname__}"
-        trace = "".join(format_exception(error))
-        result.errors.append(TaskError(exception_class_path=path, traceback=trace))
+    except TurnOver:  # the job goes on in another turn
+        raise
+    except BaseException as error:
+        result.errors.append(error_of(_details(error)))
         update(result, status=TaskResultStatus.FAILED, finished_at=timezone.now())
         raise
     update(result, status=TaskResultStatus.SUCCESSFUL, finished_at=timezone.now())
+
+
+def _details(error: BaseException) -> dict[str, Any]:
+    """As the job's record will have them."""
+    if isinstance(error, Ended):
+        return error.error
+    path = None if isinstance(error, Terminated) else _path_of(error)
+    return {"exception_class": path, "traceback": "".join(format_exception(error))}
+
+
+def _path_of(error: BaseException) -> str:
+    return f"{type(error).__module__}.{type(error).__qualname__}"

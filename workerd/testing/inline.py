@@ -14,6 +14,7 @@ from unittest import mock
 
 import msgspec
 
+from workerd.api import transactions
 from workerd.api.client.batch import Batch
 from workerd.api.client.route import Route
 from workerd.api.context import RunningJob
@@ -46,6 +47,7 @@ class Inline(Route):
     """Also the link of each job that it runs."""
 
     needs_reply = True  # as in production, so that a missing reply=True shows in tests
+    waits_for_commit = False  # the job runs in the test's transaction, and sees its rows
 
     def __init__(self, file: str) -> None:
         loaded, self._tasks = _load(file)
@@ -106,7 +108,8 @@ class Inline(Route):
         running = RunningJob(self, 0, job.id, job.task, 1, context)
 
         def attempt() -> tuple[int, bytes]:
-            context = contextvars.copy_context()  # so that `current_job()` ends with the job
+            with transactions.inline_job():
+                context = contextvars.copy_context()  # so that `current_job()` ends with the job
             return context.run(self._attempts.run, task, running, job.args or "null")
 
         job.attempts, job.started_at, job.pid, job.host = 1, time.time(), os.getpid(), "inline"

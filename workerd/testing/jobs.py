@@ -14,6 +14,8 @@ from workerd.api.client.route import Route
 class Jobs(Route):
     def __init__(self, route: Route) -> None:
         self.route = route
+        self.needs_reply = route.needs_reply
+        self.waits_for_commit = route.waits_for_commit
         self.submitted: list[dict[str, Any]] = []  # each job's fields, as they were sent
         self._handles: list[Handle] = []
 

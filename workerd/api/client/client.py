@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from workerd.api import transactions
 from workerd.api.client.batch import Batch
 from workerd.api.client.errors import InvalidJob, Unreachable
 from workerd.api.client.handle import Handle
@@ -41,7 +42,7 @@ class Client:
         tls: SSLContext | None = None,
         retry_for: float = 30,
     ) -> None:
-        if bool(spool) + bool(url) + (connection is not None) > 1:
+        if [bool(spool), bool(url), connection is not None].count(True) > 1:
             raise UsageError("give only one of spool, url and connection")
         route: Route | None = None
         if url:
@@ -61,7 +62,7 @@ class Client:
         return self.diverted or self._route or _default().route
 
     def submit(self, task: str, args: Any = None, **fields: Unpack[Fields]) -> Handle:
-        """Submit one job. It is safely stored when this returns."""
+        """Submit one job. It is stored when this returns, or inside `atomic()` at the commit."""
         batch = Batch()
         batch.add({"task": task, "args": args, **fields})
         return self.send(batch)[0]
@@ -79,9 +80,16 @@ class Client:
     def send(self, batch: Batch) -> list[Handle]:
         if not batch.ids:
             return []
-        route = self.route.send(batch)
-        needs_reply, replying = route.needs_reply, batch.replying
-        return [Handle(route, id, needs_reply and id not in replying) for id in batch.ids]
+        route = self.route
+        if route.waits_for_commit and (connections := transactions.awaiting_commit()):
+            from workerd.api.client.held import Held
+
+            route = Held(route, batch, connections)
+        else:
+            route = route.send(batch)
+        return [
+            Handle(route, id, route.needs_reply and id not in batch.replying) for id in batch.ids
+        ]
 
     def handle(self, id: str | int) -> Handle:
         """The handle of an earlier job. In the spool, only one with `reply=True` can be seen."""
@@ -89,17 +97,24 @@ class Client:
             chosen_id(id.replace("@", ".") if isinstance(id, str) else id)  # children have an @
         except ValueError as error:
             raise InvalidJob(str(error)) from None
-        return Handle(self.route, str(id))
+        held = None
+        if connections := transactions.awaiting_commit():
+            from workerd.api.client.held import Held
+
+            held = Held.find(str(id), connections)
+        return Handle(held or self.route, str(id))
 
     async def asubmit(self, task: str, args: Any = None, **fields: Unpack[Fields]) -> Handle:
         import asyncio
 
-        return await asyncio.to_thread(self.submit, task, args, **fields)
+        async with transactions.carried():
+            return await asyncio.to_thread(self.submit, task, args, **fields)
 
     async def asubmit_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[Handle]:
         import asyncio
 
-        return await asyncio.to_thread(self.submit_many, jobs)
+        async with transactions.carried():
+            return await asyncio.to_thread(self.submit_many, jobs)
 
 
 def configure(client: Client | None) -> None:

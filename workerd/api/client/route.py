@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 class Route:
     needs_reply = False  # whether it can follow only jobs that asked for a reply
     longest_pause = 0.05  # between two looks at a job
+    waits_for_commit = True  # whether jobs submitted inside Django's `atomic()` are held back
+
+    def check(self) -> None:
+        """Raise Unreachable if it is plain, without sending, that `send` would."""
 
     def send(self, batch: Batch) -> Route:
         """Returns, once the jobs are safe, the route by which to follow them."""
@@ -41,3 +45,17 @@ class Route:
         while not (record := self.ended(id)) and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(next(pauses), left))
         return record
+
+
+def queued_record(job: dict[str, Any], created_at: float) -> Record:
+    """The record of a job, given by its fields, that the daemon has not stored yet."""
+    from datetime import UTC, datetime
+
+    return {
+        **{name: job.get(name) for name in ("id", "task", "queue", "args", "priority")},
+        **dict.fromkeys(("result", "error", "progress", "pid", "host", "source", "merged_into")),
+        **dict.fromkeys(("result_omitted", "background", "due_at", "started_at", "finished_at")),
+        "created_at": f"{datetime.fromtimestamp(created_at, UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
+        "state": "queued",
+        "attempts": 0,
+    }

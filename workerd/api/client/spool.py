@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import time
 from _thread import allocate_lock, start_new_thread
 
 from workerd.api.client.errors import Unreachable
-from workerd.api.client.route import Route
+from workerd.api.client.route import Route, queued_record
 from workerd.linux.files import publish
 
 TYPE_CHECKING = False
@@ -30,7 +31,16 @@ class Spool(Route):
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self._incoming, self._replies = f"{folder}/incoming", f"{folder}/replies"
+        self._incoming = f"{folder}/incoming"
+        self._replies = f"{folder}/replies"
+
+    def check(self) -> None:
+        try:
+            os.stat(self._incoming)
+            if not os.access(self._incoming, os.W_OK | os.X_OK, effective_ids=True):
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        except OSError as error:
+            raise self._trouble("jobs cannot be dropped in", error) from error
 
     def send(self, batch: Batch) -> Route:
         follower = _ReusedIds(self.folder, batch) if batch.chosen else self
@@ -55,14 +65,24 @@ class Spool(Route):
 
     def record(self, id: str) -> Record | None:
         # In this order, since the daemon writes the reply before it removes the other two.
-        receipt = self._read(f"{self.folder}/receipts/{id}.json")
+        receipt = self._receipt(id)
         state = self._read(f"{self._replies}/{id}.state")
         if ended := self.ended(id):
             return ended
         if state:
             progress = self._read(f"{self._replies}/{id}.progress")
             return state | {"progress": progress or state["progress"]}
-        return receipt and _record_of_receipt(receipt)
+        return receipt
+
+    def _receipt(self, id: str) -> Record | None:
+        path = f"{self.folder}/receipts/{id}.json"
+        job = self._read(path)
+        if job is None:
+            return None
+        try:
+            return queued_record(job, os.stat(path).st_mtime)
+        except FileNotFoundError:  # the job has just ended
+            return None
 
     def wait(self, id: str, deadline: float) -> Record | None:
         record = super().wait(id, min(deadline, time.monotonic() + _POLL_FOR))
@@ -122,7 +142,8 @@ class _ReusedIds(Spool):
 
     def __init__(self, folder: str, batch: Batch) -> None:
         super().__init__(folder)
-        self._name, self._lines = batch.name, batch.chosen
+        self._name = batch.name
+        self._lines = batch.chosen
         self._before = {id: stamp for id in batch.chosen if (stamp := self._stamp(id))}
 
     def _stamp(self, id: str) -> tuple[int, int] | None:
@@ -151,14 +172,3 @@ class _ReusedIds(Spool):
 def _essence(job: dict[str, Any]) -> tuple[str, Any]:
     args = job.get("args")
     return job["task"].strip().lower(), None if args in ([], {}) else args
-
-
-def _record_of_receipt(job: dict[str, Any]) -> Record:
-    return {
-        **{name: job.get(name) for name in ("id", "task", "queue", "args", "priority")},
-        **dict.fromkeys(("result", "error", "progress", "pid", "host", "source", "merged_into")),
-        **dict.fromkeys(("created_at", "due_at", "started_at", "finished_at")),
-        **dict.fromkeys(("result_omitted", "background")),
-        "state": "queued",
-        "attempts": 0,
-    }

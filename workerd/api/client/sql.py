@@ -23,11 +23,13 @@ _READ = "SELECT workerd.job_record(%s), pg_current_xact_id_if_assigned()::text A
 
 class Sql(Route):
     longest_pause = 0.1
+    waits_for_commit = False  # it writes in the transaction itself
 
     def __init__(self, connection: Any, sent_in: str = "") -> None:
         if hasattr(connection, "__aenter__") or not hasattr(connection, "cursor"):
             raise UsageError("connection must be a DB-API connection, and not an async one")
-        self._connection, self._sent_in = connection, sent_in
+        self._connection = connection
+        self._sent_in = sent_in
 
     def send(self, batch: Batch) -> Route:
         return Sql(self._connection, self._row(_SEND, batch.lines)[0])
