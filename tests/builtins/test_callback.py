@@ -115,11 +115,16 @@ def test_only_gone_stops_the_retries_and_no_redirect_is_followed(send, site, sta
 
 def test_retry_after_sets_the_wait_up_to_a_day(send, site):
     in_an_hour = formatdate(time.time() + 3600, usegmt=True)
-    for header, delay in [("120", 120), (in_an_hour, 3600), ("9999999", 86400)]:
+    zoneless = time.asctime(time.gmtime(time.time() + 3600))
+    for header, delay in [("120", 120), (in_an_hour, 3600), (zoneless, 3600), ("9999999", 86400)]:
         site.routes["/"] = (429, b"", [("Retry-After", header)])
         with pytest.raises(Retry) as raised:
             send()
         assert raised.value.delay == pytest.approx(delay, rel=0.05)
+
+
+def test_the_url_is_sent_as_given(send, site):
+    assert send(url=f"{site.url}/h%6fok?token=a%2Fb%3a").path == "/h%6fok?token=a%2Fb%3a"
 
 
 def test_a_silent_endpoint_times_out(send, site, monkeypatch):

@@ -2,6 +2,7 @@ import base64
 import gzip
 import os
 import tracemalloc
+import zlib
 
 import pytest
 
@@ -148,10 +149,80 @@ def test_save_to_streams_past_the_result_limit_and_keeps_a_good_file(grab, bench
     with pytest.raises(Fail, match=r"args\.max_size"):
         grab({**args, "max_size": "1KB"})
     site.routes["/"] = (404, b"gone")
-    assert grab(args)["body"] == "gone"
+    assert grab({**args, "fail_on_error": False})["body"] == "gone"
     assert file.read_bytes() == body
 
 
 def test_a_task_with_a_secret_header_must_fix_its_url(bench):
     with pytest.raises(ValueError, match="could send X-Key to a server of its own"):
         bench.task("grab", args={"headers": {"Accept": "text/csv", "X-Key": "secret"}})
+
+
+@pytest.mark.parametrize("args", [{"save_to": "kept"}, {"fail_on_error": True}])
+def test_an_error_status_fails_a_download_but_not_modified_does_not(grab, site, tmp_path, args):
+    (tmp_path / "kept").write_text("good")
+    for status in (206, 300, 403, 502):
+        site.routes["/"] = (status, b"page")
+        with pytest.raises(ConnectionError, match=f"answered {status}"):
+            grab({"url": site.url, **args})
+    site.routes["/"] = (304, b"", [("Content-Encoding", "gzip")])
+    assert grab({"url": site.url, **args})["status"] == 304
+    assert (tmp_path / "kept").read_text() == "good"
+
+
+TEXT = b"".join(b"line %d\n" % number for number in range(9000)) + bytes(1 << 20)
+PACKED = {
+    "gzip": ("gzip", gzip.compress(TEXT)),
+    "two members": ("GZIP", gzip.compress(TEXT[:100]) + gzip.compress(TEXT[100:])),
+    "deflate": ("deflate", zlib.compress(TEXT)),
+    "bare deflate": ("deflate", zlib.compress(TEXT, wbits=-15)),
+}
+
+
+@pytest.mark.parametrize("form", PACKED)
+def test_a_packed_body_replaces_the_file_only_if_it_is_whole(grab, site, tmp_path, form):
+    encoding, packed = PACKED[form]
+
+    def download(body):
+        def until_closed(handler):
+            head = f"HTTP/1.0 200 OK\r\nContent-Encoding: {encoding}\r\n\r\n"
+            handler.wfile.write(head.encode() + body)
+            handler.close_connection = True
+
+        site.routes["/"] = until_closed
+        return grab({"url": site.url, "save_to": "file"})
+
+    assert download(packed)["size"] == download(packed + b"\r\n")["size"] == len(TEXT)
+    for length in (0, 1, len(packed) // 2, len(packed) - 1):
+        with pytest.raises(ConnectionError, match="cut off"):
+            download(packed[:length])
+    assert (tmp_path / "file").read_bytes() == TEXT
+
+
+def test_a_body_with_a_wrong_checksum_is_an_error(grab, site):
+    site.routes["/"] = (200, gzip.compress(b"text")[:-8] + bytes(8), [("Content-Encoding", "gzip")])
+    with pytest.raises(ConnectionError, match="damaged"):
+        grab(site.url)
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        ("/a%2fb/%7Ex%3A;v=1?key=%2B%2f%3d&to=a%40b+c&tags[]=x|y&rate=5%", None),
+        ("/dépôt 1?q=é &r=%2C#part", "/d%C3%A9p%C3%B4t%201?q=%C3%A9%20&r=%2C"),
+    ],
+)
+def test_a_url_is_sent_as_given_also_after_a_redirect(grab, site, given, sent):
+    on_the_wire = given.encode().decode("latin-1")
+    site.redirect("/relative", on_the_wire)
+    site.redirect("/absolute", f"http://LOCALHOST:{site.server_port}{on_the_wire}")
+    for path in (given, "/relative", "/absolute"):
+        assert grab(site.url + path)["url"].endswith(sent or given)
+        assert site.requests[-1].path == (sent or given)
+    grab({"url": site.url + given, "method": "GET", "data": {"page": 2}})
+    assert site.requests[-1].path == f"{sent or given}&page=2"
+
+
+def test_large_and_many_headers_are_read(grab, site):
+    site.routes["/"] = (200, b"", [("Link", "x" * 70_000), *[("Set-Cookie", "a=1")] * 200])
+    assert len(grab(site.url)["headers"]["link"]) == 70_000

@@ -48,3 +48,13 @@ def test_a_long_backoff_still_doubles_and_a_stated_cap_always_holds():
     assert 7200 <= backoff(Task(backoff=3600), 2, Random(1)) <= 9000
     assert 2700 <= backoff(Task(), 50, Random(1)) <= 3600
     assert 3.75 <= backoff(Task(max_backoff=5), 1, Random(1)) <= 5
+
+
+def test_a_callback_waits_for_the_longer_of_retry_after_and_its_backoff():
+    def wait(delay, **kind):
+        outcome = Outcome(None, Ending.FAILED, 0, 0, 1, retry=True, delay=delay)
+        return verdict(Task(retries=9, backoff=2, **kind), Notes(failures=5), outcome, Random(1))[1]
+
+    assert 64 <= wait(3, builtin="callback") <= 80
+    assert wait(500, builtin="callback") == 500
+    assert wait(3, call="shop:sync") == 3

@@ -7,6 +7,7 @@ import hashlib
 import hmac
 import time
 from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -144,6 +145,7 @@ def _judge(status: int, retry_after: str | None) -> None:
 def _seconds_to_wait(retry_after: str | None) -> float:
     with suppress(ValueError):
         return values.duration(retry_after)
-    with suppress(ValueError):
-        return max(values.timestamp(retry_after) - time.time(), 0)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(retry_after):  # any of HTTP's three forms
+            return max(mktime_tz(date) - time.time(), 0)
     return 0

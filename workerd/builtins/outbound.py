@@ -7,10 +7,12 @@ So names are judged in the resolver, and literals before each request, a redirec
 import asyncio
 import socket
 import ssl
+import string
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from ipaddress import ip_address
 from typing import Any
+from urllib.parse import quote
 
 import aiohttp
 from aiohttp.abc import ResolveResult
@@ -19,22 +21,52 @@ from yarl import URL
 from workerd import __version__
 from workerd.api.context import Fail
 from workerd.builtins.addresses import AddressRules, refusal
+from workerd.builtins.bodies import ACCEPTED_ENCODINGS
 from workerd.core.errors import printable, quoted
 from workerd.core.parsing.values import show_duration
 
 MAX_REDIRECTS = 3
+_LONGEST_HEADER = 128 << 10
+_MOST_HEADERS = 512
 _ANY_FAMILY = socket.AF_UNSPEC
 
 
 def http_url(value: object) -> URL:
     """The messages leave the URL out, as it may hold a password."""
     try:
-        url = URL(value.strip()) if isinstance(value, str) else URL()
+        url = _sendable(value.strip()) if isinstance(value, str) else URL()
     except ValueError as error:
         raise ValueError(f"is not a valid URL: {printable(str(error)[:200])}") from None
     if url.scheme not in ("http", "https") or not url.raw_host:
         raise ValueError("must be a URL that starts with http:// or https:// and a host")
     return url
+
+
+def _sendable(text: str) -> URL:
+    """With its path and query as given, since a signature may cover their very spelling.
+
+    Only what a request line cannot hold is escaped: spaces, controls and all beyond ASCII.
+    """
+    usual, given = URL(text), URL(text, encoded=True)
+    path, query = (
+        quote(part, safe=string.punctuation, errors="surrogateescape")
+        for part in (given.raw_path, given.raw_query_string)
+    )
+    if not usual.absolute:
+        return usual
+    site = str(usual.with_path("/")).removesuffix("/")
+    return URL(f"{site}{path}?{query}" if query else f"{site}{path}", encoded=True)
+
+
+class _Request(aiohttp.ClientRequest):
+    """Treats the URL of a redirect as `http_url` treats the first."""
+
+    def __init__(self, method: str, url: URL, **options: Any) -> None:
+        try:
+            url = _sendable(str(url))
+        except ValueError:
+            raise aiohttp.InvalidURL(url) from None
+        super().__init__(method, url, **options)
 
 
 class _Guard(aiohttp.ThreadedResolver):
@@ -89,7 +121,13 @@ class Outbound:
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(resolver=self._guard, ssl=tls, limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),  # one job's cookies are not the next one's
-            headers={"User-Agent": f"workerd/{__version__}"},
+            headers={"User-Agent": f"workerd/{__version__}", "Accept-Encoding": ACCEPTED_ENCODINGS},
+            auto_decompress=False,
+            request_class=_Request,
+            requote_redirect_url=False,
+            max_line_size=_LONGEST_HEADER,
+            max_field_size=_LONGEST_HEADER,
+            max_headers=_MOST_HEADERS,
             timeout=aiohttp.ClientTimeout(),
         ) as session:
             yield session

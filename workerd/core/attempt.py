@@ -103,7 +103,12 @@ def verdict(task: Task, notes: Notes, outcome: Outcome, random: Random) -> tuple
     if outcome.retry is False or notes.failures >= allowed:
         return State.FAILED, 0
     notes.failures += 1
-    wait = backoff(task, notes.failures, random) if outcome.delay is None else outcome.delay
+    if outcome.delay is None:
+        wait = backoff(task, notes.failures, random)
+    elif task.builtin == "callback":  # an endpoint's Retry-After must not use up the tries early
+        wait = max(outcome.delay, backoff(task, notes.failures, random))
+    else:
+        wait = outcome.delay
     return State.SCHEDULED if wait else State.QUEUED, wait
 
 

@@ -4,7 +4,8 @@ import base64
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlencode
 
@@ -15,9 +16,10 @@ from workerd.api.context import Fail, current_job
 from workerd.builtins import Run, Settings, folders
 from workerd.builtins.addresses import AddressRules
 from workerd.builtins.arguments import Arguments, Parser, as_text, text
+from workerd.builtins.bodies import unpacked
 from workerd.builtins.outbound import Outbound, http_url
 from workerd.builtins.roots import Roots
-from workerd.core.errors import quoted
+from workerd.core.errors import printable, quoted
 from workerd.core.jsontext import encode
 from workerd.core.parsing import values
 
@@ -75,6 +77,7 @@ _PARSERS: dict[str, Parser] = {
     "timeout": values.positive_duration,
     "save_to": text,
     "max_size": values.size,
+    "fail_on_error": values.boolean,
 }
 
 
@@ -94,7 +97,13 @@ def prepare(task: Settings, catalog: Settings) -> Run:
         max_size = given.get("max_size", _MAX_FILE)
         async with outbound.request(**_request(given)) as response:
             result = _describe(response)
-            if target and response.status // 100 == 2:  # an error page replaces no good file
+            delivered = _is_delivered(response)
+            must_deliver = given.get("fail_on_error", target is not None)
+            if must_deliver and not delivered and response.status != HTTPStatus.NOT_MODIFIED:
+                server = quoted(response.url.host_port_subcomponent, 300)
+                answer = printable(f"{response.status} {response.reason or ''}"[:200]).strip()
+                raise ConnectionError(f"{server} answered {answer}")
+            if target and delivered:  # an error page replaces no good file
                 return result | await _save(response, target, max_size)
             body = bytearray()
             limit = min((max_size, "args.max_size"), (result_limit, "limits.result; use save_to"))
@@ -173,6 +182,13 @@ def _fields(data: dict[str, Any]) -> list[tuple[str, str]]:
     return [(name, as_text(item)) for name, item in fields]
 
 
+def _is_delivered(response: ClientResponse) -> bool:
+    """Whether the body is what was asked for."""
+    if response.status == HTTPStatus.PARTIAL_CONTENT:
+        return "Range" in response.request_info.headers
+    return response.status // 100 == 2
+
+
 def _describe(response: ClientResponse) -> dict[str, Any]:
     headers: dict[str, str] = {}
     for raw_name, raw_value in response.raw_headers:
@@ -188,12 +204,14 @@ async def _copy(
     job = current_job()
     total = None if "Content-Encoding" in response.headers else response.content_length
     size = 0
-    async for chunk in response.content.iter_any():
-        size += len(chunk)
-        if max(size, total or 0) > limit:
-            raise Fail(f"the body is larger than {values.show_size(limit)}, the limit set by {key}")
-        write(chunk)
-        job.progress(size, total)
+    async with aclosing(unpacked(response)) as chunks:
+        async for chunk in chunks:
+            size += len(chunk)
+            if max(size, total or 0) > limit:
+                most = values.show_size(limit)
+                raise Fail(f"the body is larger than {most}, the limit set by {key}")
+            write(chunk)
+            job.progress(size, total)
     return size
 
 
