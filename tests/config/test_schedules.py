@@ -2,7 +2,7 @@ import pytest
 
 from workerd.config.load import load_catalog
 from workerd.core.errors import CatalogError
-from workerd.core.parsing.zones import zone_of
+from workerd.core.ticks import zone_of
 
 CATALOG = """\
 timezone: Asia/Kolkata

@@ -34,8 +34,8 @@ def _ids(value: object) -> list[str] | None:
 
 def _callback(value: object) -> Callback:
     given = value if isinstance(value, dict) else {"url": value}
-    for name in given.keys() - Callback.__struct_fields__:
-        raise ValueError(unknown("key", name, Callback.__struct_fields__))
+    if strange := given.keys() - Callback.__struct_fields__:
+        raise ValueError(unknown("key", min(strange), Callback.__struct_fields__))
     url, form = given.get("url"), str(given.get("format") or "json").lower()
     if not isinstance(url, str) or not re.match(r"https?://[^\s/?#]", url, re.IGNORECASE):
         raise ValueError(f"{quoted(url)} is not an http:// or https:// URL")
@@ -118,7 +118,7 @@ def decode(text: bytes | memoryview | Raw) -> Request | Rejection:
             if name in Request.__struct_fields__
         }
     except msgspec.ValidationError as error:
-        if "Expected `object`" not in str(error):
+        if bytes(text).lstrip().startswith(b"{"):
             return Rejection(f"a field cannot be read: {error}")
         return Rejection('a job must be a JSON object, such as {"task": "NAME", "args": {}}')
     except UnicodeDecodeError:

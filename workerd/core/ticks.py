@@ -14,8 +14,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from workerd.core import cron
-from workerd.core.catalog import Schedule
+from workerd.core.catalog import Catalog, Schedule
 from workerd.core.cron import Cron
+from workerd.core.parsing.zones import find_zone
 
 GRACE = 10  # a running daemon may be this many seconds late for a tick without missing it
 _WRONG_DATE = 25 * 3600  # a clock set back by more than this was showing another day
@@ -90,6 +91,10 @@ class Decision(Struct, frozen=True):
     cursor: Cursor
     run: list[float]
     skipped: dict[Skip, int]
+
+
+def zone_of(schedule: Schedule, catalog: Catalog) -> tzinfo | None:
+    return find_zone(schedule.timezone or catalog.timezone)
 
 
 def timetable_of(schedule: Schedule, zone: tzinfo | None) -> Timetable:

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable
 from itertools import accumulate
 
-import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
+from workerd.core.parsing.measure import CUT_OFF, Flaw, Kind, measure
 from workerd.core.request import UNDECODABLE, Rejection, Request, decode, decode_exact
 from workerd.core.validate import too_big
 
@@ -17,8 +17,6 @@ WINDOW = 1 << 16
 _BLANK = re.compile(rb"(?:\s|\xef\xbb\xbf)*")  # files joined by cat have a BOM in the middle
 _ARRAY = re.compile(rb"\[[ \t]*(?:[^\w \t]|$|null)")  # unlike a stray log line: [INFO] ...
 _HALF_PAIR = re.compile(rb"\\ud[89ab]..(?!\\ud[c-f])[^\\]", re.IGNORECASE)
-_CUT_OFF = "it ends in the middle of a job"
-_skim = msgspec.json.Decoder(Raw).decode
 
 Span = tuple[int, int, int]  # line, first byte, end
 
@@ -41,7 +39,10 @@ class Piece:
         lines: list[bytes] | None = None,
         start: tuple[int, int] = (1, 0),
     ) -> None:
-        self.requests, self._spans, self._lines, self._start = requests, spans, lines, start
+        self.requests = requests
+        self._spans = spans
+        self._lines = lines
+        self._start = start
 
     def span(self, index: int) -> Span:
         if self._lines and not self._spans:
@@ -127,22 +128,23 @@ class Splitter:
             if not mark or start > WINDOW:
                 break
             if mark == b"," or (mark == b"]" and at.in_array):
-                at.in_array &= mark == b","
+                if mark == b"]":
+                    at.in_array = False
                 advance(start + 1)
                 continue
             if not at.in_array and _ARRAY.match(window, start):
                 if not last and len(window) - start <= self._limit:
                     break
                 # An array that fits is taken whole or not at all.
-                if not last or not _measure(view[start:])[1]:
+                if not last or not measure(view[start:])[1]:
                     at.in_array = True
                     advance(start + 1)
                     continue
-            length, problem = _measure(view[start:])
+            length, flaw = measure(view[start:])
             cut_off = not last and start + length >= len(window) - 8
             if cut_off and length < self._limit:
                 break
-            if not problem and not cut_off:
+            if not flaw and not cut_off:
                 fits = length <= self._limit
                 text = view[start : start + length]
                 requests.append(decode(text) if fits else Rejection(too_big(self._limit)))
@@ -153,10 +155,10 @@ class Splitter:
             self._skip_broken(head, to_end=at.in_array or bool(_ARRAY.match(head)))
             own = len(window[start : at.offset - base].rstrip())
             if length >= own and at.offset - base < len(window):  # it ran on into the next job
-                length, problem = own, _CUT_OFF
+                length, flaw = own, CUT_OFF
             elif cut_off:
-                length, problem = 0, ""
-            reason = _explain(window, start, length, problem) if problem else too_big(self._limit)
+                length, flaw = 0, None
+            reason = _explain(window, start, length, flaw) if flaw else too_big(self._limit)
             requests.append(Rejection(reason))
             line += window.count(b"\n", start, start + min(length, own))
             spans.append((line, base + start, at.offset))
@@ -181,7 +183,12 @@ class Splitter:
         while not self.done:
             block = self._read(width, at.offset)
             found = boundary.search(block)
-            step = found.end() if found else len(block) if len(block) < width else width - 8
+            if found:
+                step = found.end()
+            elif len(block) < width:
+                step = len(block)
+            else:
+                step = width - 8  # a boundary may lie across two blocks
             at.line += block.count(b"\n", 0, step)
             at.offset = at.offset + step if block else self._size
             if found:
@@ -197,7 +204,7 @@ def _is_spread(head: bytes) -> bool:
     if ending == b"{":
         return not second.startswith(b"{")
     if ending in (b",", b":") and (whole or len(head) < 4096):
-        return _measure(memoryview(second)) != (len(second), "")
+        return measure(memoryview(second)) != (len(second), None)
     return ending == b"["
 
 
@@ -206,33 +213,19 @@ def _after_blanks(window: bytes, start: int) -> int:
     return blanks.end() if blanks else start
 
 
-def _measure(text: memoryview) -> tuple[int, str]:
-    """The length of the JSON value that `text` starts with; or where it breaks, and how."""
-    try:
-        _skim(text)
-    except RecursionError:
-        return 0, "it is nested too deeply (limits.nesting)"
-    except msgspec.DecodeError as error:
-        # msgspec gives the place only in its message.
-        found = re.search(r": (.*) \(byte (\d+)\)", str(error))
-        if not found:
-            return len(text), _CUT_OFF
-        if found[1] == "trailing characters":
-            return int(found[2]) - 1, ""
-        return int(found[2]), found[1]
-    return len(text), ""
-
-
-def _explain(window: bytes, start: int, length: int, problem: str) -> str:
+def _explain(window: bytes, start: int, length: int, flaw: Flaw) -> str:
     if b"\0" in window[start : start + 4]:
         return "the text is not UTF-8 (it may be UTF-16); save it as UTF-8"
     if window.startswith(b"```", start):
         return "broken JSON: remove the ``` lines, which are Markdown"
     place = start + length
-    if "surrogate" in problem or _HALF_PAIR.search(window, max(place - 12, start), place + 1):
+    near_half_pair = _HALF_PAIR.search(window, max(place - 12, start), place + 1)
+    if flaw.kind is Kind.LONE_SURROGATE or near_half_pair:
         return "text holds a lone surrogate, such as half of an emoji; cut text between characters"
     column = place - window.rfind(b"\n", 0, place)
     hint = "JSON needs double quotes around names and text, and has no comments or NaN"
-    if problem in ("invalid character", "expected '\"'") or "keys must be strings" in problem:
-        return f"broken JSON near column {column}: {problem}; {hint}"
-    return f"broken JSON: {problem}" + (f", near column {column}" if problem != _CUT_OFF else "")
+    if flaw.kind is Kind.OTHER_LANGUAGE:
+        return f"broken JSON near column {column}: {flaw.description}; {hint}"
+    if flaw.kind is Kind.CUT_OFF:
+        return f"broken JSON: {flaw.description}"
+    return f"broken JSON: {flaw.description}, near column {column}"

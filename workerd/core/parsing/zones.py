@@ -2,17 +2,9 @@
 
 from datetime import tzinfo
 from functools import cache
-from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo, available_timezones
 
 from workerd.core.errors import quoted
-
-if TYPE_CHECKING:  # workers reach this module, and do not import msgspec
-    from workerd.core.catalog import Catalog, Schedule
-
-
-def zone_of(schedule: "Schedule", catalog: "Catalog") -> tzinfo | None:
-    return find_zone(schedule.timezone or catalog.timezone)
 
 
 def find_zone(name: str) -> tzinfo | None:

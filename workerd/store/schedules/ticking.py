@@ -12,7 +12,6 @@ from workerd.core.errors import UsageError, unknown
 from workerd.core.events import INFO, WARNING, Event
 from workerd.core.ids import new_id
 from workerd.core.job import Job, noted
-from workerd.core.parsing.zones import zone_of
 from workerd.core.request import Rejection, decode
 from workerd.core.ticks import AtBoot, Skip, Timetable, timing_of
 from workerd.core.validate import Validator
@@ -163,7 +162,7 @@ class Schedules:
 
 def timetable_of(catalog: Catalog, name: str) -> Timetable:
     schedule = catalog.schedules[name]
-    return ticks.timetable_of(schedule, zone_of(schedule, catalog))
+    return ticks.timetable_of(schedule, ticks.zone_of(schedule, catalog))
 
 
 def _count_skipped(
