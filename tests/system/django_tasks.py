@@ -137,3 +137,13 @@ def with_shop(function):
 @with_shop
 def stock(shop, item):
     return [shop, item]
+
+
+@task
+def overrun():
+    time.sleep(60)
+
+
+@task
+async def overrun_async():
+    await asyncio.sleep(60)

@@ -43,6 +43,8 @@ TASKS = {
     "reports.more.flaky": {"retries": 1, "backoff": 0},
     "reports.more.count_together": {"concurrency": 3},
     "reports.more.hold": {"priority": 7},
+    "reports.more.overrun": {"timeout": 1, "retries": 0},
+    "reports.more.overrun_async": {"timeout": 1, "retries": 0, "concurrency": 2},
 }
 
 
@@ -325,6 +327,32 @@ def test_job_that_cannot_be_sent_at_the_commit_raises_and_the_others_are_sent(pr
     """)
 
 
+def test_asubmit_works_where_the_orms_thread_is_gone_or_is_the_callers_own(project):
+    project.start(workers=1)
+    project.run("""
+        from asgiref.sync import ThreadSensitiveContext, async_to_sync
+        plain = plain_has_user.using(reply=True)
+
+        async def serve():
+            request_over = asyncio.Event()
+
+            async def afterwards():
+                await request_over.wait()
+                return await plain.asubmit("ann")
+
+            async def async_view():
+                return [asyncio.create_task(afterwards())]
+
+            async with ThreadSensitiveContext():  # as Django's ASGI handler does
+                (left_running,) = await sync_to_async(lambda: async_to_sync(async_view)())()
+                from_sync_view = await sync_to_async(lambda: asyncio.run(plain.asubmit("ann")))()
+            request_over.set()
+            return from_sync_view, await left_running
+
+        assert [each.result(30) for each in asyncio.run(serve())] == [False, False]
+    """)
+
+
 def test_transaction_that_announces_no_commit_holds_no_job_back(project):
     project.start(workers=1)
     project.run("""
@@ -377,6 +405,10 @@ def test_task_sees_and_ends_as_under_djangos_own_backend(project):
         for how, kind in kinds.items():
             result = reach(misbehave.enqueue(how))
             assert [each.exception_class for each in result.errors] == [kind]
+            assert f"{result.id} FAILED" in open("ledger").read()
+
+        for result in (overrun.enqueue(), overrun_async.enqueue()):
+            assert reach(result).errors[0].exception_class is workerd.JobFailed
             assert f"{result.id} FAILED" in open("ledger").read()
 
         assert reach(introspect.enqueue()).return_value[1:] == [3, "default", False]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 
 TYPE_CHECKING = False
@@ -60,7 +60,8 @@ async def carried() -> AsyncIterator[None]:
 
         # With `asyncio.run` in a sync view, this is the ORM's thread, and would wait for itself.
         if not getattr(SyncToAsync.threadlocal, "main_event_loop", None):
-            connections += await sync_to_async(in_atomic)()
+            with suppress(RuntimeError):  # the coroutine has outlived its request's thread
+                connections += await sync_to_async(in_atomic)()
     token = _CARRIED.set(tuple(connections))
     try:
         yield

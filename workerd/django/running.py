@@ -1,5 +1,6 @@
 """The `django.tasks` backend: the side that runs a task in a worker."""
 
+import asyncio
 import contextlib
 import inspect
 import os
@@ -104,7 +105,8 @@ def _details(error: BaseException) -> dict[str, Any]:
     """As the job's record will have them."""
     if isinstance(error, Ended):
         return error.error
-    path = None if isinstance(error, Terminated) else _path_of(error)
+    stopped = isinstance(error, Terminated | asyncio.CancelledError)
+    path = None if stopped else _path_of(error)
     return {"exception_class": path, "traceback": "".join(format_exception(error))}
 
 
