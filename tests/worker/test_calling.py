@@ -55,7 +55,7 @@ async def stream():
 
 @workerd.task(retries=1)
 @lazily
-def deferred():
+def deferred(count=1):
     return 1
 """
 
@@ -90,6 +90,8 @@ def test_only_arguments_that_cannot_be_passed_are_rejected(app):
     assert ending("charge", {"account": "refused"}) == ("exception", 2)
     assert ending("charge", {"acount": "ann"}) == ("rejected", 1)
     assert ending("locate", [1, 2]) == ("rejected", 1)
+    assert ending("double", [1, 2]) == ("rejected", 1)
+    assert ending("deferred", {"count": 2}) == ("rejected", 1)  # its wrapper takes none
 
 
 def test_generator_fails_its_job_at_once(app):

@@ -38,8 +38,9 @@ class StoreUnreachable(StoreError):
 def quoted(value: object, limit: int = 80) -> str:
     """A caller's value, short and printable, for use in a message."""
     text = str(value)
-    text = printable(text[:limit] + "..." * (len(text) > limit))
-    return f'"{text}"'
+    if len(text) > limit:
+        text = f"{text[:limit]}..."
+    return f'"{printable(text)}"'
 
 
 def printable(text: str, keep: str = "") -> str:

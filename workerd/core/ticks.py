@@ -54,7 +54,8 @@ class Every(Struct, frozen=True):
             ("ms", 1),
         ):
             number, rest = divmod(rest, size)
-            parts += [f"{number}{unit}"] * bool(number)
+            if number:
+                parts.append(f"{number}{unit}")
         return f"Every {''.join(parts)}"
 
     def _index(self, moment: float) -> int:

@@ -57,16 +57,17 @@ class PythonCall:
         import inspect
 
         positional, named = spread(args)
-        try:
-            signature = inspect.signature(self._as_written)
-        except (TypeError, ValueError):  # some built-in functions have none
-            return error
-        try:
-            signature.bind(*positional, **named, **self._fixed)
-        except TypeError:
-            parameters = ", ".join(signature.parameters)
-            message = f"args do not fit {self._name}({parameters}): {error}"
-            return Ended("rejected", message, retry=False)
+        for under_decorators in (False, True):
+            try:
+                signature = inspect.signature(self._as_written, follow_wrapped=under_decorators)
+            except (TypeError, ValueError):  # some callables written in C have none
+                continue
+            try:
+                signature.bind(*positional, **named, **self._fixed)
+            except TypeError:
+                parameters = ", ".join(signature.parameters)
+                message = f"args do not fit {self._name}({parameters}): {error}"
+                return Ended("rejected", message, retry=False)
         return error
 
     def _arose_in_passing(self, frames: TracebackType | None) -> bool:
