@@ -113,6 +113,10 @@ STEPS = [
     CREATE TABLE identity (name TEXT NOT NULL);
     INSERT INTO identity VALUES ('{random}');
     """,
+    """
+    ALTER TABLE jobs ADD waits_for TEXT;
+    ALTER TABLE jobs ADD timer TEXT;
+    """,
 ]
 VERSION = len(STEPS)
 

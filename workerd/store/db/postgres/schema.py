@@ -105,7 +105,8 @@ _ADDITIONS = [
         ) $$
         """,
         "REVOKE ALL ON FUNCTION job_record FROM PUBLIC",
-    ]
+    ],
+    [],
 ]
 
 
