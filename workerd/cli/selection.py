@@ -78,7 +78,7 @@ def act_on_selection(args: Namespace, op: str, done: str, states: list[State]) -
     if args.json:
         output.print_json({done: count, "skipped": skipped})
     else:
-        print(f"{done} {count:,} job{'s' * (count != 1)}")
+        print(f"{done} {count:,} {'job' if count == 1 else 'jobs'}")
         for id, reason in skipped.items():
             print(printable(f"{id}: {reason}"), file=sys.stderr)
     return 1 if skipped else 0

@@ -1,4 +1,4 @@
-"""A job as it is stored, and the states it moves through."""
+"""A job as it is stored, and its states. `moves.py` says how it gets from one to the next."""
 
 from enum import StrEnum
 from typing import Literal
@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 class State(StrEnum):
     SCHEDULED = "scheduled"  # not due yet, or between retries
-    WAITING = "waiting"  # on other jobs
+    WAITING = "waiting"  # on other jobs: see `WaitsFor`
     QUEUED = "queued"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
@@ -17,24 +17,25 @@ class State(StrEnum):
     EXPIRED = "expired"
 
 
-NEW = ""  # the state of a job that is not stored yet
+class WaitsFor(StrEnum):
+    AFTER = "after"  # the jobs that it names, to succeed
+    MERGE = "merge"  # the job that it was merged into, to end
+    LOCK = "lock"  # its turn at its lock
+    CHILDREN = "children"  # a multi job's, to be made, to end and to be gathered
+
+
+class Timer(StrEnum):
+    """What happens to a job at its `wake_at`."""
+
+    DUE = "due"  # its delay or its back-off is over
+    EXPIRY = "expiry"  # it is too late for it to start
+    TIMEOUT = "timeout"  # a multi job's children have had their time
+
+
 EVERY_HOST = "*"  # where the reply of a job that came through no spool goes
 PENDING = frozenset({State.SCHEDULED, State.WAITING, State.QUEUED})
 UNSUCCESSFUL = frozenset({State.FAILED, State.CANCELLED, State.EXPIRED})
 ENDED = UNSUCCESSFUL | {State.SUCCEEDED}
-
-TRANSITIONS: dict[str, frozenset[State]] = {
-    NEW: PENDING | ENDED,
-    State.SCHEDULED: PENDING | ENDED,
-    # A parent or a merged job ends without ever running.
-    State.WAITING: PENDING | ENDED,
-    # A short job's outcome arrives before "running" was worth a write.
-    State.QUEUED: PENDING | ENDED | {State.RUNNING},
-    State.RUNNING: ENDED | {State.QUEUED, State.SCHEDULED},
-    State.SUCCEEDED: frozenset(),
-    # `retry` admits these again, and may find a dependency still failed.
-    **dict.fromkeys(UNSUCCESSFUL, PENDING | ENDED),
-}
 
 ErrorKind = Literal[
     "exception", "exit", "timeout", "crash", "interrupted", "dependency", "rejected"
@@ -120,13 +121,15 @@ class Job(Struct, gc=False):
     due_at: float = 0.0
     created_at: float = 0.0
     seq: int = 0
-    state: str = NEW
+    state: State | None = None  # None until it is stored
+    waits_for: WaitsFor | None = None
     size: int | None = None  # of arguments that are stored apart
     unique_key: str | None = None
     lock_key: str | None = None
     parent: int | None = None
     lock_turn: int | None = None  # 0 while it holds its lock, else its place among those who wait
-    wake_at: float | None = None  # when a timer next looks at it
+    timer: Timer | None = None
+    wake_at: float | None = None  # when its timer fires
     attempts: int = 0
     started_at: float | None = None
     finished_at: float | None = None

@@ -62,7 +62,7 @@ def record_of(job: Job) -> Record:
         task=job.task,
         queue=job.queue,
         args=raw(job.args),
-        state=job.state,
+        state=job.state or "",
         priority=job.priority,
         attempts=job.attempts,
         result=raw(job.result),

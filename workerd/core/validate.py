@@ -145,8 +145,8 @@ def too_big(limit: int) -> str:
 
 
 def _with_fixed(args: dict[str, Any], fixed: dict[str, Any]) -> dict[str, Any]:
-    for name in args.keys() & fixed.keys():
-        raise ValueError(f"args: {quoted(name)} is fixed by the catalog; leave it out")
+    if clashes := args.keys() & fixed.keys():
+        raise ValueError(f"args: {quoted(min(clashes))} is fixed by the catalog; leave it out")
     return args | fixed
 
 

@@ -88,8 +88,8 @@ class Master:
         metrics.sources += [
             lambda: metric_definitions.pool_families(self.pool),
             lambda: metric_definitions.work_families(metrics, self.catalog),
-            lambda: metric_definitions.store_families(self.catalog),
-            lambda: self._scheduler.families(self.catalog),
+            lambda: metric_definitions.store_metrics(self.catalog),
+            lambda: self._scheduler.metrics(self.catalog),
             lambda: metric_definitions.health_families(status.health(), log.dropped),
         ]
         if server:

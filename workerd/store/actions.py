@@ -100,7 +100,7 @@ def pause(tx: Transaction, queue: str, paused: bool) -> None:
         raise UsageError(unknown("queue", queue, tx.catalog.queues))
     upsert = "ON CONFLICT (name) DO UPDATE SET paused = excluded.paused"
     tx.db.insert("queues", ("name", "paused"), [(queue, int(paused))], on_conflict=upsert)
-    tx.stirred = True
+    tx.work_changed = True
     for host in tx.hosts.by_id.values() if paused else ():
         tx.recall(host, host.held.get(queue, ()))
     tx.events.append(Event(INFO, "queue paused" if paused else "queue resumed", {"queue": queue}))

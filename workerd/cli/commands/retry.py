@@ -31,8 +31,8 @@ def run(args: Namespace) -> int:
     spool = running_catalog_of(args).spool
     names = [entry.name for entry in rejected.listing(spool)]
     chosen = [os.path.basename(name) for name in args.ids] or names
-    for name in set(chosen) - set(names):
-        raise WorkerdError(f"{spool}/rejected has no file {name}")
+    if missing := sorted(set(chosen) - set(names)):
+        raise WorkerdError(f"{spool}/rejected has no file {missing[0]}")
     with output.progress("retry", len(chosen)) as advance:
         for count, name in enumerate(chosen, 1):
             rejected.take_in_again(spool, name)
@@ -40,7 +40,8 @@ def run(args: Namespace) -> int:
     if args.json:
         output.print_json({"retried": len(chosen), "skipped": {}})
     else:
-        print(f"moved {len(chosen):,} file{'s' * (len(chosen) != 1)} back to incoming/")
+        files = "file" if len(chosen) == 1 else "files"
+        print(f"moved {len(chosen):,} {files} back to incoming/")
     return 0
 
 

@@ -50,13 +50,13 @@ def work_families(metrics: Metrics, catalog: Catalog) -> Iterator[MetricDefiniti
     )
 
 
-def store_families(catalog: Catalog) -> Iterator[MetricDefinition]:
+def store_metrics(catalog: Catalog) -> Iterator[MetricDefinition]:
     """Left out while the store cannot be read: `workerd_healthy` says so."""
     try:
         with closing(Reader(catalog)) as reader:
-            queues, size = reader.queues(), reader.db.size()
-            with reader.db.reading():
-                ((identity,),) = reader.db.rows("SELECT name FROM identity")
+            queues = reader.queues()
+            size = reader.db.size()
+            identity = reader.identity()
     except StoreError:
         return
     # Hosts that share a store each export its gauges; queries group by this to count them once.

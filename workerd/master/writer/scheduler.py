@@ -105,7 +105,7 @@ class Scheduler(Step):
     def failed(self) -> None:
         self._round, self._adopted = Round(), False
 
-    def families(self, catalog: Catalog) -> Iterator[MetricDefinition]:
+    def metrics(self, catalog: Catalog) -> Iterator[MetricDefinition]:
         """Called at a scrape, off the writer's thread."""
         skipped: dict[tuple[str, ...], float] = {
             (name, str(why)): self._skipped[name, why] for name in catalog.schedules for why in Skip
@@ -122,17 +122,17 @@ class Scheduler(Step):
             return
         gauges: dict[str, dict[tuple[str, ...], float]] = {gauge: {} for gauge in _GAUGES}
         for name in catalog.schedules:
-            standing = stored.get(cursors.key_of(db, catalog, name)) or cursors.ScheduleState(
+            state = stored.get(cursors.key_of(db, catalog, name)) or cursors.ScheduleState(
                 Cursor(0)
             )
-            due, job = self._next.get(name, math.inf), unended.get(standing.newest_job)
+            due, job = self._next.get(name, math.inf), unended.get(state.newest_job)
             if job and not job.attempts:
                 due = job.due_at
             values = (
-                standing.last_success or 0,
-                0 if standing.paused or due == math.inf else due,
-                standing.last_end is not None and standing.last_end.state in _FAILURES,
-                standing.paused,
+                state.last_success or 0,
+                0 if state.paused or due == math.inf else due,
+                state.last_end is not None and state.last_end.state in _FAILURES,
+                state.paused,
             )
             for series, value in zip(gauges.values(), values, strict=True):
                 series[name,] = float(value)

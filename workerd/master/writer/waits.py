@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from workerd.master.writer.step import Step
+from workerd.store.db import rows
 from workerd.store.jobs.transaction import Transaction
 
 
@@ -40,9 +41,7 @@ class Waits(Step):
             return
         self._ended = [id for id in tx.finished if id in self._waiting]
         if ids := list(self._waiting) if tx.db.shared else self._unchecked:
-            tx.flush()
-            query = "SELECT id FROM jobs WHERE id IN ? AND finished_at IS NOT NULL"
-            self._ended += [id for (id,) in tx.db.rows(query, ids)]
+            self._ended += rows.ended_among(tx.db, ids)
 
     def committed(self) -> None:
         for id in self._ended:

@@ -44,7 +44,6 @@ def take(tx: Transaction, validator: Validator) -> tuple[int, bool]:
         if isinstance(request, Request) and request.id is None:
             request.id = id
         sent.append(([request], SOURCE, at))
-    tx.flush()
     tx.db.run(_FREE_IDS, [id[:200] for _, id, _, _ in taken])
     usual, tx.reply_host_id = tx.reply_host_id, EVERY_HOST
     results = submit(tx, validator, sent)

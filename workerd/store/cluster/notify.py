@@ -23,9 +23,8 @@ _MOST_HOSTS = 400  # a notification has 8,000 bytes
 
 def announce(tx: Transaction) -> None:
     tx.flush()
-    tx.flush_counts()
     topics = list(tx.owed - {tx.host_id})[:_MOST_HOSTS]
     topics += [ENDS] * bool(tx.finished)
     topics += [CANCELS] * tx.cancels
-    if topics or tx.stirred:
+    if topics or tx.work_changed:
         tx.db.run(_ANNOUNCE, tx.host_id or "command", "".join(f" {topic}" for topic in topics))

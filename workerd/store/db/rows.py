@@ -4,7 +4,7 @@ from operator import attrgetter
 
 import msgspec
 
-from workerd.core.job import Job, Notes, State
+from workerd.core.job import Job, Notes, State, Timer, WaitsFor
 from workerd.store.db.database import Database, Row
 
 LARGE_ARGS = 2000
@@ -13,6 +13,10 @@ COMMON_STATES = frozenset({State.QUEUED, State.SUCCEEDED})  # those of a plain j
 COLUMNS = ", ".join(f"jobs.{name}" for name in Job.__struct_fields__)
 decode_notes = msgspec.json.Decoder(Notes).decode
 
+# A lookup here is several times faster than a call of the enum.
+_STATES = {each: each for each in (*State, None)}
+_WAITS = {each: each for each in (*WaitsFor, None)}
+_TIMERS = {each: each for each in (*Timer, None)}
 _FIXED = ("id", "task", "queue", "priority", "source", "args", "created_at", "size")
 _KEYS = ("unique_key", "lock_key", "parent")
 _CHANGING = tuple(
@@ -26,11 +30,23 @@ _whole, _changing, _plain = attrgetter(*_WHOLE), attrgetter("seq", *_CHANGING), 
 
 
 def select(db: Database, condition: str, *parameters: object) -> list[Job]:
-    jobs = [Job(*row) for row in db.rows(f"SELECT {COLUMNS} FROM jobs {condition}", *parameters)]
-    for job in jobs:
-        if job.notes is not None:
-            job.notes = decode_notes(job.notes)  # type: ignore[arg-type]  # still text
-    return jobs
+    return list(map(job_of, db.rows(f"SELECT {COLUMNS} FROM jobs {condition}", *parameters)))
+
+
+def job_of(row: Row) -> Job:
+    """`row` has a value for each field. Enums and notes come as text."""
+    job = Job(*row)
+    job.state = _STATES[job.state]
+    job.waits_for = _WAITS[job.waits_for]
+    job.timer = _TIMERS[job.timer]
+    if job.notes is not None:
+        job.notes = decode_notes(job.notes)  # type: ignore[arg-type]
+    return job
+
+
+def ended_among(db: Database, ids: list[str]) -> list[str]:
+    found = db.rows("SELECT id FROM jobs WHERE id IN ? AND finished_at IS NOT NULL", ids)
+    return [id for (id,) in found]
 
 
 def with_args(db: Database, jobs: list[Job]) -> list[Job]:

@@ -115,7 +115,21 @@ STEPS = [
     """,
     """
     ALTER TABLE jobs ADD waits_for TEXT;
+    UPDATE jobs SET waits_for = CASE
+        WHEN lock_turn > 0 THEN 'lock'
+        WHEN notes LIKE '%"expanded":true%' THEN 'children'
+        WHEN notes LIKE '%"merged_into":"' || (
+            SELECT min(need.id) FROM edges JOIN jobs AS need ON need.seq = edges.needs
+            WHERE edges.job = jobs.seq
+        ) || '"%' THEN 'merge'
+        ELSE 'after'
+    END WHERE rare_state = 'waiting';
     ALTER TABLE jobs ADD timer TEXT;
+    UPDATE jobs SET timer = CASE
+        WHEN waits_for = 'children' THEN 'timeout'
+        WHEN state = 'scheduled' AND wake_at = due_at THEN 'due'
+        ELSE 'expiry'
+    END WHERE wake_at IS NOT NULL;
     """,
 ]
 VERSION = len(STEPS)

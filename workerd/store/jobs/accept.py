@@ -35,7 +35,6 @@ def _store_plain(tx: Transaction, jobs: list[Job]) -> None:
     now = tx.now
     for seq, job in enumerate(jobs, tx.numbers(len(jobs))):
         job.seq, job.due_at = seq, now
-    tx.flush()
     rows.insert_plain(tx.db, jobs, now)
     for queue, count in ready_queue.join(
         tx.db, jobs, tx.numbers, tx.catalog.lanes, front=False

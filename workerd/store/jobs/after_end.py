@@ -6,7 +6,7 @@ from msgspec.json import encode
 
 from workerd.core.attempt import Ticket
 from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Task
-from workerd.core.job import Job, State, noted
+from workerd.core.job import Job, State, WaitsFor
 from workerd.core.record import Record, record_of
 from workerd.store.db import rows
 from workerd.store.db.database import ONE_LOOKUP
@@ -54,7 +54,6 @@ def _pass_locks(tx: Transaction, holders: list[int]) -> None:
         "AND heir.lock_turn > 0 ORDER BY heir.lock_turn LIMIT 1) "
         "FROM jobs AS holder WHERE holder.seq IN ?"
     )
-    tx.flush()
     for heir in tx.load(sorted(seq for (seq,) in tx.db.rows(heirs, holders) if seq)):
         heir.lock_turn, heir.due_at = 0, tx.now
         start(tx, heir)
@@ -74,10 +73,11 @@ def _wake_dependents(tx: Transaction, ended: list[int]) -> None:
         job, need = tx.loaded[seq], tx.loaded[needs]
         if job.state != State.WAITING:
             continue
-        if noted(job).merged_into:
+        if job.waits_for is WaitsFor.MERGE:
             job.result, job.error, job.started_at = need.result, need.error, need.started_at
             job.pid, job.host = need.pid, need.host
-            tx.end(job, State(need.state))
+            assert need.state
+            tx.end(job, need.state)
         elif need.state == State.SUCCEEDED:
             hopeful.add(seq)
         else:

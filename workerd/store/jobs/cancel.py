@@ -45,12 +45,11 @@ def withdraw_jobs(tx: Transaction, jobs: list[Job]) -> None:
 def close_parent(tx: Transaction, parent: Job, cause: Literal["cancel", "timeout"]) -> None:
     assert parent.notes
     parent.notes.closing = parent.notes.closing or cause
-    parent.wake_at = None
+    parent.timer = parent.wake_at = None
     tx.touch(parent)
     cancel_jobs(tx, tx.find("WHERE awaited_by = ?", parent.seq))
 
 
 def leave_ready_queue(tx: Transaction, jobs: list[Job]) -> None:
     if queued := [job for job in jobs if job.state == State.QUEUED]:
-        tx.flush()
         ready_queue.leave(tx.db, queued)

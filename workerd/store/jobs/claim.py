@@ -77,7 +77,6 @@ class Claimer:
 
     def claim(self, tx: Transaction, demand: Demand) -> Claim:
         tx.flush()
-        tx.flush_counts()
         round_ = _Round(tx, demand)
         fronts = round_.open_fronts()
         if not fronts:

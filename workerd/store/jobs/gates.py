@@ -1,11 +1,12 @@
-"""The gates that a job passes on its way to the line: dependencies, then time, then its lock."""
+"""The gates that a job passes on its way to the ready queue: dependencies, time, then its lock."""
 
 from collections.abc import Mapping
 
 from msgspec.json import decode
 
 from workerd.core.events import INFO, WARNING
-from workerd.core.job import UNSUCCESSFUL, Error, Job, State, has_expired
+from workerd.core.job import UNSUCCESSFUL, Error, Job, State, WaitsFor, has_expired
+from workerd.core.moves import Move
 from workerd.store.jobs.transaction import Transaction
 
 
@@ -26,7 +27,7 @@ def admit(tx: Transaction, jobs: list[Job], by_id: Mapping[str, Job]) -> None:
         if all(met for *_, met in own):
             free.append(job)
         else:
-            tx.move(job, State.WAITING)
+            tx.wait(job, WaitsFor.MERGE if job.notes.merged_into else WaitsFor.AFTER)
     tx.db.insert("edges", ("needs", "job", "met"), edges)
     admit_when_due(tx, free)
 
@@ -53,22 +54,20 @@ def admit_when_due(tx: Transaction, jobs: list[Job]) -> None:
         if has_expired(job.notes, tx.now):
             expire(tx, job)
         elif job.due_at > tx.now:
-            tx.move(job, State.SCHEDULED)
+            tx.move(job, Move.DELAY)
         else:
             if job.state != State.SCHEDULED:
                 job.due_at = tx.now
             due.append(job)
     keys = list({job.lock_key for job in due if job.lock_key and job.lock_turn is None})
     held = "SELECT lock_key FROM jobs WHERE lock_key IN ? AND lock_turn = 0"
-    if keys:
-        tx.flush()
     taken = {key for (key,) in tx.db.rows(held, keys)} if keys else set()
     for job in due:
         if job.lock_key and job.lock_turn is None:
             job.lock_turn = tx.numbers(1) if job.lock_key in taken else 0
             taken.add(job.lock_key)
         if job.lock_turn:
-            tx.move(job, State.WAITING)
+            tx.wait(job, WaitsFor.LOCK)
         else:
             start(tx, job)
 
@@ -76,10 +75,10 @@ def admit_when_due(tx: Transaction, jobs: list[Job]) -> None:
 def start(tx: Transaction, job: Job) -> None:
     """Nothing holds the job back any more."""
     if job.notes and job.notes.gathers:
-        tx.move(job, State.WAITING)
+        tx.wait(job, WaitsFor.CHILDREN)
         tx.expanding.append(job)
     else:
-        tx.move(job, State.QUEUED)
+        tx.move(job, Move.QUEUE)
 
 
 def expire(tx: Transaction, job: Job) -> None:

@@ -7,7 +7,8 @@ from msgspec.json import decode, encode
 
 from workerd.core.catalog import Task
 from workerd.core.events import INFO, WARNING
-from workerd.core.job import UNSUCCESSFUL, Error, Job, State, noted
+from workerd.core.job import UNSUCCESSFUL, Error, Job, State, Timer, WaitsFor, noted
+from workerd.core.moves import Move
 from workerd.core.parsing.values import show_duration
 from workerd.core.record import record_of
 from workerd.core.validate import Validator
@@ -40,7 +41,7 @@ def expand(tx: Transaction, parent: Job) -> None:
         _accept_children(tx, parent, children)
     notes.expanded, notes.closing, notes.expires_at = True, "", None
     parent.attempts, parent.started_at = parent.attempts + 1, tx.now
-    parent.wake_at = tx.now + _timeout(tx, parent)
+    parent.timer, parent.wake_at = Timer.TIMEOUT, tx.now + _timeout(tx, parent)
     tx.touch(parent)
     gather(tx, [parent.seq])
 
@@ -84,7 +85,8 @@ def readmit(tx: Transaction, jobs: list[Job]) -> None:
         notes.failures = notes.crashes = notes.losses = 0
         notes.expires_at, notes.merged_into, notes.expanded = None, None, False
         job.due_at, job.finished_at, job.error, job.result = tx.now, None, None, None
-        tx.move(job, State.WAITING)
+        tx.move(job, Move.RETRY)
+        job.waits_for = WaitsFor.AFTER
         tx.update_reply(job)
     admit(tx, jobs, tx.by_id({id for job in jobs for id in needs_of(job)}))
 

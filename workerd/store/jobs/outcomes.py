@@ -10,6 +10,7 @@ from workerd.core.attempt import Ending, Outcome, ProgressReport, Ticket, verdic
 from workerd.core.catalog import Task
 from workerd.core.events import INFO, WARNING
 from workerd.core.job import Error, Job, Notes, State, has_expired, noted
+from workerd.core.moves import Move
 from workerd.core.parsing.values import show_duration
 from workerd.store.db import rows
 from workerd.store.db.database import Row
@@ -46,7 +47,7 @@ def record_reports(tx: Transaction, reports: list[ProgressReport]) -> list[Progr
             task = tx.catalog.tasks.get(job.task) or Task()
             host.running[job.seq] = task.on_crash == "fail"
             host.withdrawing.discard(job.seq)
-            tx.move(job, State.RUNNING)
+            tx.move(job, Move.START)
             job.attempts, job.host = each.ticket.attempts + 1, tx.catalog.host
         job.started_at = each.started + offset
         job.pid = each.pid
@@ -124,7 +125,7 @@ def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: f
         rerun = outcome.ending in (Ending.CRASH, Ending.INTERRUPTED)
         if not rerun:
             job.due_at = tx.now + wait
-        tx.move(job, state, front=rerun)
+        tx.move(job, Move.REQUEUE if state is State.QUEUED else Move.BACK_OFF, front=rerun)
         if outcome.ending is not Ending.YIELDED:
             tx.note(INFO, "job will run again", job, wait=show_duration(wait))
     else:
@@ -138,7 +139,7 @@ def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: f
 
 
 def release(tx: Transaction, tickets: Iterable[Ticket]) -> None:
-    """Put jobs that never started back at the front of their lines."""
+    """Put jobs that never started back at the front of their queues."""
     held = list(filter(tx.host.holds, tickets))
     _release(tx, tx.host, [ticket.seq for ticket in held])
     give_back_starts(tx, held)
@@ -162,7 +163,7 @@ def _release(tx: Transaction, host: Host, seqs: list[int]) -> None:
         elif job.state == State.QUEUED and has_expired(job.notes, tx.now):
             expire(tx, job)
         else:
-            tx.move(job, State.QUEUED, front=True)
+            tx.move(job, Move.REQUEUE, front=True)
         host.let_go(job.queue, job.seq)
 
 

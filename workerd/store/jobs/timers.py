@@ -1,6 +1,6 @@
 """Act on jobs whose time has come: a delay, a retry, an expiry or a parent's timeout."""
 
-from workerd.core.job import State
+from workerd.core.job import Timer
 from workerd.store.jobs.cancel import close_parent, leave_ready_queue
 from workerd.store.jobs.gates import admit_when_due, expire
 from workerd.store.jobs.transaction import Transaction
@@ -12,12 +12,12 @@ def fire_timers(tx: Transaction) -> None:
     due, overdue, parents = [], [], []
     woken = "WHERE wake_at <= ? ORDER BY wake_at, seq LIMIT ?"
     for job in tx.find(woken, tx.now, TIMERS_A_TRANSACTION):
-        if job.state == State.SCHEDULED:
+        if job.timer is Timer.DUE:
             due.append(job)
-        elif job.notes and job.notes.expanded:
+        elif job.timer is Timer.TIMEOUT:
             parents.append(job)
         elif host := tx.hosts.holder(job.queue, job.seq):  # unless started, it expires on return
-            job.wake_at = None
+            job.timer = job.wake_at = None
             tx.touch(job)
             tx.recall(host, [job.seq])
         else:
@@ -31,7 +31,6 @@ def fire_timers(tx: Transaction) -> None:
 
 
 def next_timer(tx: Transaction) -> float | None:
-    tx.flush()
     soonest = tx.db.rows("SELECT min(wake_at) FROM jobs WHERE wake_at IS NOT NULL")
     moment: float | None = soonest[0][0]
     return moment

@@ -9,17 +9,24 @@ from msgspec.json import encode
 from workerd.core.attempt import Ticket
 from workerd.core.catalog import Catalog
 from workerd.core.events import Event
-from workerd.core.job import EVERY_HOST, NEW, TRANSITIONS, Error, Job, State
+from workerd.core.job import EVERY_HOST, Error, Job, State, WaitsFor
+from workerd.core.moves import ENDING_MOVES, Move, state_after, timer_of
 from workerd.store.db import rows
 from workerd.store.db.database import Database
 from workerd.store.jobs import ready_queue
 from workerd.store.jobs.hosts import Host, Hosts
 
+_LIVE_HOSTS = "SELECT home FROM leases WHERE daemon <> ''"
+_ADD_TO_COUNT = "ON CONFLICT (state, queue) DO UPDATE SET jobs = counts.jobs + excluded.jobs"
+
 
 class Transaction:
     def __init__(self, db: Database, catalog: Catalog, now: float, host_id: str = "") -> None:
         """`host_id` names the daemon by its spool. A command that runs without one has none."""
-        self.db, self.catalog, self.now, self.host_id = db, catalog, now, host_id
+        self._db = db
+        self.catalog = catalog
+        self.now = now
+        self.host_id = host_id
         self.clock_offset = now - time.monotonic()  # at once: `now` stands still
         self.hosts = Hosts(db, host_id)
         self.host = self.hosts.by_id.setdefault(host_id, Host(catalog.host)) if host_id else Host()
@@ -29,9 +36,10 @@ class Transaction:
         self.accepted = 0
         self.finished: list[str] = []  # the id of every job that ended
         self.stale_replies: list[str] = []  # ids whose reply file speaks of an earlier job
-        self.reply_host_id = host_id or EVERY_HOST * db.shared  # of the jobs that it accepts
+        # Where the replies of the jobs that it accepts go:
+        self.reply_host_id = EVERY_HOST if db.shared and not host_id else host_id
         # What other hosts may want to hear of:
-        self.stirred = False  # a job has moved, or a queue has opened
+        self.work_changed = False  # a job has moved, or a queue has opened
         self.cancels = False  # a held job is cancelled or recalled
         self.owed: set[str] = set()  # the hosts that have new replies to write
         # Work for `settle`:
@@ -41,20 +49,26 @@ class Transaction:
 
         self._new: dict[int, Job] = {}
         self._changed: dict[int, Job] = {}
-        self._joining: tuple[dict[int, Job], dict[int, Job]] = ({}, {})  # at the back, the front
+        self._to_back: dict[int, Job] = {}  # of the ready queue
+        self._to_front: dict[int, Job] = {}
         self._replies: dict[int, str] = {}
         self._last: int | None = None
+
+    @property
+    def db(self) -> Database:
+        """The database, with every change to a job so far written, so that SQL sees it."""
+        self._write_jobs()
+        return self._db
 
     def numbers(self, count: int) -> int:
         """The first of `count` numbers never given before, for seqs, turns and tokens."""
         last = self._last
         if last is None:
-            [(last,)] = self.db.usual_rows("counter", "SELECT last FROM counter")
+            [(last,)] = self._db.usual_rows("counter", "SELECT last FROM counter")
         self._last = last + count
         return int(last + 1)
 
     def find(self, condition: str, *parameters: object) -> list[Job]:
-        self.flush()
         found = rows.select(self.db, condition, *parameters)
         return [self.loaded.setdefault(job.seq, job) for job in found]
 
@@ -62,7 +76,7 @@ class Transaction:
         """The jobs that still exist, in the order asked for."""
         seqs = list(seqs)
         if missing := [seq for seq in seqs if seq not in self.loaded]:
-            for job in rows.select(self.db, "WHERE seq IN ?", missing):
+            for job in rows.select(self._db, "WHERE seq IN ?", missing):
                 self.loaded[job.seq] = job
         return [self.loaded[seq] for seq in seqs if seq in self.loaded]
 
@@ -71,13 +85,14 @@ class Transaction:
         return {job.id: job for job in self.find("WHERE id IN ?", ids)} if ids else {}
 
     def touch(self, job: Job) -> None:
+        """Have a changed job written. That may happen at the next use of `db`."""
         if job.seq not in self._new:
             self._changed[job.seq] = job
 
-    def move(self, job: Job, state: State, front: bool = False) -> None:
+    def move(self, job: Job, move: Move, front: bool = False) -> None:
         """A queued job joins the ready queue. To take one out, `ready_queue.leave` comes first."""
-        assert state in TRANSITIONS[job.state], f"{job.id}: {job.state} to {state}"
-        if job.state == NEW:
+        state = state_after(job, move)
+        if job.state is None:
             self._new[job.seq] = self.loaded[job.seq] = job
         else:
             self.tally[job.state, job.queue] -= 1
@@ -85,17 +100,18 @@ class Transaction:
             self.update_reply(job)
         self.tally[state, job.queue] += 1
         job.state = state
-        expires_at = job.notes.expires_at if job.notes else None
-        if state is State.SCHEDULED:
-            job.wake_at = min(job.due_at, expires_at or job.due_at)
-        else:
-            job.wake_at = expires_at if state is State.QUEUED or state is State.WAITING else None
+        job.waits_for = None
+        job.timer, job.wake_at = timer_of(job)
         if state is State.QUEUED:
-            self._joining[front][job.seq] = job
+            (self._to_front if front else self._to_back)[job.seq] = job
+
+    def wait(self, job: Job, reason: WaitsFor) -> None:
+        self.move(job, Move.WAIT)
+        job.waits_for = reason
 
     def put_back(self, job: Job) -> None:
-        """Return a queued job with no timer to the front of its line. Its row needs no write."""
-        self._joining[True][job.seq] = job
+        """Return a queued job with no timer to the front of its queue. Its row needs no write."""
+        self._to_front[job.seq] = job
 
     def recall(self, host: Host, seqs: Iterable[int]) -> None:
         """Have a host give these jobs back. Any that has started is loaded anew when it ends."""
@@ -103,7 +119,7 @@ class Transaction:
         self.cancels = True
 
     def end(self, job: Job, state: State, error: Error | None = None, at: float = 0) -> None:
-        self.move(job, state)
+        self.move(job, ENDING_MOVES[state])
         job.finished_at = at or self.now
         if error:
             job.error = encode(error).decode()
@@ -119,44 +135,52 @@ class Transaction:
         self.events.append(Event(level, message, {"job": job.id, "task": job.task, **fields}))
 
     def flush(self) -> None:
-        """Write what has changed, so that SQL can see it."""
+        """Write all that is pending. Only SQL that reads the table `counts` needs this call."""
+        self._write_jobs()
+        if changes := [(str(state), queue, n) for (state, queue), n in self.tally.items() if n]:
+            self.work_changed = True
+            columns = ("state", "queue", "jobs")
+            self._db.insert("counts", columns, changes, on_conflict=_ADD_TO_COUNT)
+        self.tally.clear()
+
+    def _write_jobs(self) -> None:
         if self._new:
-            rows.insert(self.db, list(self._new.values()))
+            rows.insert(self._db, list(self._new.values()))
             self._new.clear()
         if self._changed:
-            rows.update(self.db, list(self._changed.values()))
+            rows.update(self._db, list(self._changed.values()))
             self._changed.clear()
-        for front, joining in enumerate(self._joining):
-            if joining:
-                self.stirred = True
-                queued = (job for job in joining.values() if job.state == State.QUEUED)
-                ready_queue.join(self.db, queued, self.numbers, self.catalog.lanes, bool(front))
-                joining.clear()
+        if self._to_back:
+            self._join(self._to_back, front=False)
+        if self._to_front:
+            self._join(self._to_front, front=True)
         if self._replies:
-            owed = list(self._replies.items())
-            if EVERY_HOST in self._replies.values():
-                host_ids = self.db.rows("SELECT home FROM leases WHERE daemon <> ''")
-                everywhere = {self.host_id, *(host_id for (host_id,) in host_ids)} - {""}
-                owed = [
-                    (s, h) for s, to in owed for h in (everywhere if to == EVERY_HOST else [to])
-                ]
-            self.owed.update(host_id for _, host_id in owed)
-            turns = enumerate(owed, self.numbers(len(owed)))
-            self.db.insert("replies", ("turn", "seq", "home"), [(t, *rest) for t, rest in turns])
-            self._replies.clear()
+            self._owe_replies()
 
-    def flush_counts(self) -> None:
-        if changes := [(str(state), queue, n) for (state, queue), n in self.tally.items() if n]:
-            self.stirred = True
-            add = "ON CONFLICT (state, queue) DO UPDATE SET jobs = counts.jobs + excluded.jobs"
-            self.db.insert("counts", ("state", "queue", "jobs"), changes, on_conflict=add)
-        self.tally.clear()
+    def _join(self, jobs: dict[int, Job], front: bool) -> None:
+        self.work_changed = True
+        queued = [job for job in jobs.values() if job.state is State.QUEUED]
+        ready_queue.join(self._db, queued, self.numbers, self.catalog.lanes, front)
+        jobs.clear()
+
+    def _owe_replies(self) -> None:
+        everywhere = set()
+        if EVERY_HOST in self._replies.values():
+            everywhere = {self.host_id, *(each for (each,) in self._db.rows(_LIVE_HOSTS))} - {""}
+        owed = [
+            (seq, host_id)
+            for seq, target in self._replies.items()
+            for host_id in (everywhere if target == EVERY_HOST else [target])
+        ]
+        self.owed.update(host_id for _, host_id in owed)
+        turns = enumerate(owed, self.numbers(len(owed)))
+        self._db.insert("replies", ("turn", "seq", "home"), [(t, *rest) for t, rest in turns])
+        self._replies.clear()
 
     def close(self) -> None:
         """Write everything. The commit follows."""
         assert not (self.ended or self.succeeded or self.expanding), "settle comes first"
         self.flush()
-        self.flush_counts()
         self.hosts.save()
         if self._last is not None:
-            self.db.run("UPDATE counter SET last = ?", self._last)
+            self._db.run("UPDATE counter SET last = ?", self._last)

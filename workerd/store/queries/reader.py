@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from workerd.core.catalog import CALLBACK_QUEUE, Catalog, Queue
 from workerd.core.errors import printable
-from workerd.core.job import Job, State
+from workerd.core.job import Job, State, WaitsFor, noted
 from workerd.core.parsing.values import show_duration
 from workerd.core.record import Attempt, Record, raw, record_of, rfc3339
 from workerd.store import open_database
@@ -17,6 +17,9 @@ from workerd.store.db import rows
 from workerd.store.jobs import ready_queue
 from workerd.store.jobs.hosts import Hosts
 from workerd.store.queries.schedule_status import ScheduleStatus, list_schedules
+
+_LOCK_HOLDER = "SELECT id FROM jobs WHERE lock_key = ? AND lock_turn = 0"
+_UNMET_NEEDS = "SELECT id FROM edges JOIN jobs ON seq = needs WHERE job = ? AND met = 0 LIMIT 10"
 
 
 class Filter(Struct, kw_only=True):
@@ -171,21 +174,17 @@ class Reader:
         if job.state == State.SCHEDULED:
             what = "its retry" if job.attempts else "its time"
             return f"{what}: {rfc3339(job.due_at)}, in {show_duration(max(job.due_at - now, 0))}"
-        if job.state == State.WAITING:
-            if job.lock_turn:
-                holder = "SELECT id FROM jobs WHERE lock_key = ? AND lock_turn = 0"
-                [(id,)] = self.db.rows(holder, job.lock_key)
+        match job.waits_for:
+            case WaitsFor.LOCK:
+                [(id,)] = self.db.rows(_LOCK_HOLDER, job.lock_key)
                 return f'the lock "{job.lock_key}", held by job {id}'
-            if job.notes and job.notes.expanded:
+            case WaitsFor.CHILDREN:
                 return "its children"
-            if job.notes and job.notes.merged_into:
-                return f"job {job.notes.merged_into}, into which it was merged"
-            unmet = (
-                "SELECT id FROM edges JOIN jobs ON seq = needs WHERE job = ? AND met = 0 LIMIT 10"
-            )
-            return "the jobs it runs after: " + ", ".join(
-                id for (id,) in self.db.rows(unmet, job.seq)
-            )
+            case WaitsFor.MERGE:
+                return f"job {noted(job).merged_into}, into which it was merged"
+            case WaitsFor.AFTER:
+                ids = [id for (id,) in self.db.rows(_UNMET_NEEDS, job.seq)]
+                return f"the jobs it runs after: {', '.join(ids)}"
         if job.state != State.QUEUED:
             return None
         queue = self._queues(now)[job.queue]
@@ -208,11 +207,17 @@ class Reader:
             if job is None:
                 return None
             printed = "SELECT number, output FROM attempts WHERE seq = ? AND output IS NOT NULL"
-            return job.state, dict(self.db.rows(f"{printed} ORDER BY number", job.seq))
+            return str(job.state), dict(self.db.rows(f"{printed} ORDER BY number", job.seq))
 
     def schedules(self, count: int = 3, start: float | None = None) -> list[ScheduleStatus]:
         """Each schedule, with its next `count` ticks after `start`, or else after now."""
         return list_schedules(self.db, self.catalog, count, start)
+
+    def identity(self) -> str:
+        """Tells this store from every other, by whatever address it is reached."""
+        with self.db.reading():
+            [(name,)] = self.db.rows("SELECT name FROM identity")
+        return str(name)
 
     def hosts(self) -> list[dict[str, Any]]:
         """Every daemon on a shared store, each as its own `status` has it."""

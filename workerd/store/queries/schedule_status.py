@@ -36,31 +36,31 @@ def list_schedules(
     db: Database, catalog: Catalog, count: int, start: float | None
 ) -> list[ScheduleStatus]:
     with db.reading() as now:
-        standings = cursors.load(db)
-        unended = cursors.unended(db, standings.values())
+        states = cursors.load(db)
+        unended = cursors.unended(db, states.values())
     found = []
     for name, schedule in catalog.schedules.items():
         timetable = timetable_of(catalog, name)
         cursor = ticks.start_at(timetable, now)
-        standing = standings.get(cursors.key_of(db, catalog, name)) or ScheduleState(cursor)
-        if standing.timing == ticks.timing_of(timetable):
-            cursor = standing.cursor
+        state = states.get(cursors.key_of(db, catalog, name)) or ScheduleState(cursor)
+        if state.timing == ticks.timing_of(timetable):
+            cursor = state.cursor
         after = max(now, cursor.at) if start is None else start
-        current, last = unended.get(standing.newest_job), standing.last_end
+        current, last = unended.get(state.newest_job), state.last_end
         found.append(
             ScheduleStatus(
                 name=name,
                 task=schedule.job.get("task", ""),
                 description=timetable.describe(),
                 timezone=schedule.timezone or catalog.timezone or None,
-                paused=standing.paused,
+                paused=state.paused,
                 next=list(
                     map(ticks.show_tick, islice(ticks.upcoming(timetable, cursor, after), count))
                 ),
                 current=ScheduledJob(current.id, current.state) if current else None,
                 last=ScheduledJob(last.id, last.state, rfc3339(last.finished_at)) if last else None,
-                last_success_at=rfc3339(standing.last_success),
-                skipped={reason.value: 0 for reason in ticks.Skip} | standing.skipped,
+                last_success_at=rfc3339(state.last_success),
+                skipped={reason.value: 0 for reason in ticks.Skip} | state.skipped,
             )
         )
     return found

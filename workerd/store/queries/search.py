@@ -81,8 +81,8 @@ def page(reader: Reader, search: Search, limit: int, cursor: int) -> tuple[list[
 
 
 def _listed(row: Row) -> Listed:
-    job, sizes = Job(*row[4:]), (row[0] or row[1], row[2], row[3])
-    job.notes = job.notes and rows.decode_notes(job.notes)  # type: ignore[arg-type]  # still text
+    job = rows.job_of(row[4:])
+    sizes = (row[0] or row[1], row[2], row[3])
     record = record_of(job)
     if job.error:
         error = _decode_error(job.error)

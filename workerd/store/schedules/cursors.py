@@ -27,7 +27,7 @@ class Unended(NamedTuple):
 
 
 class ScheduleState(Struct, omit_defaults=True):
-    """Where a schedule stands. It outlives the jobs that it speaks of."""
+    """A schedule's cursor and its last outcome. It outlives the jobs that it speaks of."""
 
     cursor: Cursor
     timing: str = ""  # what the cursor was made for
@@ -57,18 +57,22 @@ def load(db: Database, keys: Iterable[str] | None = None) -> dict[str, ScheduleS
     return {key: _decode(text) for key, text in found}
 
 
-def save(db: Database, standings: dict[str, ScheduleState]) -> None:
-    rows = [(key, msgspec.json.encode(each).decode()) for key, each in standings.items()]
+def save(db: Database, states: dict[str, ScheduleState]) -> None:
+    rows = [(key, msgspec.json.encode(each).decode()) for key, each in states.items()]
     upsert = "ON CONFLICT (name) DO UPDATE SET standing = excluded.standing"
     db.insert("schedules", ("name", "standing"), rows, on_conflict=upsert)
 
 
-def unended(db: Database, standings: Iterable[ScheduleState]) -> dict[int, Unended]:
+def remove(db: Database, keys: list[str]) -> None:
+    db.run("DELETE FROM schedules WHERE name IN ?", keys)
+
+
+def unended(db: Database, states: Iterable[ScheduleState]) -> dict[int, Unended]:
     """Each schedule's newest job, by its seq, unless it has ended."""
     query = (
         "SELECT seq, id, state, due_at, attempts FROM jobs WHERE seq IN ? AND finished_at IS NULL"
     )
-    found = db.rows(query, [each.newest_job for each in standings if each.newest_job])
+    found = db.rows(query, [each.newest_job for each in states if each.newest_job])
     return {row[0]: Unended(*row[1:]) for row in found}
 
 
@@ -76,10 +80,10 @@ def record_ends(db: Database, ended: list[Job]) -> None:
     ticked = [(job.notes.schedule, job) for job in ended if job.notes and job.notes.schedule]
     if not ticked:
         return
-    standings = load(db, {key for key, _ in ticked})
+    states = load(db, {key for key, _ in ticked})
     for key, job in ticked:
-        if standing := standings.get(key):
-            standing.last_end = LastEnd(job.id, job.state, job.finished_at or 0)
+        if state := states.get(key):
+            state.last_end = LastEnd(job.id, str(job.state), job.finished_at or 0)
             if job.state == State.SUCCEEDED:
-                standing.last_success = job.finished_at
-    save(db, standings)
+                state.last_success = job.finished_at
+    save(db, states)

@@ -43,29 +43,34 @@ class Schedules:
 
         A daemon names its `boot` at its start, and not at a reload.
         """
-        stored, changed, next_ticks, booted = cursors.load(tx.db), {}, {}, []
+        stored = cursors.load(tx.db)
+        changed = {}
+        next_ticks = {}
+        booted = []
         for name, timetable in self.timetables.items():
             if not self._ticks_here(tx, name):
                 continue
             key = cursors.key_of(tx.db, self.catalog, name)
-            standing = stored.pop(key, None) or self._new(tx, timetable)
+            state = stored.pop(key, None) or self._new(tx, timetable)
             timing = timing_of(timetable)
             if isinstance(timetable, AtBoot):
-                timing = f"{timing} {boot}" if boot else standing.timing or timing
-            if standing.timing != timing:  # a changed schedule, like a new one, has missed nothing
-                standing.cursor = ticks.start_at(timetable, tx.now, standing.cursor)
-                standing.timing, standing.host_id, changed[key] = timing, tx.host_id, standing
-                if boot and isinstance(timetable, AtBoot) and not standing.paused:
-                    booted.append((name, round(tx.now, 3), standing))
-            ahead = standing.cursor.at > tx.now + _CLOCK_NOISE
-            next_ticks[name] = tx.now if ahead else ticks.next_tick(timetable, standing.cursor)
+                timing = f"{timing} {boot}" if boot else state.timing or timing
+            if state.timing != timing:  # a changed schedule, like a new one, has missed nothing
+                state.cursor = ticks.start_at(timetable, tx.now, state.cursor)
+                state.timing = timing
+                state.host_id = tx.host_id
+                changed[key] = state
+                if boot and isinstance(timetable, AtBoot) and not state.paused:
+                    booted.append((name, round(tx.now, 3), state))
+            ahead = state.cursor.at > tx.now + _CLOCK_NOISE
+            next_ticks[name] = tx.now if ahead else ticks.next_tick(timetable, state.cursor)
         self._store_jobs(tx, booted)
         cursors.save(tx.db, changed)
         # Another host's catalog may have schedules that this one never had.
         if gone := [
             key for key, each in stored.items() if not tx.db.shared or each.host_id == tx.host_id
         ]:
-            tx.db.run("DELETE FROM schedules WHERE name IN ?", gone)
+            cursors.remove(tx.db, gone)
         return next_ticks
 
     def tick(
@@ -73,17 +78,21 @@ class Schedules:
     ) -> Round:
         """Deal with every tick of these schedules up to now."""
         keys = {name: cursors.key_of(tx.db, self.catalog, name) for name in names}
-        standings = cursors.load(tx.db, keys.values())
-        tx.flush()
-        unended = cursors.unended(tx.db, standings.values())
-        round_, changed, due = Round(), {}, []
+        states = cursors.load(tx.db, keys.values())
+        unended = cursors.unended(tx.db, states.values())
+        round_ = Round()
+        changed = {}
+        due = []
         for name, key in keys.items():
-            timetable, standing = self.timetables[name], standings.get(key)
-            if standing is None:  # a host that no longer has this schedule removed it
-                standing = changed[key] = self._new(tx, timetable)
-                standing.timing = timing_of(timetable)
-            cursor, jumped = standing.cursor, 0
-            if step := clock_step or (tx.now - cursor.at) * (cursor.at > tx.now + _CLOCK_NOISE):
+            timetable, state = self.timetables[name], states.get(key)
+            if state is None:  # a host that no longer has this schedule removed it
+                state = changed[key] = self._new(tx, timetable)
+                state.timing = timing_of(timetable)
+            cursor, jumped = state.cursor, 0
+            step = clock_step
+            if not step and cursor.at > tx.now + _CLOCK_NOISE:
+                step = tx.now - cursor.at
+            if step:
                 cursor, jumped = ticks.after_clock_step(timetable, cursor, tx.now, step)
             decision = ticks.decide(
                 self.catalog.schedules[name],
@@ -91,23 +100,21 @@ class Schedules:
                 cursor,
                 tx.now,
                 watching_since=watching_since,
-                paused=standing.paused,
-                busy=standing.newest_job in unended,
+                paused=state.paused,
+                busy=state.newest_job in unended,
             )
-            if decision.cursor != standing.cursor:
-                standing.cursor, standing.host_id, changed[key] = (
-                    decision.cursor,
-                    tx.host_id,
-                    standing,
-                )
-            due += [(name, tick, standing) for tick in decision.run]
+            if decision.cursor != state.cursor:
+                state.cursor = decision.cursor
+                state.host_id = tx.host_id
+                changed[key] = state
+            due += [(name, tick, state) for tick in decision.run]
             for reason, count in [(Skip.MISSED, jumped), *decision.skipped.items()]:
                 if count:
-                    _count_skipped(tx, name, standing, reason, count)
+                    _count_skipped(tx, name, state, reason, count)
                     round_.skipped.append((name, reason, count))
             round_.next_ticks[name] = ticks.next_tick(timetable, decision.cursor)
-        for name, standing in self._store_jobs(tx, due):
-            _count_skipped(tx, name, standing, Skip.REJECTED, 1)
+        for name, state in self._store_jobs(tx, due):
+            _count_skipped(tx, name, state, Skip.REJECTED, 1)
             round_.skipped.append((name, Skip.REJECTED, 1))
         cursors.save(tx.db, changed)
         return round_
@@ -137,17 +144,17 @@ class Schedules:
             self.job(
                 tx,
                 name,
-                ticks.job_id(name, tick, standing.cursor),
+                ticks.job_id(name, tick, state.cursor),
                 tick,
                 self.catalog.schedules[name].jitter,
             )
-            for name, tick, standing in due
+            for name, tick, state in due
         ]
         refused = accept(tx, jobs)
         for index, reason in refused.items():
             tx.note(WARNING, "tick rejected", jobs[index], error=reason)
-        for job, (_, _, standing) in zip(jobs, due, strict=True):
-            standing.newest_job = job.seq or standing.newest_job
+        for job, (_, _, state) in zip(jobs, due, strict=True):
+            state.newest_job = job.seq or state.newest_job
         return [(due[index][0], due[index][2]) for index in refused]
 
     def _new(self, tx: Transaction, timetable: Timetable) -> ScheduleState:
@@ -166,14 +173,14 @@ def timetable_of(catalog: Catalog, name: str) -> Timetable:
 
 
 def _count_skipped(
-    tx: Transaction, name: str, standing: ScheduleState, reason: Skip, count: int
+    tx: Transaction, name: str, state: ScheduleState, reason: Skip, count: int
 ) -> None:
-    standing.skipped[reason.value] = standing.skipped.get(reason.value, 0) + count
+    state.skipped[reason.value] = state.skipped.get(reason.value, 0) + count
     if reason is Skip.MISSED:  # the others can come every second for days
         tx.events.append(Event(WARNING, "ticks missed", {"schedule": name, "ticks": count}))
 
 
-def _standing_of(tx: Transaction, name: str) -> tuple[str, ScheduleState]:
+def _state_of(tx: Transaction, name: str) -> tuple[str, ScheduleState]:
     if name not in tx.catalog.schedules:
         raise UsageError(unknown("schedule", name, tx.catalog.schedules))
     key = cursors.key_of(tx.db, tx.catalog, name)
@@ -183,32 +190,31 @@ def _standing_of(tx: Transaction, name: str) -> tuple[str, ScheduleState]:
 
 def run_schedule(tx: Transaction, name: str) -> str:
     """Make a job now, beside the ticks. Returns its id."""
-    key, standing = _standing_of(tx, name)
-    tx.flush()
-    if tx.catalog.schedules[name].overlap == "skip":
-        for last in cursors.unended(tx.db, [standing]).values():
-            raise UsageError(f"{name} does not overlap, and {last.id} is still {last.state}")
+    key, state = _state_of(tx, name)
+    last = cursors.unended(tx.db, [state]).get(state.newest_job)
+    if last and tx.catalog.schedules[name].overlap == "skip":
+        raise UsageError(f"{name} does not overlap, and {last.id} is still {last.state}")
     job = Schedules(tx.catalog, [name]).job(tx, name, f"{name}@now.{new_id()}", tx.now, 0)
-    for reason in accept(tx, [job]).values():
-        raise UsageError(reason)
-    standing.newest_job = job.seq
-    cursors.save(tx.db, {key: standing})
+    if refused := accept(tx, [job]):
+        raise UsageError(refused[0])
+    state.newest_job = job.seq
+    cursors.save(tx.db, {key: state})
     tx.note(INFO, "schedule run by hand", job)
     return job.id
 
 
 def pause_schedule(tx: Transaction, name: str, paused: bool = True) -> None:
-    key, standing = _standing_of(tx, name)
+    key, state = _state_of(tx, name)
     timetable = timetable_of(tx.catalog, name)
-    if standing.paused and standing.timing == timing_of(timetable):
+    if state.paused and state.timing == timing_of(timetable):
         # Ticks that passed with no daemon are not to be made up after the pause.
         schedule = tx.catalog.schedules[name]
-        decision = ticks.decide(schedule, timetable, standing.cursor, tx.now, paused=True)
-        standing.cursor = decision.cursor
+        decision = ticks.decide(schedule, timetable, state.cursor, tx.now, paused=True)
+        state.cursor = decision.cursor
         for reason, count in decision.skipped.items():
-            _count_skipped(tx, name, standing, reason, count)
-    standing.paused = paused
-    cursors.save(tx.db, {key: standing})
+            _count_skipped(tx, name, state, reason, count)
+    state.paused = paused
+    cursors.save(tx.db, {key: state})
     tx.events.append(
         Event(INFO, f"schedule {'paused' if paused else 'resumed'}", {"schedule": name})
     )
