@@ -1,44 +1,116 @@
-"""Write formats/N.sql, a store of today's format: `python -m tests.store.make_format`.
+"""Write formats/N.sqlite.sql and N.postgres.sql: the stores of a daemon that was killed at work.
 
-Run it once for each format, before that is released. The files of older formats never change.
+Run it once for each format, in a checkout of the release that has it:
+`PYTHONPATH=. python PATH/TO/make_format.py N`. The files of a released format never change.
 """
 
 import io
+import json
+import shutil
+import subprocess
+import sys
 import tempfile
 from contextlib import closing
+from glob import glob
 from pathlib import Path
 
 import apsw.shell
 
 from tests.rig import Site, until
-from workerd.store.db import schema
+from tests.system.postgres import PostgresServer
 
 FORMATS = Path(__file__).with_name("formats")
-CATALOG = {"queues": {"paused": {}}, "host": "old"}
+HOST_ID = "0123456789abcdef"
+FOR_EVER = "9000d"
+CATALOG = {
+    "host": "old",
+    "workers": 4,
+    "queues": {"paused": {}},
+    "retention": {"succeeded": FOR_EVER, "failed": FOR_EVER},
+    "tasks": {
+        "multi": {"builtin": "multi", "timeout": FOR_EVER},
+        "flaky": {"retries": 1, "backoff": "10s"},
+        "once": {"call": "tasks:hold", "on_crash": "fail"},
+    },
+    "schedules": {
+        "ticking": {"task": "echo", "args": "tick", "every": "1s"},
+        "stopped": {"task": "echo", "every": "1h"},
+    },
+}
+FAR = "4000-01-01T00:00:00Z"
 JOBS = [
-    {"id": "succeeded", "task": "echo", "args": {"value": "é" * 3000}, "reply": True},
+    {"id": "succeeded", "task": "echo", "args": {"value": "é" * 5000}, "reply": True},
     {"id": "printed", "task": "nap"},
-    {"id": "failed", "task": "evaluate", "args": "raise workerd.Fail('it broke')"},
-    {"id": "scheduled", "task": "echo", "run_at": "4000-01-01T00:00:00Z"},
-    {"id": "queued", "task": "echo", "args": 1, "queue": "paused"},
+    {"id": "gathered", "task": "multi", "args": {"echo": [1, 2]}},
+    {"id": "failed", "task": "evaluate", "args": "raise workerd.Fail('it broke')", "reply": True},
+    {"id": "cancelled", "task": "echo", "run_at": FAR},
+    {"id": "expired", "task": "echo", "expires_at": "2001-01-01T00:00:00Z"},
+    {"id": "scheduled", "task": "echo", "run_at": FAR},
+    {"id": "retrying", "task": "flaky", "args": 1},
+    {"id": "queued", "task": "echo", "args": 1, "queue": "paused", "unique": "key"},
+    {"id": "merged", "task": "echo", "args": 1, "queue": "paused", "unique": "key"},
+    {"id": "expiring", "task": "echo", "queue": "paused", "expires_in": "10s"},
     {"id": "running", "task": "hold", "lock": "one"},
-    {"id": "waiting", "task": "echo", "args": 2, "after": ["running"], "lock": "one"},
+    {"id": "once", "task": "once"},
+    {"id": "locked", "task": "echo", "args": 2, "lock": "one"},
+    {"id": "after", "task": "echo", "args": 3, "after": ["succeeded", "running"]},
+    {"id": "parent", "task": "multi", "args": [{"task": "echo", "args": 4}, {"task": "hold"}]},
+    {"id": "unexpanded", "task": "multi", "args": {"echo": [5]}, "after": "parent"},
 ]
+# These are so short that the daemon lines them up on a worker, and holds them as queued.
+SHORT = [{"id": f"short{number}", "task": "sleep", "args": 0.005} for number in range(60)]
 
 
-def main():
-    with tempfile.TemporaryDirectory() as folder, closing(Site(folder)) as site:
-        site.start(**CATALOG).ask("pause", queue="paused", paused=True)
-        site.drop(JOBS)
-        until(lambda: [site.counts()[s] for s in ("succeeded", "failed", "running")] == [2, 1, 1])
-        site.kill(everything=True)
-        dump, store = io.StringIO(), apsw.Connection(str(site.state / "jobs.db"))
-        apsw.shell.Shell(stdout=dump, db=store).process_command(".dump")
-        lines = [line for line in dump.getvalue().splitlines() if not line.startswith("--")]
-        lines += [f"PRAGMA {n} = {store.pragma(n)};" for n in ("application_id", "user_version")]
-        text = "\n".join(filter(None, lines)).replace(folder, "/srv/app")
-        (FORMATS / f"{schema.VERSION}.sql").write_text(text + "\n")
+def name_host(site):
+    (site.spool / ".claimed").mkdir(parents=True)
+    (site.spool / ".claimed/home").write_text(HOST_ID)
+
+
+def kill_at_work(site):
+    name_host(site)
+    site.start(**CATALOG).ask("pause", queue="paused", paused=True)
+    site.ask("pause_schedule", name="stopped", paused=True)
+    (site.replies / ".draft").mkdir()  # so that replies stay owed
+    site.drop(JOBS)
+    for id in ("running", "once", "parent@2"):
+        site.wait(id, "running")
+    site.wait("retrying", "scheduled")
+    site.wait("gathered")
+    site.ask("cancel", ids=["cancelled"])
+    until(lambda: site.json("jobs", "--task", "echo")[0]["source"] == "ticking")
+    site.drop(SHORT)
+    site.wait("short5")
+    site.kill(everything=True)
+    with site.reader() as reader, reader.db.reading():
+        [(holdings,)] = reader.db.rows("SELECT holdings FROM hosts")
+    host = json.loads(holdings)
+    assert host["held"]["default"].keys() - host["running"].keys(), "none was held; run it again"
+
+
+def dump_sqlite(site):
+    kill_at_work(site)
+    dump, store = io.StringIO(), apsw.Connection(str(site.state / "jobs.db"))
+    apsw.shell.Shell(stdout=dump, db=store).process_command(".dump")
+    pragmas = [f"PRAGMA {n} = {store.pragma(n)};" for n in ("application_id", "user_version")]
+    return dump.getvalue().splitlines() + pragmas
+
+
+def dump_postgres(site):
+    program = shutil.which("pg_dump") or max(glob("/usr/lib/postgresql/*/bin/pg_dump"))
+    with closing(PostgresServer()) as server:
+        site.base["store"] = url = server.new_database()
+        kill_at_work(site)
+        dump = subprocess.check_output([program, "--inserts", "--no-owner", url], text=True)
+    return dump.splitlines()
+
+
+def main(version):
+    for kind, dump in (("sqlite", dump_sqlite), ("postgres", dump_postgres)):
+        with tempfile.TemporaryDirectory() as folder, closing(Site(folder)) as site:
+            lines = [line for line in dump(site) if line and not line.startswith(("--", "\\"))]
+        text = "\n".join(lines).replace(folder, "/srv/app").replace(str(Path.cwd()), "/opt/workerd")
+        (FORMATS / f"{version}.{kind}.sql").write_text(text + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

@@ -5,7 +5,8 @@ from contextlib import closing
 import apsw
 import pytest
 
-from tests.store.make_format import CATALOG, FORMATS, JOBS
+from tests.store.make_format import FORMATS
+from tests.store.old_store import RELEASED, check_it_opens_whole_and_finishes
 from tests.torture import ledger
 from workerd.core.errors import StoreError
 from workerd.store.db import schema
@@ -15,7 +16,7 @@ from workerd.store.db.sqlite import Sqlite
 def store_of_format(site, version, more=""):
     site.state.mkdir()
     with closing(apsw.Connection(str(site.state / "jobs.db"))) as store:
-        store.execute((FORMATS / f"{version}.sql").read_text() + more).fetchall()
+        store.execute((FORMATS / f"{version}.sqlite.sql").read_text() + more).fetchall()
         store.pragma("journal_mode", "wal")
     return site.state / "jobs.db"
 
@@ -26,19 +27,11 @@ def layout(path):
         return [(name, db.rows(f"PRAGMA {kind}_info({name})")) for kind, name in names]
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", RELEASED)
 def test_a_store_of_each_format_opens_whole_and_its_jobs_go_on(site, version):
     store = store_of_format(site, version)
     assert layout(store) == layout(site.folder / "new.db")
-    site.start(**CATALOG)
-    assert site.show("succeeded")["result"] == JOBS[0]["args"]["value"]
-    assert site.output("printed") == "nap of printed\n"
-    assert site.show("failed")["error"]["message"] == "it broke"
-    assert [site.show(id)["state"] for id in ("scheduled", "queued")] == ["scheduled", "queued"]
-    site.release()
-    site.ask("pause", queue="paused", paused=False)
-    assert [site.wait(id)["result"] for id in ("queued", "waiting")] == [1, 2]
-    assert site.show("running")["attempts"] == 2
+    check_it_opens_whole_and_finishes(site)
 
 
 @pytest.mark.parametrize("command", ["run", "jobs"])
@@ -61,4 +54,4 @@ def test_new_steps_apply_in_order_and_all_or_not_at_all(site, monkeypatch):
     monkeypatch.setattr(schema, "STEPS", steps)
     for _ in range(2):
         Sqlite(store, write=True).close()
-    assert ledger.rows(site, "SELECT colour FROM jobs") == [("red",)] * len(JOBS)
+    assert ledger.rows(site, "SELECT DISTINCT colour FROM jobs") == [("red",)]

@@ -1,0 +1,50 @@
+"""What must hold for a store that `make_format.py` wrote, on either database."""
+
+from tests.rig import outcomes, until
+from tests.store.make_format import CATALOG, FORMATS, JOBS, SHORT, name_host
+
+RELEASED = sorted({int(file.name.partition(".")[0]) for file in FORMATS.iterdir()})
+WAITS = {
+    "scheduled": "its time",
+    "queued": "which is paused",
+    "merged": "job queued, into which it was merged",
+    "locked": "held by job running",
+    "after": "the jobs it runs after: running",
+    "parent": "its children",
+    "unexpanded": "the jobs it runs after: parent",
+}
+
+
+def check_it_opens_whole_and_finishes(site):
+    name_host(site)
+    site.start(**CATALOG)
+    assert site.reply("succeeded")["result"] == JOBS[0]["args"]["value"]
+    assert site.reply("failed")["error"]["message"] == "it broke"
+    assert site.output("printed") == "nap of printed\n"
+    assert [child["result"] for child in site.show("gathered")["result"]] == [1, 2]
+    assert [site.show(id)["state"] for id in ("cancelled", "expired")] == ["cancelled", "expired"]
+    for id, words in WAITS.items():
+        assert words in site.show(id)["waiting_for"]
+
+    assert site.wait("once")["error"]["kind"] == "interrupted"
+    assert outcomes(site.wait("retrying")) == ["failed", "succeeded"]
+    assert site.wait("expiring")["state"] == "expired"
+    assert {site.wait(job["id"])["state"] for job in SHORT} == {"succeeded"}
+
+    site.release()
+    site.cli("resume", "paused")
+    ids = ("queued", "merged", "locked", "after")
+    assert [site.wait(id)["result"] for id in ids] == [1, 1, 2, 3]
+    assert outcomes(site.show("running")) == ["interrupted", "succeeded"]
+    assert [child["result"] for child in site.wait("parent")["result"]] == [4, None]
+    assert [child["result"] for child in site.wait("unexpanded")["result"]] == [5]
+    site.cli("retry", "cancelled")
+    assert site.wait("cancelled")["state"] == "succeeded"
+
+    def schedules():
+        return {each["name"]: each for each in site.json("schedules")}
+
+    assert schedules()["stopped"]["paused"]
+    last = schedules()["ticking"]["last"]
+    until(lambda: schedules()["ticking"]["last"] != last)
+    assert site.counts()["waiting"] == 0
