@@ -32,7 +32,8 @@ Open the log file again.
 The catalog. Files in /etc/workerd/conf.d add tasks, queues and schedules.
 .TP
 .I /var/spool/workerd
-Members of the group workerd\\-submit drop job files in incoming/ and read replies/.
+Members of the group workerd\\-submit drop job files in incoming/ and read their own
+replies in replies/.
 .TP
 .I /var/lib/workerd
 The job store.

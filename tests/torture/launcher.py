@@ -34,7 +34,7 @@ STEPS = {
     "dispatched": (_MASTER + "pools.worker:Worker.send", True, None),
     "outcome heard": (_MASTER + "pools.dispatch:Dispatcher.on_outcomes", True, None),
     "outcome written": (_STORE + "jobs.outcomes:record_outcomes", True, lambda _, some: some),
-    "before reply": (_SPOOL + "replies:write_record", False, None),
+    "before reply": (_SPOOL + "replies:ReplyFolder.write_record", False, None),
 }
 
 

@@ -158,7 +158,8 @@ class Limits(Struct, kw_only=True):
 
 class Catalog(Struct, kw_only=True):
     spool: Annotated[Path, "Where callers drop jobs"] = "spool"
-    submitters: Annotated[str, "A Unix group that may drop jobs and read replies"] = ""
+    submitters: Annotated[str, "A Unix group that may drop jobs and read their replies"] = ""
+    share_replies: Annotated[bool, "Let every submitter read every reply"] = False
     state: Annotated[Path, "The job store, pid file and control socket"] = "state"
     store: Annotated[str, "A `postgresql://` URL; default: SQLite in `state`"] = ""
     host: Annotated[str, "This daemon's name in records; default: the host name"] = ""

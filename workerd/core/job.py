@@ -139,6 +139,7 @@ class Job(Struct, gc=False):
     error: str | None = None
     saved: str | None = None
     result: str | None = None
+    dropped_by: int | None = None  # the uid that may read its reply, beside the daemon and root
 
 
 def is_plain(job: Job) -> bool:

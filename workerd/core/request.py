@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
@@ -81,6 +81,19 @@ OPTIONS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+class MissingName(Struct, frozen=True, array_like=True):
+    """A name that a job gives and the catalog lacks."""
+
+    kind: Literal["task", "queue"]
+    name: str
+
+
+class UnknownName(ValueError):
+    def __init__(self, message: str, missing: MissingName) -> None:
+        super().__init__(message)
+        self.missing = missing
+
+
 class Rejection(Struct):
     """Why a job cannot run, and enough of it to tell a caller who waits for a reply."""
 
@@ -89,6 +102,7 @@ class Rejection(Struct):
     task: str | None = None
     reply: bool = False
     id_taken: bool = False
+    missing: MissingName | None = None  # if another catalog could accept the job
 
 
 def reject(request: Request, reason: str) -> Rejection:

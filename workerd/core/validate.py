@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from workerd.core import placeholders
 from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, DEFAULT_QUEUE, Catalog, Task
@@ -14,7 +14,15 @@ from workerd.core.errors import quoted, unknown
 from workerd.core.job import Job, Notes, noted
 from workerd.core.jsontext import nested_deeper
 from workerd.core.parsing.values import show_size
-from workerd.core.request import OPTIONS, Rejection, Request, decode, reject
+from workerd.core.request import (
+    OPTIONS,
+    MissingName,
+    Rejection,
+    Request,
+    UnknownName,
+    decode,
+    reject,
+)
 
 MAX_CHILDREN = 1_000_000
 _NO_OPTIONS = (None,) * len(OPTIONS)
@@ -60,6 +68,8 @@ class Validator:
                 self._check_args(job, task, args, elders)
         except UnicodeDecodeError:
             return reject(request, "args is not UTF-8; save the file as UTF-8")
+        except UnknownName as error:
+            return replace(reject(request, str(error)), missing=error.missing)
         except ValueError as error:
             return reject(request, str(error))
         return job
@@ -136,7 +146,8 @@ class Validator:
                     continue
                 child = made
             assert isinstance(child, Rejection)
-            raise ValueError(f"args: child {number}: {child.reason}")
+            reason = f"args: child {number}: {child.reason}"
+            raise UnknownName(reason, child.missing) if child.missing else ValueError(reason)
         return jobs
 
 
@@ -174,12 +185,12 @@ def _child_requests(args: str, fixed: dict[str, Any]) -> Iterator[Request | Reje
     return map(decode, items or ())
 
 
-def _name_in(known: dict[str, Any], kind: str, name: str) -> str:
+def _name_in(known: dict[str, Any], kind: Literal["task", "queue"], name: str) -> str:
     if name in known:
         return name
     alike = [each for each in known if each.lower() == name.strip().lower()]
     if len(alike) != 1:
-        raise ValueError(unknown(kind, name, known))
+        raise UnknownName(unknown(kind, name, known), MissingName(kind, name))
     return alike[0]
 
 

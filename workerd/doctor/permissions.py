@@ -96,8 +96,21 @@ def submitters(patient: Patient) -> Iterator[Finding]:
             yield Finding("problem", text, fix)
     if patient.uid and acls.has_default(incoming) is False:
         text = f"{patient.name} cannot read a job file that is written with umask 077"
-        entries = f"u:{patient.name}:rwx,g::r"
+        entries = f"u:{patient.name}:rwx,g::-"
         yield Finding("warning", text, command("setfacl", "-d", "-m", entries, incoming))
+    if patient.uid and not patient.catalog.share_replies:
+        yield from _replies_without_acls(patient)
+
+
+def _replies_without_acls(patient: Patient) -> Iterator[Finding]:
+    replies = f"{patient.catalog.spool}/replies"
+    if acls.has_default(nearest(replies)) is None:
+        text = f"{replies} is on a file system without ACLs, so no submitter can read its replies"
+        fix = (
+            f"{command('findmnt', '-T', nearest(replies))}  # move the spool to one with ACLs, or "
+            "let all submitters read all replies with `share_replies: true`"
+        )
+        yield Finding("problem", text, fix)
 
 
 def catalog_files(patient: Patient) -> Iterator[Finding]:

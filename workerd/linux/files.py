@@ -4,6 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from workerd.linux import acls
+
 
 def sync_folder(folder: str | bytes) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
@@ -20,29 +22,45 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def publish(
-    draft: str, path: str, data: bytes, *, sync: bool, mode: int = 0o644, link: str = ""
+    draft: str, path: str, data: bytes, *, sync: bool, mode: int = 0o644, reader: int | None = None
 ) -> None:
-    """Write `data` under a name that readers ignore, then rename it to `path`.
-
-    `link` is a second name for the file, which it has before it has `path`.
-    """
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode)
+    """Write `data` under a name that readers ignore, then rename it to `path`."""
+    descriptor = create(draft, mode, reader)
     try:
         try:
-            os.fchmod(descriptor, mode)  # whatever the umask: the folder decides who may read
             write_all(descriptor, data)
             if sync:
                 os.fsync(descriptor)
         finally:
             os.close(descriptor)
-        if link:
-            os.link(draft, link)
         os.rename(draft, path)
     except BaseException:
-        for name in (draft, link):
-            if os.path.lexists(name):
-                os.unlink(name)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)
         raise
+
+
+def create(path: str, mode: int, reader: int | None = None) -> int:
+    """Open a new file that has `mode` whatever the umask, and that `reader` may read too.
+
+    Without ACLs, root gives the file to `reader`. Any other user can only keep it closed.
+    """
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        descriptor = os.open(path, flags, mode)
+    except FileExistsError:  # left by a crash, and its last reader may still have it open
+        os.unlink(path)
+        descriptor = os.open(path, flags, mode)
+    try:
+        os.fchmod(descriptor, mode)
+        if reader is not None and not acls.set_reader(descriptor, reader):
+            with contextlib.suppress(OSError):
+                os.fchown(descriptor, reader, -1)
+    except BaseException:
+        os.close(descriptor)
+        os.unlink(path)
+        raise
+    return descriptor
 
 
 @contextlib.contextmanager

@@ -104,7 +104,7 @@ class Master:
         self._file_thread, waits = FileThread(), Waits()
         repair, locks = self._locks.repair_spool, [self._locks.workers_lock]
         self._intake = Intake(catalog, repair, self._file_thread, log, metrics, locks)
-        self._replies = Replies(catalog.spool, self._file_thread)
+        self._replies = Replies(catalog, self._file_thread)
         self._scheduler = Scheduler()
         steps: list[Step] = [
             self._scheduler,

@@ -7,12 +7,14 @@ it goes back to `incoming/`, under a name that says where the rest begins.
 import contextlib
 import os
 import re
+import stat
 import time
 from collections.abc import Iterator
 
 from msgspec import Struct
 
 from workerd.core.ids import new_id
+from workerd.linux import acls
 
 NAME = b"%s%016x-%x-%x-%x-%s"  # the folder, serial, start, size, keep, and the name as dropped
 RETURNED = b"@returned."
@@ -28,7 +30,18 @@ class Claimed(Struct, gc=False):
     size: int
     keep: int  # seconds for which it is watched for more, once stored
     dropped_at: float
+    dropped_by: int | None
     data: bytes | None = None  # a small file is read as it is claimed
+
+
+def dropper_of(file: int | bytes, status: os.stat_result) -> int | None:
+    """The user who dropped a file; None for the daemon's own and root, who read every reply."""
+    if status.st_uid not in (0, os.geteuid()):
+        return status.st_uid
+    # The daemon's copy of another user's bad jobs has an ACL, and with it this mode.
+    if status.st_mode == stat.S_IFREG | 0o640:
+        return acls.reader_of(file)
+    return None
 
 
 def _listed(folder: bytes) -> Iterator[tuple[Claimed, int]]:
@@ -38,10 +51,13 @@ def _listed(folder: bytes) -> Iterator[tuple[Claimed, int]]:
             if parts := _CLAIM.fullmatch(entry.name):
                 try:
                     status = entry.stat(follow_symlinks=False)
+                    user = dropper_of(entry.path, status)
                 except FileNotFoundError:
                     continue
                 serial, start, size, keep = (int(each, 16) for each in parts.groups()[:4])
-                file = Claimed(serial, parts[5], entry.path, start, size, keep, status.st_ctime)
+                file = Claimed(
+                    serial, parts[5], entry.path, start, size, keep, status.st_ctime, user
+                )
                 yield file, status.st_size
 
 

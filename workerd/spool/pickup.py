@@ -106,6 +106,7 @@ class Pickup:
             if data is None:  # it takes many commits, and a power cut must not take the rest away
                 os.fsync(descriptor)
             keep = 0 if how == MOVED else _seconds_to_keep(dropped_as, how, leased, status)
+            user = claims.dropper_of(descriptor, status)
             self.serial = serial = self.serial + 1
             home = claims.NAME % (self.folder, serial, start, size, keep, dropped_as[-200:])
             try:
@@ -117,7 +118,7 @@ class Pickup:
             except PermissionError:
                 self._refuse(name, "workerd may not move it; its user must own incoming/")
                 return None
-            file = Claimed(serial, dropped_as, home, start, size, keep, status.st_ctime, data)
+            file = Claimed(serial, dropped_as, home, start, size, keep, status.st_ctime, user, data)
             # From here on the file must be given back or stored: a later claim would bury it.
             try:
                 if not self._undisturbed(name, descriptor, home, status, leased):

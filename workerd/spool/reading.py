@@ -139,7 +139,7 @@ def reject(spool: str, file: Claimed) -> str:
         if None in journal():
             os.rename(file.path, path)
         else:
-            rejected.keep_parts(file.path, (span[1:] for span, _ in filter(None, journal())), path)
+            rejected.keep_parts(file, (span[1:] for span, _ in filter(None, journal())), path)
             claims.retire([file])
     except OSError:  # it is tried again, under the same name
         for partial_result in (path, path + rejected.REASON):

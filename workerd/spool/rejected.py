@@ -6,7 +6,8 @@ from itertools import chain, count, islice
 
 from workerd.core.errors import printable
 from workerd.core.ids import new_id
-from workerd.linux.files import publish, sync_folder
+from workerd.linux.files import create, publish, sync_folder
+from workerd.spool.claims import Claimed
 from workerd.spool.layout import is_job_file
 
 REASON = ".reason"
@@ -34,10 +35,13 @@ def explain(spool: str, name: bytes, reasons: Iterable[str]) -> str:
     return path
 
 
-def keep_parts(source: bytes, parts: Iterable[tuple[int, int]], path: str) -> None:
-    """Copy the bad jobs of a file, one a line."""
+def keep_parts(file: Claimed, parts: Iterable[tuple[int, int]], path: str) -> None:
+    """Copy the bad jobs of a file, one a line. The copy still tells who dropped them."""
     draft = f"{os.path.dirname(path)}/.draft"  # so that a crash leaves no half of a copy
-    with open(source, "rb") as original, open(draft, "wb") as copy:
+    with (
+        open(file.path, "rb") as original,
+        open(create(draft, 0o600, file.dropped_by), "wb") as copy,
+    ):
         for start, end in parts:
             original.seek(start)
             block = b"\n"

@@ -7,42 +7,50 @@ import time
 
 from msgspec.json import encode
 
+from workerd.core.catalog import Catalog
 from workerd.core.record import Record
 from workerd.linux.files import publish
 
 
-def write_record(spool: str, record: Record) -> None:
-    _write(spool, f"{record.id}.json", encode(record))
-    remove(spool, f"{record.id}.state")
-    # A submitter's link to its job file, which told other processes of the job until now.
-    remove(spool, f"../receipts/{record.id}.json")
+class ReplyFolder:
+    """Each file is for the daemon, root and `reader`, unless the catalog shares replies."""
 
+    def __init__(self, catalog: Catalog) -> None:
+        self._folder = f"{catalog.spool}/replies"
+        self._shared = catalog.share_replies
 
-def write_state(spool: str, record: Record) -> None:
-    """The record of a job that has not ended, once it has moved on from its first state."""
-    _write(spool, f"{record.id}.state", encode(record))
+    def write_record(self, record: Record, reader: int | None) -> None:
+        self._write(f"{record.id}.json", encode(record), reader)
+        self.remove(f"{record.id}.state")
+        # The submitter's copy of its job, which told its other processes of the job until now.
+        self.remove(f"../receipts/{record.id}.json")
 
+    def write_state(self, record: Record, reader: int | None) -> None:
+        """The record of a job that has not ended, once it has moved on from its first state."""
+        self._write(f"{record.id}.state", encode(record), reader)
 
-def write_conflict(spool: str, record: Record) -> None:
-    """The rejection of a job whose id, and so whose reply, belongs to another."""
-    _write(spool, f"{record.id}.conflict", encode(record))
+    def write_conflict(self, record: Record, reader: int | None) -> None:
+        """The rejection of a job whose id, and so whose reply, belongs to another."""
+        self._write(f"{record.id}.conflict", encode(record), reader)
 
+    def write_progress(self, id: str, progress: str, reader: int | None) -> None:
+        self._write(f"{id}.progress", progress.encode(), reader)
 
-def write_progress(spool: str, id: str, progress: str) -> None:
-    _write(spool, f"{id}.progress", progress.encode())
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(f"{self._folder}/{name}")
 
-
-def _write(spool: str, name: str, data: bytes) -> None:
-    try:
-        publish(f"{spool}/replies/.draft", f"{spool}/replies/{name}", data + b"\n", sync=False)
-    except OSError as error:
-        if error.errno != errno.ENAMETOOLONG:  # the id of a deeply nested child
-            raise
-
-
-def remove(spool: str, name: str) -> None:
-    with contextlib.suppress(OSError):
-        os.unlink(f"{spool}/replies/{name}")
+    def _write(self, name: str, data: bytes, reader: int | None) -> None:
+        draft = f"{self._folder}/.draft"
+        path = f"{self._folder}/{name}"
+        try:
+            if self._shared:
+                publish(draft, path, data + b"\n", sync=False)
+            else:
+                publish(draft, path, data + b"\n", sync=False, mode=0o600, reader=reader)
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:  # the id of a deeply nested child
+                raise
 
 
 def remove_older(folder: str, seconds: float) -> None:

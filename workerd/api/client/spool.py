@@ -11,6 +11,7 @@ from _thread import allocate_lock, start_new_thread
 
 from workerd.api.client.errors import Unreachable
 from workerd.api.client.route import Route, queued_record
+from workerd.linux import acls
 from workerd.linux.files import publish
 
 TYPE_CHECKING = False
@@ -45,15 +46,22 @@ class Spool(Route):
     def send(self, batch: Batch) -> Route:
         follower = _ReusedIds(self.folder, batch) if batch.chosen else self
         draft, path = f"{self._incoming}/.{batch.name}", self.file_of(batch)
-        link = f"{self.folder}/receipts/{batch.ids[0]}.json" if batch.receipt else ""
+        receipt = f"{self.folder}/receipts/{batch.ids[0]}.json" if batch.receipt else ""
         try:
             folder = os.open(self._incoming, os.O_RDONLY | os.O_DIRECTORY)
             try:
-                publish(draft, path, batch.data(), sync=True, link=link)
+                data = batch.data()
+                if receipt:
+                    copy = f"{self.folder}/receipts/.{batch.name}"
+                    publish(copy, receipt, data, sync=False, mode=0o600)
+                publish(draft, path, data, sync=True)
                 os.fsync(folder)
             finally:
                 os.close(folder)
         except OSError as error:
+            if receipt:
+                with contextlib.suppress(OSError):
+                    os.unlink(receipt)
             raise self._trouble("jobs cannot be dropped in", error) from error
         return follower
 
@@ -118,12 +126,25 @@ class Spool(Route):
             except FileNotFoundError:
                 os.stat(self._replies)
                 return None
+            except PermissionError:
+                os.stat(f"{self._replies}/.")
+                self._on_closed_file(path)
+                return None
         except OSError as error:
             raise self._trouble("replies cannot be read from", error) from error
         try:
             return json.loads(data)  # type: ignore[no-any-return]
         except ValueError:  # cut short by a power cut; the daemon writes it again
             return None
+
+    def _on_closed_file(self, path: str) -> None:
+        """Another user's receipt is passed over: the job's reply may yet be shared."""
+        if os.path.dirname(path) == self._replies:
+            raise Unreachable(
+                f"{path} is closed to this user (uid {os.geteuid()}): a reply is for the user who "
+                "dropped the job, and takes a spool with ACLs; `share_replies: true` in the "
+                "catalog opens replies to all submitters"
+            )
 
     def _trouble(self, what: str, error: OSError) -> Unreachable:
         fix = ""
@@ -145,6 +166,11 @@ class _ReusedIds(Spool):
         self._name = batch.name
         self._lines = batch.chosen
         self._before = {id: stamp for id in batch.chosen if (stamp := self._stamp(id))}
+
+    def _on_closed_file(self, path: str) -> None:
+        """It speaks of another user's job, unless the daemon can open a reply to nobody."""
+        if acls.has_default(self._replies) is None and os.stat(self._replies).st_uid != 0:
+            super()._on_closed_file(path)
 
     def _stamp(self, id: str) -> tuple[int, int] | None:
         try:

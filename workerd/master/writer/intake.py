@@ -25,7 +25,7 @@ from workerd.master.writer.courier import Courier
 from workerd.master.writer.file_thread import FileThread
 from workerd.master.writer.spool_cleanup import SpoolCleanup
 from workerd.master.writer.step import RetryTransaction, Step, is_outage
-from workerd.spool import claims, rejected, replies
+from workerd.spool import claims, rejected
 from workerd.spool.claims import Claimed
 from workerd.spool.pickup import Pickup, Stranded
 from workerd.spool.reading import (
@@ -36,9 +36,10 @@ from workerd.spool.reading import (
     remove_stray_journals,
     sync_journals,
 )
+from workerd.spool.replies import ReplyFolder
 from workerd.spool.watch import Watcher
 from workerd.store.jobs.after_end import settle
-from workerd.store.jobs.submit import submit
+from workerd.store.jobs.submit import store, validate
 from workerd.store.jobs.transaction import Transaction
 
 MOST_FILES = 1024  # for one transaction
@@ -165,7 +166,10 @@ class Intake(Step):
             job = self._validator.job(request, id, small[0].source, file.dropped_at)
         except Exception:  # the transaction meets it too, and knows what to do
             return None
-        return job if isinstance(job, Job) else None
+        if not isinstance(job, Job):
+            return None
+        job.dropped_by = file.dropped_by
+        return job
 
     def _resume(self, tx: Transaction) -> None:
         """Pick up the claimed files where the store says that they were left."""
@@ -279,9 +283,14 @@ class Intake(Step):
                     request.id = id_at(file.serial, tx.host_id)
         skew = tx.now - self._began if tx.db.shared else 0  # a file's time is by this host's clock
         sent = [(p.requests, each.source, each.file.dropped_at + skew) for each, p in pieces]
-        results, start = submit(tx, self._validator, sent), 0
+        validated = validate(self._validator, sent)
+        users = (each.file.dropped_by for each, piece in pieces for _ in piece.requests)
+        for job, user in zip(validated.results, users, strict=True):
+            if isinstance(job, Job):
+                job.dropped_by = user
+        results, start = store(tx, validated), 0
         faults: dict[Reading, list[Fault]] = {}
-        answers: list[tuple[Rejection, str]] = []
+        answers: list[tuple[Rejection, Reading]] = []
         all_good = Rejection not in set(map(type, results))
         for reading, piece in pieces:
             count = len(piece.requests)
@@ -291,7 +300,7 @@ class Intake(Step):
                     reading.mark.good -= 1
                     faults.setdefault(reading, []).append((piece.span(index), result.reason))
                     if result.reply:
-                        answers.append((result, reading.source))
+                        answers.append((result, reading))
             start += count
         finished = [each for each in dict(pieces) if each.mark.position is None]
         for reading in finished:
@@ -304,16 +313,21 @@ class Intake(Step):
             (self._faulty if reading.mark.journal_size else self._clean).append(reading.file)
 
     def _note(
-        self, faults: dict[Reading, list[Fault]], answers: list[tuple[Rejection, str]], now: float
+        self,
+        faults: dict[Reading, list[Fault]],
+        answers: list[tuple[Rejection, Reading]],
+        now: float,
     ) -> None:
         # On a full disk the good files must get past these: taking them in is what makes room.
         self._postponed = {reading.file.serial for reading in faults}
         for reading, found in faults.items():
             reading.note(found)
-        for rejection, source in answers:
-            write = replies.write_conflict if rejection.id_taken else replies.write_record
+        assert self._catalog
+        folder = ReplyFolder(self._catalog)
+        for rejection, reading in answers:
+            write = folder.write_conflict if rejection.id_taken else folder.write_record
             with contextlib.suppress(IsADirectoryError):
-                write(self._spool, record_of_rejection(rejection, source, now))
+                write(record_of_rejection(rejection, reading.source, now), reading.file.dropped_by)
         sync_journals([reading.file for reading in faults])
         self._postponed.clear()
 

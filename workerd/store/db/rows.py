@@ -1,5 +1,6 @@
 """Jobs to rows and back."""
 
+from itertools import groupby
 from operator import attrgetter
 
 import msgspec
@@ -17,7 +18,7 @@ decode_notes = msgspec.json.Decoder(Notes).decode
 _STATES = {each: each for each in (*State, None)}
 _WAITS = {each: each for each in (*WaitsFor, None)}
 _TIMERS = {each: each for each in (*Timer, None)}
-_FIXED = ("id", "task", "queue", "priority", "source", "args", "created_at", "size")
+_FIXED = ("id", "task", "queue", "priority", "source", "args", "created_at", "size", "dropped_by")
 _KEYS = ("unique_key", "lock_key", "parent")
 _CHANGING = tuple(
     name for name in Job.__struct_fields__ if name not in (*_FIXED, *_KEYS, "seq", "notes")
@@ -77,8 +78,9 @@ def insert(db: Database, jobs: list[Job]) -> None:
 def insert_plain(db: Database, jobs: list[Job], now: float) -> None:
     """The same for jobs that are queued at once and have no notes: most of them."""
     _set_large_aside(db, jobs)
-    fixed = {"state": "queued", "created_at": now, "due_at": now}
-    db.insert("jobs", _PLAIN, list(map(_plain, jobs)), fixed)
+    for dropped_by, group in groupby(jobs, attrgetter("dropped_by")):
+        fixed = {"state": "queued", "created_at": now, "due_at": now, "dropped_by": dropped_by}
+        db.insert("jobs", _PLAIN, list(map(_plain, group)), fixed)
 
 
 def update(db: Database, jobs: list[Job]) -> None:

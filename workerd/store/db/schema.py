@@ -130,6 +130,7 @@ STEPS = [
         WHEN state = 'scheduled' AND wake_at = due_at THEN 'due'
         ELSE 'expiry'
     END WHERE wake_at IS NOT NULL;
+    ALTER TABLE jobs ADD dropped_by BIGINT;
     """,
 ]
 VERSION = len(STEPS)

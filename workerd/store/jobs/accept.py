@@ -65,6 +65,11 @@ def _drop_repeats(
         first = by_id.setdefault(job.id, job)
         if first is job:
             kept[index] = job
+        elif _wants_reply(job) and not _may_read_reply(tx, job, first):
+            refused[index] = (
+                f"the id {quoted(job.id)} belongs to a job that this user did not drop, so its "
+                "reply is closed to this user; use a new id"
+            )
         elif same_options(first, job) and same_args(first.args or "", job.args or ""):
             if _wants_reply(job) and not _wants_reply(first):
                 _add_reply(tx, first)
@@ -80,6 +85,10 @@ def _drop_repeats(
 
 def _wants_reply(job: Job) -> bool:
     return job.notes is not None and job.notes.reply
+
+
+def _may_read_reply(tx: Transaction, repeat: Job, first: Job) -> bool:
+    return tx.catalog.share_replies or repeat.dropped_by in (None, first.dropped_by)
 
 
 def _add_reply(tx: Transaction, job: Job) -> None:

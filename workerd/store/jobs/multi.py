@@ -67,6 +67,7 @@ def _timeout(tx: Transaction, parent: Job) -> float:
 def _accept_children(tx: Transaction, parent: Job, children: list[Job]) -> None:
     for child in children:
         child.parent = parent.seq
+        child.dropped_by = parent.dropped_by
         if child.notes:
             child.notes.host_id = noted(parent).host_id
     refused = accept(tx, children)

@@ -1,4 +1,9 @@
-"""Validate and store many requests at once. Files and HTTP bodies both come through here."""
+"""Validate and store many requests at once. Files, HTTP bodies and SQL all come through here.
+
+`validate` needs no transaction, so a caller can do it before one begins.
+"""
+
+from typing import NamedTuple
 
 from workerd.core.ids import new_id
 from workerd.core.job import Job
@@ -10,20 +15,35 @@ from workerd.store.jobs.transaction import Transaction
 Sent = tuple[list[Request | Rejection], str, float]  # requests, their source, when they came
 
 
+class Validated(NamedTuple):
+    requests: list[Request | Rejection]
+    results: list[Job | Rejection]  # one for each request
+    fresh_ids: bool  # whether every id was generated just now
+
+
 def submit(tx: Transaction, validator: Validator, sent: list[Sent]) -> list[Job | Rejection]:
-    """What became of each request, in order. A job that was already stored has no seq."""
-    stem, validate = new_id(), validator.job
+    return store(tx, validate(validator, sent))
+
+
+def validate(validator: Validator, sent: list[Sent]) -> Validated:
+    stem = new_id()
     requests = [request for requests, _, _ in sent for request in requests]
     results: list[Job | Rejection] = []
     for some, source, at in sent:
         results += [
-            validate(request, f"{stem}{number:05x}", source, at)
-            if type(request) is Request
-            else request  # type: ignore[misc]
+            validator.job(request, f"{stem}{number:05x}", source, at)
+            if isinstance(request, Request)
+            else request
             for number, request in enumerate(some, len(results))
         ]
+    fresh_ids = all(job.id.startswith(stem) for job in results if type(job) is Job)
+    return Validated(requests, results, fresh_ids)
+
+
+def store(tx: Transaction, validated: Validated) -> list[Job | Rejection]:
+    """What became of each request, in order. A job that was already stored has no seq."""
+    requests, results, fresh_ids = validated
     jobs = [job for job in results if type(job) is Job]
-    fresh_ids = all(job.id.startswith(stem) for job in jobs)
     if refused := accept(tx, jobs, fresh_ids):
         places = [place for place, job in enumerate(results) if type(job) is Job]
         for index, reason in refused.items():
