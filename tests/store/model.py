@@ -105,7 +105,7 @@ class Model:
             tx = Transaction(self.db, daemon.catalog, self.now, daemon.host_id)
             answer = work(tx)
             settle(tx)
-            timers.fire_timers(tx)
+            timers.fire_timers(tx, timers.due_timers(tx))
             settle(tx)
             tx.close()
         return answer

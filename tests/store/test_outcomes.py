@@ -11,7 +11,7 @@ from workerd.store.jobs.accept import accept
 from workerd.store.jobs.after_end import settle
 from workerd.store.jobs.claim import Claimer
 from workerd.store.jobs.outcomes import record_outcomes, release
-from workerd.store.jobs.timers import fire_timers
+from workerd.store.jobs.timers import due_timers, fire_timers
 from workerd.store.jobs.transaction import Transaction
 
 
@@ -80,7 +80,7 @@ def test_a_host_that_meets_an_expiry_recalls_the_job_from_the_host_that_holds_it
     [ticket] = Claimer().claim(holder, Demand(budget=1)).tickets
     holder.close()
     other = begin("other", later=2)
-    fire_timers(other)
+    fire_timers(other, due_timers(other))
     other.close()
     holder = begin("holder", later=2)
     assert holder.host.recalled == {ticket.seq}

@@ -130,6 +130,17 @@ def choke(word):
     wrap(_STORE + "jobs.submit:accept", accept)
 
 
+def die_queuing(id):
+    """As if queuing this job took all memory."""
+
+    def move(original, tx, job, *rest, **named):
+        original(tx, job, *rest, **named)
+        if job.id == id and job.state == "queued":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    wrap(_STORE + "jobs.transaction:Transaction.move", move)
+
+
 def no_leases():
     """As for files of other users, when the daemon lacks CAP_LEASE."""
     wrap(_SPOOL + "pickup:Pickup._leases_work", lambda *_: False)

@@ -4,7 +4,7 @@ The daemon runs these for the control socket; with no daemon, the command runs t
 Each takes JSON-like arguments, and raises UsageError only before it has changed anything.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from workerd.core.errors import UsageError, printable, unknown
@@ -15,6 +15,37 @@ from workerd.store.jobs.cancel import cancel_jobs, withdraw_jobs
 from workerd.store.jobs.gates import admit_when_due
 from workerd.store.jobs.transaction import Transaction
 from workerd.store.schedules import ticking
+
+MOST_IDS = 1000  # that one transaction cancels or retries
+_SEQS_BY_ID = "SELECT id, seq FROM jobs WHERE id IN ?"
+
+
+def act_on_some(
+    tx: Transaction,
+    op: str,
+    args: dict[str, Any],
+    so_far: dict[str, Any] | None,
+    ids: list[str] | None,
+) -> tuple[dict[str, Any], list[str]]:
+    """One transaction's share of a cancel or a retry: the answer so far, and the ids left.
+
+    The first call has None for both.
+    """
+    if ids is None:
+        ids = _oldest_first(tx, args["ids"])
+    answer = ACTIONS[op](tx, **args | {"ids": ids[:MOST_IDS]})
+    if so_far:
+        answer["done"] = so_far["done"] + answer["done"]
+        answer["skipped"] = so_far["skipped"] | answer["skipped"]
+    return answer, ids[MOST_IDS:]
+
+
+def _oldest_first(tx: Transaction, ids: list[str]) -> list[str]:
+    """So that a job is retried no later than those that run after it."""
+    if len(ids) <= MOST_IDS:
+        return ids
+    seqs = dict(tx.db.rows(_SEQS_BY_ID, list(map(printable, ids))))
+    return sorted(dict.fromkeys(ids), key=lambda id: seqs.get(id, 0))
 
 
 def _choose(
@@ -52,7 +83,7 @@ def unsure_cancels(tx: Transaction) -> set[int]:
     return unsure.union(*(host.withdrawing for host in tx.hosts.by_id.values()))
 
 
-def confirm_cancel(tx: Transaction, answer: dict[str, Any], seqs: set[int]) -> dict[str, Any]:
+def confirm_cancel(tx: Transaction, answer: dict[str, Any], seqs: Iterable[int]) -> dict[str, Any]:
     """The answer of `cancel`, once it is known what became of its unsure jobs."""
     escaped = {
         job.id: job

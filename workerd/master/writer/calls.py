@@ -1,113 +1,129 @@
 """Requests from the control socket that need the store: submits, waits and operators' actions."""
 
+import copy
+import itertools
 import math
 import time
 from functools import partial
 from typing import Any
 
+from msgspec import Struct, field
+
 from workerd.core.catalog import Catalog
 from workerd.core.errors import UsageError, WorkerdError, printable
-from workerd.core.parsing.split import Splitter
+from workerd.core.parsing.split import Piece, Position, Splitter
 from workerd.core.request import Rejection
 from workerd.core.validate import Validator
 from workerd.master.channel import Call
 from workerd.master.loop import Loop
-from workerd.master.writer.step import RetryTransaction, Step, is_outage
+from workerd.master.writer.step import Step
 from workerd.master.writer.waits import Waits
-from workerd.store.actions import ACTIONS, confirm_cancel, unsure_cancels
+from workerd.store import actions
+from workerd.store.jobs.abandon import reason_for
 from workerd.store.jobs.after_end import settle
 from workerd.store.jobs.submit import Sent, submit
 from workerd.store.jobs.transaction import Transaction
 
-_Cancel = tuple[Call, dict[str, Any], set[int]]  # with its first answer, and the jobs in doubt
-
 _CANCEL_POLL = 0.05  # another host's commits do not wake this one
+_WHOLE_BODY = 1 << 20  # up to this size a body is one transaction, as a file is
+_MOST_JOBS = 2048  # of a larger body, for one transaction
+
+
+class _Progress(Struct):
+    """How far a call has come. A large one takes many transactions."""
+
+    call: Call
+    answer: Any = None
+    error: WorkerdError | None = None
+    done: bool = False
+    position: Position = field(default_factory=Position)  # in the body of a submit
+    ids: list[str] | None = None  # those that a cancel or a retry has yet to act on
+    unsure: frozenset[int] = frozenset()  # cancelled jobs that may turn out to have started
 
 
 class Calls(Step):
     """Each is answered only after the commit; a cancel, once the pool has said what it caught."""
 
     def __init__(self, loop: Loop, waits: Waits) -> None:
-        self._loop, self._waits = loop, waits
-        self.pending: list[Call] = []
-        self._suspects = 0  # how many of the first are served one at a time
-        self._answers: list[tuple[Call, Any, WorkerdError | None]] = []
-        self._cancels: list[_Cancel] = []  # committed, and not yet answered
-        self._unsure: list[_Cancel] = []  # the same, should this transaction commit
+        self._loop = loop
+        self._waits = waits
+        self._numbers = itertools.count()
+        self._open: dict[int, _Progress] = {}  # as of the last commit, in the order of their turns
+        self._served: dict[int, _Progress] = {}  # the same, should this transaction commit
         self._look_at = math.inf
         self._catalog: Catalog | None = None
 
-    def before_claim(self, tx: Transaction) -> None:
-        if not self.pending:
-            return
-        try:
-            self._serve(tx, self.pending[:1] if self._suspects else self.pending)
-            tx.flush()
-        except Exception as error:
-            if is_outage(error):
-                raise
-            # Some request breaks its transaction. They take turns, and only that one is refused.
-            self._answers = []
-            if self._suspects:
-                cause = WorkerdError(f"the request cannot be stored; please report that: {error!r}")
-                self._answers = [(self.pending.pop(0), None, cause)]
-                self._send()
-            self._suspects = self._suspects - 1 if self._suspects else len(self.pending)
-            raise RetryTransaction from None
-
-    def after_claim(self, tx: Transaction) -> None:
-        unsure, self._unsure = unsure_cancels(tx), []
-        answers: list[tuple[Call, Any, WorkerdError | None]] = []
-        for call, answer, seqs in self._cancels:
-            if seqs & unsure:
-                self._unsure.append((call, answer, seqs))
-            else:
-                answers.append((call, confirm_cancel(tx, answer, seqs), None))
-        for call, answer, error in self._answers:
-            if call.op == "cancel" and unsure and not error:
-                self._unsure.append((call, answer, unsure))
-            else:
-                answers.append((call, answer, error))
-        self._answers = answers
-        self._look_at = time.monotonic() + _CANCEL_POLL if self._unsure else math.inf
-
-    def wait(self) -> float:
-        return 0 if self.pending else self._look_at - time.monotonic()
-
-    def failed(self) -> None:
-        self._answers = []
-
-    def _serve(self, tx: Transaction, calls: list[Call]) -> None:
-        if submits := [call for call in calls if call.op == "submit"]:
-            self._submit(tx, submits)
-            settle(tx)
+    def add(self, calls: list[Call]) -> None:
         for call in calls:
             if call.op == "wait":
-                self._waits.add(
-                    printable(call.args["id"]), call.args["seconds"], partial(self._waited, call)
-                )
-            elif call.op != "submit":
-                try:
-                    self._answers.append((call, ACTIONS[call.op](tx, **call.args), None))
-                except UsageError as error:
-                    self._answers.append((call, None, error))
+                id, seconds = printable(call.args["id"]), call.args["seconds"]
+                self._waits.add(id, seconds, partial(self._waited, call))
+            else:
+                self._open[next(self._numbers)] = _Progress(call)
+
+    def wait(self) -> float:
+        if any(not each.done for each in self._open.values()):
+            return 0
+        return self._look_at - time.monotonic()
+
+    def before_claim(self, tx: Transaction) -> None:
+        if not self._open:
+            return
+        chosen, refused = self.isolation.choose("call", self._next_turns(), lasting=False)
+        for number, cause in refused.items():
+            error = WorkerdError(reason_for("the request", cause))
+            self._served[number] = _Progress(self._open[number].call, error=error, done=True)
+        served = {number: copy.copy(self._open[number]) for number in chosen}
+        self._served |= served
+        if submits := [each for each in served.values() if each.call.op == "submit"]:
+            self._submit(tx, submits)
+            settle(tx)
+        for each in served.values():
+            if each.call.op != "submit":
+                self._act(tx, each)
                 settle(tx)
 
-    def _waited(self, call: Call, ended: bool) -> None:
-        self._loop.call(partial(call.answer, ended, None))
+    def _next_turns(self) -> list[int]:
+        """The first calls, as many as make one transaction's work."""
+        numbers = []
+        size = ids = 0
+        for number, each in self._open.items():
+            if size >= _WHOLE_BODY or ids >= actions.MOST_IDS:
+                break
+            if not each.done:
+                numbers.append(number)
+                size += len(each.call.args.get("body", b""))
+                ids += len(each.call.args.get("ids", ()))
+        return numbers
 
-    def _submit(self, tx: Transaction, calls: list[Call]) -> None:
+    def _act(self, tx: Transaction, progress: _Progress) -> None:
+        call = progress.call
+        progress.done = True
+        try:
+            if "ids" in call.args:
+                progress.answer, progress.ids = actions.act_on_some(
+                    tx, call.op, call.args, progress.answer, progress.ids
+                )
+                progress.done = not progress.ids
+            else:
+                progress.answer = actions.ACTIONS[call.op](tx, **call.args)
+        except UsageError as error:
+            progress.error = error
+        if call.op == "cancel":
+            progress.unsure |= actions.unsure_cancels(tx)
+
+    def _submit(self, tx: Transaction, submits: list[_Progress]) -> None:
         """Answers, for each job in a body: its id, or its line and why it was rejected."""
         if tx.catalog is not self._catalog:
             self._catalog, self._validator = tx.catalog, Validator(tx.catalog)
-        bodies = [Splitter.of(call.args["body"], tx.catalog.limits.job).pieces() for call in calls]
+        bodies = [_read_some(each, tx.catalog.limits.job) for each in submits]
         sent: list[Sent] = [
-            (piece.requests, printable(call.args["source"]), tx.now)
-            for call, pieces in zip(calls, bodies, strict=True)
+            (piece.requests, printable(each.call.args["source"]), tx.now)
+            for each, pieces in zip(submits, bodies, strict=True)
             for piece in pieces
         ]
         results = iter(submit(tx, self._validator, sent))
-        for call, pieces in zip(calls, bodies, strict=True):
+        for progress, pieces in zip(submits, bodies, strict=True):
             answer = [
                 {"id": each.id, "line": piece.span(index)[0], "reason": each.reason}
                 if isinstance(each, Rejection)
@@ -115,20 +131,60 @@ class Calls(Step):
                 for piece in pieces
                 for index, each in zip(range(len(piece.requests)), results, strict=False)
             ]
-            self._answers.append((call, answer, None))
+            progress.answer = (progress.answer or []) + answer
+
+    def after_claim(self, tx: Transaction) -> None:
+        self._look_at = math.inf
+        for number, each in (self._open | self._served).items():
+            if not (each.done and each.unsure):
+                continue
+            if each.unsure.isdisjoint(actions.unsure_cancels(tx)):
+                answer = actions.confirm_cancel(tx, each.answer, each.unsure)
+                self._served[number] = _Progress(each.call, answer, done=True)
+            else:
+                self._look_at = time.monotonic() + _CANCEL_POLL
 
     def committed(self) -> None:
-        self.pending = self.pending[1:] if self._suspects else []
-        self._suspects, self._cancels = max(self._suspects - 1, 0), self._unsure
-        self._send()
+        finished = []
+        for number, each in self._served.items():
+            del self._open[number]
+            if not each.done or each.unsure:
+                self._open[number] = each  # behind the others
+            else:
+                finished.append(each)
+        self._served = {}
+        self._send(finished)
+
+    def failed(self) -> None:
+        self._served = {}
 
     def refuse(self, error: WorkerdError) -> None:
-        self._answers = [(call, None, error) for call in self.pending]
-        self._answers += [(call, answer, None) for call, answer, _ in self._cancels]
-        self.pending, self._suspects, self._cancels = [], 0, []
-        self._send()
+        """Answer every call now. A cancel that has committed is reported as far as it is known."""
+        calls, self._open = list(self._open.values()), {}
+        self._send([each if each.done else _Progress(each.call, error=error) for each in calls])
 
-    def _send(self) -> None:
-        answers, self._answers = self._answers, []
-        if answers:
-            self._loop.call(lambda: [call.answer(value, error) for call, value, error in answers])
+    def _waited(self, call: Call, ended: bool) -> None:
+        self._loop.call(partial(call.answer, ended, None))
+
+    def _send(self, finished: list[_Progress]) -> None:
+        def answer() -> None:
+            for each in finished:
+                each.call.answer(each.answer, each.error)
+
+        if finished:
+            self._loop.call(answer)
+
+
+def _read_some(progress: _Progress, largest_job: int) -> list[Piece]:
+    body = progress.call.args["body"]
+    splitter = Splitter.of(body, largest_job)
+    splitter.at = progress.position = copy.copy(progress.position)
+    end = splitter.at.offset + _WHOLE_BODY
+    most_jobs = _MOST_JOBS if len(body) > _WHOLE_BODY else math.inf
+    pieces = []
+    jobs = 0
+    while not splitter.done and splitter.at.offset < end and jobs < most_jobs:
+        pieces.append(splitter.next_piece())
+        jobs += len(pieces[-1].requests)
+    progress.done = splitter.done
+    return pieces

@@ -21,6 +21,7 @@ from workerd.store.schedules import cursors
 from workerd.store.schedules.ticking import Round, Schedules
 
 _STEP = 1.0  # seconds by which a clock must jump to count as stepped
+_MOST_TICKED = 250  # schedules, for one transaction
 _FAILURES = (State.FAILED, State.EXPIRED)
 _GAUGES = {
     "last_success_timestamp_seconds": "When a job of the schedule last succeeded; 0 if none has.",
@@ -67,10 +68,8 @@ class Scheduler(Step):
             self._next = self._schedules.adopt(tx, self._boot)
             self._heap = sorted((tick, name) for name, tick in self._next.items())
             self._adopted = True
-        names = []
-        while self._heap and (step or self._heap[0][0] <= tx.now):
-            names.append(heapq.heappop(self._heap)[1])
-        if not names:
+        names, refused = self._take_due(tx, stepped=bool(step))
+        if not names and not refused:
             return
         since = tx.now - (time.monotonic() - self._started)
         if tx.db.shared:
@@ -78,7 +77,18 @@ class Scheduler(Step):
             since, step = since - _STEP, 0
         elif step:
             tx.events.append(Event(WARNING, "the clock was stepped", {"seconds": round(step, 3)}))
-        self._round = self._schedules.tick(tx, names, since, step)
+        self._round = self._schedules.tick(tx, [*names, *refused], since, step, refused)
+
+    def _take_due(self, tx: Transaction, stepped: bool) -> tuple[list[str], dict[str, str]]:
+        """The schedules to tick now; and those whose ticks cannot be stored, with the cause."""
+        due: dict[str, float] = {}
+        while self._heap and (stepped or (self._heap[0][0] <= tx.now and len(due) < _MOST_TICKED)):
+            tick, name = heapq.heappop(self._heap)
+            due[name] = tick
+        names, refused = self.isolation.choose("tick", list(due))
+        for name in due.keys() - names - refused.keys():
+            heapq.heappush(self._heap, (due[name], name))
+        return names, refused
 
     def _clock_step(self, tx: Transaction) -> float | None:
         """How far the store's clock has jumped; None if `tx.now` is from before the jump."""

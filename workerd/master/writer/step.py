@@ -3,6 +3,7 @@
 import math
 
 from workerd.core.errors import StoreError, Unstorable
+from workerd.master.writer.isolation import Isolation
 from workerd.store.jobs.transaction import Transaction
 
 
@@ -17,6 +18,8 @@ def is_outage(error: Exception) -> bool:
 
 class Step:
     """Every method runs in the writer's thread. `tx.catalog` is always the current catalog."""
+
+    isolation: Isolation  # given by the writer; a step asks it which units of work to do
 
     def wait(self) -> float:
         """Seconds until this needs a transaction; 0 or less for now."""

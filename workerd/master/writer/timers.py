@@ -5,6 +5,7 @@ import time
 
 from workerd.master.writer.step import Step
 from workerd.store.jobs import timers
+from workerd.store.jobs.abandon import abandon, reason_for
 from workerd.store.jobs.transaction import Transaction
 
 
@@ -21,7 +22,10 @@ class Timers(Step):
 
     def before_claim(self, tx: Transaction) -> None:
         if self._next is not None and self._next <= tx.now:
-            timers.fire_timers(tx)
+            chosen, refused = self.isolation.choose("timer", timers.due_timers(tx))
+            timers.fire_timers(tx, chosen)
+            for seq, cause in refused.items():
+                abandon(tx, seq, reason_for("what its timer brings", cause))
 
     def after_claim(self, tx: Transaction) -> None:
         self._next = timers.next_timer(tx)

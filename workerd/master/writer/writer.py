@@ -11,19 +11,20 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from workerd.core.attempt import ProgressReport
 from workerd.core.catalog import Catalog
 from workerd.core.errors import StoreError
-from workerd.master.channel import Changes, Channel, CommitResult
+from workerd.master.channel import Channel, CommitResult
 from workerd.master.loop import Loop
 from workerd.master.monitoring.log import Log
 from workerd.master.writer.calls import Calls
 from workerd.master.writer.head_start import HeadStart
 from workerd.master.writer.intake import Intake
-from workerd.master.writer.step import RetryTransaction, Step
+from workerd.master.writer.isolation import Isolation
+from workerd.master.writer.outcomes import Outcomes
+from workerd.master.writer.step import RetryTransaction, Step, is_outage
 from workerd.store import open_database
 from workerd.store.db.database import Database
-from workerd.store.jobs import background, outcomes
+from workerd.store.jobs import outcomes
 from workerd.store.jobs.after_end import settle
 from workerd.store.jobs.claim import Claimer
 from workerd.store.jobs.transaction import Transaction
@@ -52,11 +53,15 @@ class Writer:
         self._host_id, self._channel, self._loop, self._log = host_id, channel, loop, log
         self._intake, self._calls, others = steps
         self._head_start = HeadStart(channel, loop, deliver)
-        self._steps = [self._intake, self._head_start, self._calls, *others]
+        self._outcomes = Outcomes()
+        self._steps = [self._outcomes, self._intake, self._head_start, self._calls, *others]
+        self._other_steps = [step for step in self._steps if step is not self._intake]
+        self._isolation = Isolation(catalog.state)
+        for step in self._steps:
+            step.isolation = self._isolation
         self._backlog = True  # jobs were left waiting for a worker
         self._deliver = deliver
         self._claimer = Claimer()
-        self._changes = Changes()
         self._joined = False
         self._doubtful: list[int] = []  # the tokens of claims whose commit failed
         self._claim_at = math.inf
@@ -80,14 +85,16 @@ class Writer:
             files = not self._failing and self._intake.claim_files()
             if files and not rung and not self._backlog:
                 self._offer_head_start()
-            if rung or files or stopping or self._failing or self._wait(self._steps[1:]) <= 0:
+            if rung or files or stopping or self._failing or self._wait(self._other_steps) <= 0:
                 self._cycle()
             self.busy_since = None
-            if self._failing and stopping and not self._changes:  # so there is nothing to lose
+            if (
+                self._failing and stopping and not self._outcomes.waiting
+            ):  # so there is nothing to lose
                 return
             if self._failing:
                 time.sleep(self._pause)
-            elif stopping and self._db:
+            elif stopping and self._db and not self._outcomes.waiting:
                 self._cycle()  # settles what the last one left owing
                 if self._db:
                     self._db.close()
@@ -97,10 +104,14 @@ class Writer:
 
     def _offer_head_start(self) -> None:
         db, catalog = self._db, self.catalog
+        if self._isolation.searching:
+            return
         if db and not db.shared and (job := self._intake.lone_job(catalog, self._host_id)):
             self._head_start.offer(db, catalog, job)
 
     def _wait(self, steps: list[Step]) -> float:
+        if self._isolation.searching:
+            return 0
         return min(self._claim_at - time.monotonic(), *[step.wait() for step in steps])
 
     def _cycle(self) -> None:
@@ -110,15 +121,11 @@ class Writer:
                 tx = Transaction(self._db, self.catalog, now, self._host_id)
                 result = self._transact(tx)
                 tx.close()
-        except RetryTransaction:
-            for step in self._steps:
-                step.failed()
-            self._channel.ring()
+        except Exception as error:
+            self._recover_from(error)
             return
-        except (StoreError, OSError) as error:
-            self._fail(error)
-            return
-        self._changes, self._joined, self._doubtful = Changes(), True, []
+        self._joined, self._doubtful = True, []
+        self._isolation.committed()
         if result.claim and result.claim.tickets:
             self._channel.count_delivery()
         if result:
@@ -133,8 +140,27 @@ class Writer:
             self._log.info("the store works again")
             self.problem = ""
 
+    def _recover_from(self, error: Exception) -> None:
+        if isinstance(error, RetryTransaction):
+            self._isolation.interrupted()
+        elif is_outage(error) or isinstance(error, OSError):
+            self._isolation.interrupted()
+            self._fail(error)
+            return
+        elif self._isolation.narrow(error):
+            cause = f"{type(error).__name__}: {error}"[:500]
+            self._log.warning("a transaction was spoilt; looking for the cause", error=cause)
+        elif isinstance(error, StoreError):
+            self._fail(error)
+            return
+        else:
+            raise error
+        for step in self._steps:
+            step.failed()
+        self._channel.ring()
+
     def _transact(self, tx: Transaction) -> CommitResult:
-        offset, changes = tx.clock_offset, self._changes
+        offset = tx.clock_offset
         catalog = tx.catalog  # our own; a step may add what other hosts have
         self._collect()
         for step in self._steps:
@@ -147,19 +173,13 @@ class Writer:
             outcomes.release_claim(tx, token)
         if self._failing:
             tx.numbers(1)  # only a real write shows that the store works again
-        stored = outcomes.record_reports(tx, changes.reports)
-        accepted = set(map(id, stored))
-        refused = [each for each in changes.reports if id(each) not in accepted]
-        outcomes.record_outcomes(tx, changes.outcomes)
-        outcomes.release(tx, changes.released)
-        background.record(tx, changes.background)
         settle(tx)
         for step in self._steps:
             step.before_claim(tx)
             settle(tx)
         demand, claim = self._channel.demand(), None
         self._claim_at = math.inf
-        if demand:
+        if demand and not self._outcomes.behind:
             claim = self._claimer.claim(tx, demand)
             self._doubtful += [ticket.token for ticket in claim.tickets[:1]]
             self._claim_at, self._backlog = claim.again_at - offset, claim.waiting > 0
@@ -171,44 +191,32 @@ class Writer:
             claim,
             demand,
             offset,
-            stored,
-            refused,
+            self._outcomes.stored,
+            self._outcomes.refused,
             cancelling=set(tx.host.cancelling),
             recalled=set(tx.host.recalled),
             cancelling_background=set(tx.host.cancelling_background),
         )
 
     def _collect(self) -> None:
-        self._changes.extend(self._channel.take())
-        self._calls.pending += self._changes.calls
-        self._changes.calls = []
+        changes = self._channel.take()
+        self._calls.add(changes.calls)
+        changes.calls = []
+        self._outcomes.waiting.extend(changes)
 
-    def _fail(self, error: StoreError | OSError) -> None:
+    def _fail(self, error: Exception) -> None:
         """Outcomes are kept for the next try; files stay where they are; callers are told."""
         if not self.problem:
             self._log.error("the store cannot be written; intake is paused", error=str(error))
         self.problem, self._failing = str(error), True
         self._pause = min(self._pause * 2 + 0.02, _LONGEST_PAUSE)
         self._collect()
-        self._changes.reports = _latest(self._changes.reports)
         self._calls.refuse(StoreError(f"the store cannot be written: {error}"))
         for step in self._steps:
             step.failed()
         if self._db:
             self._db.close()
             self._db = None
-
-
-def _latest(reports: list[ProgressReport]) -> list[ProgressReport]:
-    """One for each job, so that a long outage piles up none."""
-    merged: dict[int, ProgressReport] = {}
-    for each in reports:
-        if older := merged.get(each.ticket.seq):
-            each.output = each.output or older.output
-            each.progress = each.progress or older.progress
-            each.saved = each.saved or older.saved
-        merged[each.ticket.seq] = each
-    return list(merged.values())
 
 
 def _raise(error: BaseException) -> None:

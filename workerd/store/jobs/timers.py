@@ -5,13 +5,18 @@ from workerd.store.jobs.cancel import close_parent, leave_ready_queue
 from workerd.store.jobs.gates import admit_when_due, expire
 from workerd.store.jobs.transaction import Transaction
 
-TIMERS_A_TRANSACTION = 2000
+TIMERS_A_TRANSACTION = 1000
+_DUE = "SELECT seq FROM jobs WHERE wake_at <= ? ORDER BY wake_at, seq LIMIT ?"
+_NEXT = "SELECT min(wake_at) FROM jobs WHERE wake_at IS NOT NULL"
 
 
-def fire_timers(tx: Transaction) -> None:
+def due_timers(tx: Transaction) -> list[int]:
+    return [seq for (seq,) in tx.db.rows(_DUE, tx.now, TIMERS_A_TRANSACTION)]
+
+
+def fire_timers(tx: Transaction, seqs: list[int]) -> None:
     due, overdue, parents = [], [], []
-    woken = "WHERE wake_at <= ? ORDER BY wake_at, seq LIMIT ?"
-    for job in tx.find(woken, tx.now, TIMERS_A_TRANSACTION):
+    for job in tx.load(seqs):
         if job.timer is Timer.DUE:
             due.append(job)
         elif job.timer is Timer.TIMEOUT:
@@ -31,6 +36,5 @@ def fire_timers(tx: Transaction) -> None:
 
 
 def next_timer(tx: Transaction) -> float | None:
-    soonest = tx.db.rows("SELECT min(wake_at) FROM jobs WHERE wake_at IS NOT NULL")
-    moment: float | None = soonest[0][0]
+    moment: float | None = tx.db.rows(_NEXT)[0][0]
     return moment

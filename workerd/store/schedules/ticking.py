@@ -1,7 +1,7 @@
 """Turn ticks into jobs. A cursor moves in the transaction that stores its jobs."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +15,7 @@ from workerd.core.job import Job, noted
 from workerd.core.request import Rejection, decode
 from workerd.core.ticks import AtBoot, Skip, Timetable, timing_of
 from workerd.core.validate import Validator
+from workerd.store.jobs.abandon import reason_for
 from workerd.store.jobs.accept import accept
 from workerd.store.jobs.transaction import Transaction
 from workerd.store.schedules import cursors
@@ -74,9 +75,14 @@ class Schedules:
         return next_ticks
 
     def tick(
-        self, tx: Transaction, names: list[str], watching_since: float, clock_step: float = 0
+        self,
+        tx: Transaction,
+        names: list[str],
+        watching_since: float,
+        clock_step: float = 0,
+        refused: Mapping[str, str] = {},
     ) -> Round:
-        """Deal with every tick of these schedules up to now."""
+        """Deal with every tick up to now. Those of the schedules in `refused` become no job."""
         keys = {name: cursors.key_of(tx.db, self.catalog, name) for name in names}
         states = cursors.load(tx.db, keys.values())
         unended = cursors.unended(tx.db, states.values())
@@ -107,8 +113,14 @@ class Schedules:
                 state.cursor = decision.cursor
                 state.host_id = tx.host_id
                 changed[key] = state
-            due += [(name, tick, state) for tick in decision.run]
-            for reason, count in [(Skip.MISSED, jumped), *decision.skipped.items()]:
+            skipped = [(Skip.MISSED, jumped), *decision.skipped.items()]
+            if name in refused:
+                skipped.append((Skip.REJECTED, len(decision.run)))
+                fields = {"schedule": name, "error": reason_for("its job", refused[name])}
+                tx.events.append(Event(WARNING, "tick rejected", dict(fields)))
+            else:
+                due += [(name, tick, state) for tick in decision.run]
+            for reason, count in skipped:
                 if count:
                     _count_skipped(tx, name, state, reason, count)
                     round_.skipped.append((name, reason, count))
