@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from workerd.linux.listening import bind
 from workerd.master.loop import Loop
-from workerd.master.monitoring.endpoint import Endpoint, bind
+from workerd.master.monitoring.endpoint import Endpoint
 from workerd.master.monitoring.metrics import Metrics
 
 

@@ -1,4 +1,7 @@
-"""Throw-away PostgreSQL and PgBouncer servers, with stock settings, on loopback."""
+"""Throw-away PostgreSQL and PgBouncer servers, with stock settings, on loopback.
+
+The PostgreSQL is the first on $PATH, or else the newest that Debian has installed.
+"""
 
 import contextlib
 import glob
@@ -63,6 +66,8 @@ class _Server:
 
 
 class PostgresServer(_Server):
+    PLAIN = "LOCALE_PROVIDER libc LOCALE 'C'"  # for a database in another encoding
+
     def __init__(self, host="127.0.0.1", env=None):
         super().__init__(host)
         self.env = env
@@ -78,7 +83,7 @@ class PostgresServer(_Server):
             check=True,
             capture_output=True,
         )
-        (self._data / "pg_hba.conf").write_text("host all all all scram-sha-256\n")
+        (self._data / "pg_hba.conf").write_text("host all,replication all all scram-sha-256\n")
         self.start()
 
     def start(self):
@@ -90,6 +95,39 @@ class PostgresServer(_Server):
         name = f"test{next(self._numbers)}"
         sql(self.url("postgres"), f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def set(self, name, value):
+        url = self.url("postgres")
+        sql(url, f"ALTER SYSTEM SET {name} = '{value}'")
+        sql(url, "SELECT pg_reload_conf()")
+        until(lambda: sql(url, f"SHOW {name}") == [(value,)])
+
+
+class Replica(PostgresServer):
+    """A standby that streams from `primary`, on a port of its own or on a given one."""
+
+    def __init__(self, primary, port=None):
+        _Server.__init__(self, primary.host)
+        self.port = port or self.port
+        self._data = self.folder / "data"
+        self._numbers = primary._numbers
+        options = ["--checkpoint=fast", "--no-sync", "--no-manifest", "--write-recovery-conf"]
+        subprocess.run(
+            [_program("pg_basebackup"), "-d", primary.url("postgres"), "-D", self._data, *options],
+            cwd=self.folder,
+            user=_USER,
+            check=True,
+            capture_output=True,
+        )
+        self.start()
+
+    def stop_streaming(self):
+        """From now on it lags."""
+        self.set("primary_conninfo", "")
+        until(lambda: not sql(self.url("postgres"), "SELECT 1 FROM pg_stat_wal_receiver"))
+
+    def promote(self):
+        assert sql(self.url("postgres"), "SELECT pg_promote()") == [(True,)]
 
 
 class PgBouncer(_Server):

@@ -14,6 +14,7 @@ import pytest
 
 from tests.rig import WORKERD, moment, tree, until
 from tests.system.postgres import PASSWORD, PgBouncer, PostgresServer, sql
+from workerd.store.db import schema
 
 QUEUES = {"near": {}, "far": {}}
 
@@ -198,5 +199,5 @@ def test_a_newer_format_is_left_untouched(hosts, store_url):
     dropped = site.submit("echo")
     until(lambda: "newer workerd" in site.get("/healthz")[1])
     assert sql(store_url, "SELECT id FROM workerd.jobs") == []
-    sql(store_url, "UPDATE workerd.format SET version = 1")
+    sql(store_url, "UPDATE workerd.format SET version = %s", schema.VERSION)
     assert site.wait(dropped)["state"] == "succeeded"

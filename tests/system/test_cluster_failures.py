@@ -13,8 +13,9 @@ import pytest
 from tests.rig import alive, outcomes, until
 from tests.system.postgres import PASSWORD, PgBouncer, PostgresServer, sql
 from tests.web.rig import Api, problem
+from workerd.core.catalog import Catalog
 from workerd.linux.processes import signal_tree
-from workerd.store.cluster.leases import HEARTBEAT, LEASE
+from workerd.store.cluster.heartbeat_connection import LABEL
 
 HOLD_THE_LOCK = """
 import os, signal, sys
@@ -48,7 +49,7 @@ def test_a_frozen_host_loses_its_jobs_and_what_it_says_later_is_refused(hosts):
     other = hosts("other").start(workers=3)
     signal_tree(frozen.process.pid, signal.SIGSTOP)
     # The worst moment to freeze is in the midst of a renewal.
-    with closing(psycopg.connect(other.base["store"], application_name=HEARTBEAT)) as renewal:
+    with closing(psycopg.connect(other.base["store"], application_name=LABEL)) as renewal:
         renewal.execute("UPDATE workerd.leases SET writer = '' WHERE report ~ 'host.:.frozen'")
         for id in (counting, ending, staying):
             until(lambda id=id: other.show(id)["host"] == "other", what="the job to move")
@@ -155,7 +156,7 @@ def test_after_an_outage_longer_than_a_lease_kept_outcomes_still_count(hosts, ow
     pid = site.wait(lasts, "running")["pid"]
     other.start()
     own_server.stop()
-    expiry = time.monotonic() + LEASE
+    expiry = time.monotonic() + Catalog().lease
     site.release()
     until(lambda: not alive(pid) and time.monotonic() > expiry, what="the lease to end")
     own_server.start()

@@ -40,7 +40,9 @@ def test_a_sound_database_passes_and_is_left_empty(site, store_url):
 
 
 def test_each_reason_for_not_getting_in_has_its_own_fix(site, postgres, store_url):
-    sql(store_url, "CREATE DATABASE latin TEMPLATE template0 ENCODING LATIN1 LOCALE 'C'")
+    for name, encoding in (("latin", "LATIN1"), ("ascii", "SQL_ASCII")):
+        options = f"TEMPLATE template0 ENCODING {encoding} {postgres.PLAIN}"
+        sql(store_url, f"CREATE DATABASE {name} {options}")
     for url, words, fix in [
         (store_url.replace(f":{postgres.port}/", f":{free_port()}/"), "refused", "pg_isready"),
         (store_url.replace(PASSWORD, "wrong-pw"), "authentication failed", "change store"),
@@ -48,6 +50,7 @@ def test_each_reason_for_not_getting_in_has_its_own_fix(site, postgres, store_ur
         (store_url.replace(f":{PASSWORD}", ""), "no password", ".pgpass"),
         (postgres.url("absent"), "does not exist", "change store"),
         (postgres.url("latin"), "LATIN1", "createdb"),
+        (postgres.url("ascii"), "SQL_ASCII", "createdb"),
         (f"{store_url}?options=-cdefault_transaction_read_only%3Don", "read-only", "change store"),
     ]:
         finding = the_finding(site, url, words)

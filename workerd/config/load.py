@@ -25,6 +25,7 @@ from workerd.core.validate import Validator
 
 _NAME = re.compile(r"\w[\w.:-]{0,199}")
 _PLACES = re.compile(rb"^(?:spool|state|store|user|host): .*", re.MULTILINE)
+_SHORTEST_LEASE = 6
 _SECTIONS = ("queues", "tasks", "schedules")
 _KINDS = ("call", "command", "builtin")
 _CALLBACK = Task(
@@ -109,6 +110,8 @@ class Loader:
             complain("limits.nesting", "it can be 400 at most")
         if catalog.store and not catalog.store.startswith(("postgresql://", "postgres://")):
             complain("store", "it must be a postgresql:// URL; leave it out for SQLite")
+        if catalog.lease < _SHORTEST_LEASE:
+            complain("lease", f"it must be at least {_SHORTEST_LEASE}s, to outlast a new login")
         if catalog.metrics.listen.startswith("unix:"):
             complain("metrics.listen", "Prometheus needs HOST:PORT")
         if catalog.http and not catalog.http.token_file:

@@ -162,6 +162,7 @@ class Catalog(Struct, kw_only=True):
     share_replies: Annotated[bool, "Let every submitter read every reply"] = False
     state: Annotated[Path, "The job store, pid file and control socket"] = "state"
     store: Annotated[str, "A `postgresql://` URL; default: SQLite in `state`"] = ""
+    lease: Annotated[Period, "With `store`: how long a host that is silent keeps its jobs"] = 12
     host: Annotated[str, "This daemon's name in records; default: the host name"] = ""
     path: Annotated[list[Path], "Where task modules are imported from"] = []
     virtualenv: Annotated[Path, "The app's environment, whose packages win in workers"] = ""

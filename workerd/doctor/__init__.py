@@ -1,8 +1,11 @@
 """Find what on this host keeps a catalog's daemon from working well. It changes nothing."""
 
+import sys
+from collections.abc import Iterator
+
 from workerd.core.catalog import Catalog
-from workerd.doctor import disks, permissions, postgres, sockets
-from workerd.doctor.findings import Finding
+from workerd.doctor import disks, permissions, sockets
+from workerd.doctor.findings import Finding, command
 from workerd.doctor.patient import Patient
 
 _CHECKS = {
@@ -20,5 +23,15 @@ _CHECKS = {
 def examine(catalog: Catalog) -> dict[str, list[Finding]]:
     """The findings of each check; none where all is well."""
     patient = Patient(catalog)
-    checks = _CHECKS | ({"store": postgres.store} if catalog.store else {})
+    checks = _CHECKS | ({"store": _store} if catalog.store else {})
     return {name: list(dict.fromkeys(check(patient))) for name, check in checks.items()}
+
+
+def _store(patient: Patient) -> Iterator[Finding]:
+    try:
+        from workerd.doctor import postgres
+    except ImportError as error:
+        install = command(sys.executable, "-m", "pip", "install", "workerd[postgres]")
+        yield Finding("problem", f"store: PostgreSQL needs psycopg ({error})", install)
+    else:
+        yield from postgres.store(patient)

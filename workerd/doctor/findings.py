@@ -14,3 +14,7 @@ class Finding(Struct, frozen=True):
 
 def command(*words: object) -> str:
     return shlex.join(map(str, words))
+
+
+def edit(file: str) -> str:
+    return f"${{EDITOR:-vi}} {command(file)}"

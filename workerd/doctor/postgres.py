@@ -1,126 +1,100 @@
 """Whether the daemon could use its PostgreSQL store."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING
 
-from workerd.core.errors import CatalogError, StoreError, StoreUnreachable, WorkerdError
-from workerd.doctor.findings import Finding, command
+from workerd.core.errors import CatalogError, StoreError, StoreUnreachable
+from workerd.doctor.findings import Finding, command, edit
 from workerd.doctor.patient import Patient
-from workerd.store import open_database
+from workerd.store import sqlite_left_behind
 from workerd.store.db import schema
+from workerd.store.db.postgres import errors, login, remedies, survey
+from workerd.store.db.postgres.address import Address
+from workerd.store.db.postgres.connection import OLDEST_SERVER, Connection
+from workerd.store.db.postgres.schema import format_of
 
-if TYPE_CHECKING:  # the driver may be missing
-    from workerd.store.db.postgres.connection import Connection
-
-_SERVER = (
-    "SELECT quote_ident(current_user), current_database()::text, current_setting('fsync'), "
-    "current_setting('transaction_read_only'), has_database_privilege(current_database(), 'CREATE')"
-)
-_SCHEMA = (
-    "SELECT has_schema_privilege(oid, 'USAGE'), has_schema_privilege(oid, 'CREATE') "
-    "FROM pg_namespace WHERE nspname = 'workerd'"
-)
-_CLOSED_TABLES = (
-    "SELECT 1 FROM pg_class, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) AS needed "
-    "WHERE relnamespace = 'workerd'::regnamespace AND relkind IN ('r', 'S') "
-    "AND (relkind = 'r' OR needed IN ('SELECT', 'UPDATE')) "
-    "AND NOT has_table_privilege(oid, needed) LIMIT 1"
-)
-_PIP = (sys.executable, "-m", "pip", "install")
+_PATIENCE = 5
 
 
 def store(patient: Patient) -> Iterator[Finding]:
     catalog = patient.catalog
     try:
-        name = open_database(catalog, write=False).name  # which does not connect yet
+        address = Address(catalog.store)
     except CatalogError as error:
-        no_driver = "psycopg" in str(error)
-        yield _problem(error, command(*_PIP, "workerd[postgres]") if no_driver else _edit(patient))
+        yield Finding("problem", str(error), _change_store(patient))
         return
-    from workerd.master.cluster.membership import check_nothing_left
-    from workerd.store.db.postgres.address import settings_of
-    from workerd.store.db.postgres.connection import Connection
-
-    try:
-        check_nothing_left(catalog)
-    except WorkerdError as error:
-        yield _problem(error, command("workerd", "migrate-store", "-c", catalog.file))
-    settings = settings_of(catalog.store)
+    if problem := sqlite_left_behind(catalog):
+        yield Finding("problem", problem, command("workerd", "migrate-store", "-c", catalog.file))
     try:
         # Not through a `Database`, whose first transaction would make the tables.
         with patient.as_daemon(), patient.at_home():
-            connection = Connection(settings, "workerd doctor", patience=5, prepare=False)
+            login.check(address)
+            connection = Connection(address, "workerd doctor", _PATIENCE)
         with closing(connection):
-            yield from _examine(patient, connection, name)
+            server = survey.server_of(connection)
+            yield from _settings(patient, server, address.name)
+            yield from _schema(connection, server, address.name)
     except StoreError as error:
-        yield Finding("problem", str(error), _way_in(patient, settings, error))
+        yield Finding("problem", str(error), _way_in(patient, address.settings, error))
 
 
-def _examine(patient: Patient, connection: "Connection", name: str) -> Iterator[Finding]:
-    from workerd.store.db.postgres.database import format_of
-
-    [(role, database, fsync, read_only, may_make_schema)] = connection.rows(_SERVER)
-    if fsync == "off":
+def _settings(patient: Patient, server: survey.Server, name: str) -> Iterator[Finding]:
+    if not server.fsync:
         text = f"{name} runs with fsync off, so a power cut there can lose or damage any job"
-        fix = _psql(database, "ALTER SYSTEM SET fsync = on", "SELECT pg_reload_conf()")
-        yield Finding("warning", text, fix)
-    if read_only == "on":
-        yield Finding("problem", f"{name} is read-only, as a standby is", _edit(patient))
-    rights = connection.rows(_SCHEMA)
-    if not rights:
-        if not may_make_schema:
-            text = f"{name} has no schema workerd, and the role {role} may not make it"
-            fix = _psql(database, f"CREATE SCHEMA workerd AUTHORIZATION {role}")
+        yield Finding("warning", text, _psql(server.database, remedies.TURN_FSYNC_ON))
+    if server.read_only:
+        yield Finding("problem", f"{name} is read-only, as a standby is", _change_store(patient))
+
+
+def _schema(connection: Connection, server: survey.Server, name: str) -> Iterator[Finding]:
+    rights = survey.rights_of(connection)
+    if rights is None:
+        if not server.may_make_schema:
+            text = f"{name} has no schema workerd, and the role {server.role} may not make it"
+            fix = _psql(server.database, remedies.make_schema(server.role))
             yield Finding("problem", text, fix)
         return
-    [(may_use, may_make_tables)] = rights
-    usable = may_use and not connection.rows(_CLOSED_TABLES)
-    try:
-        steps = usable and schema.steps_from(format_of(connection), name)
-    except StoreError as error:
-        if connection.closed:
-            raise
-        yield _problem(error, command(*_PIP, "--upgrade", "workerd[postgres]"))
-        return
-    if not usable or (steps and not may_make_tables):
-        parts = ("SCHEMA", "ALL TABLES IN SCHEMA", "ALL SEQUENCES IN SCHEMA")
-        fix = _psql(database, *(f"GRANT ALL ON {part} workerd TO {role}" for part in parts))
-        yield Finding("problem", f"{name}: the role {role} lacks rights in the schema workerd", fix)
+    version = format_of(connection) if rights.may_use_tables else 0
+    if version > schema.VERSION:
+        text = f"{name} has format {version}, made by a newer workerd"
+        upgrade = command(sys.executable, "-m", "pip", "install", "--upgrade", "workerd[postgres]")
+        yield Finding("problem", text, upgrade)
+    elif not rights.may_use_tables or (version < schema.VERSION and not rights.may_make_tables):
+        text = f"{name}: the role {server.role} lacks rights in the schema workerd"
+        yield Finding("problem", text, _psql(server.database, remedies.grant_all(server.role)))
 
 
 def _way_in(patient: Patient, settings: dict[str, str], error: StoreError) -> str:
-    if isinstance(error, StoreUnreachable):
-        where = [f"--{key}={settings[key]}" for key in ("host", "port") if settings.get(key)]
-        return f"{command('pg_isready', *where)}  # then start the server, or change store"
-    if re.search("authentication failed|no password", str(error)) and "password" not in settings:
-        file = settings.get("passfile") or os.path.join(patient.home, ".pgpass")
-        return f"{_editor(file)}  # mode 0600, owned by {patient.name}: HOST:PORT:*:ROLE:PASSWORD"
-    if "pg_hba" in str(error):
-        return f"{_psql('postgres', 'SHOW hba_file')}; let this host in there"
-    if "has the encoding" in str(error):
-        create = "sudo -u postgres createdb --template=template0 --encoding=UTF8 --locale=C NAME"
-        return f"{create}  # on the server; then change store"
-    return _edit(patient)
+    match error:
+        case StoreUnreachable():
+            where = [f"--{key}={settings[key]}" for key in ("host", "port") if settings.get(key)]
+            return f"{command('pg_isready', *where)}  # then start the server, or change store"
+        case errors.PasswordMissing():
+            return _edit_passwords(patient, settings)
+        case errors.NotAskedForPassword():
+            rules = _psql("postgres", remedies.SHOW_LOGIN_RULES)
+            return f"{rules}; let this host in there, or change store"
+        case errors.LoginRefused() if "password" not in settings:
+            return f"{_edit_passwords(patient, settings)}; or change store"
+        case errors.WrongEncoding():
+            create = "sudo -u postgres createdb --template=template0 --encoding=UTF8 --locale=C"
+            return f"{create} NAME  # on the server; then change store"
+        case errors.ServerTooOld():
+            return f"{_change_store(patient)}, or upgrade the server to {OLDEST_SERVER} or later"
+    return _change_store(patient)
 
 
-def _problem(error: WorkerdError, fix: str) -> Finding:
-    """The store's own words, less the advice that the fix repeats."""
-    text = re.sub(r"(; install it|; move them|\. Upgrade) .*", "", str(error))
-    return Finding("problem", text, fix)
-
-
-def _psql(database: str, *statements: str) -> str:
+def _psql(database: str, statements: list[str]) -> str:
     options = [word for each in statements for word in ("-c", each)]
     return f"{command('sudo', '-u', 'postgres', 'psql', '-d', database, *options)}  # on the server"
 
 
-def _edit(patient: Patient) -> str:
-    return f"{_editor(patient.catalog.file)}  # and change store"
+def _edit_passwords(patient: Patient, settings: dict[str, str]) -> str:
+    file = settings.get("passfile") or os.path.join(patient.home, ".pgpass")
+    return f"{edit(file)}  # mode 0600, owned by {patient.name}: HOST:PORT:*:ROLE:PASSWORD"
 
 
-def _editor(file: str) -> str:
-    return f"${{EDITOR:-vi}} {command(file)}"
+def _change_store(patient: Patient) -> str:
+    return f"{edit(patient.catalog.file)}  # and change store"

@@ -7,10 +7,10 @@ from contextlib import closing
 from pathlib import Path
 
 from workerd.core.errors import NotRunning
-from workerd.doctor.findings import Finding, command
+from workerd.doctor.findings import Finding, edit
 from workerd.doctor.patient import Patient
 from workerd.linux import inotify
-from workerd.master.monitoring.endpoint import bind
+from workerd.linux.listening import bind, cause_of
 from workerd.operate import connect
 
 _INOTIFY_LIMITS = {errno.EMFILE: "max_user_instances", errno.ENOSPC: "max_user_watches"}
@@ -44,13 +44,12 @@ def ports(patient: Patient) -> Iterator[Finding]:
             with patient.as_daemon():
                 bind(address).close()
         except OSError as error:
-            cause = (error.strerror or str(error)).partition(" (while")[0]
             if error.errno == errno.EADDRINUSE:
                 port = address.rpartition(":")[2]
                 fix = f"ss -ltnp sport = {port}  # then stop that process, or change {key}"
             else:
-                fix = f"${{EDITOR:-vi}} {command(catalog.file)}  # and change {key}"
-            yield Finding("problem", f"{key}: cannot listen on {address}: {cause}", fix)
+                fix = f"{edit(catalog.file)}  # and change {key}"
+            yield Finding("problem", f"{key}: cannot listen on {address}: {cause_of(error)}", fix)
 
 
 def _is_running(state: str) -> bool:

@@ -115,13 +115,21 @@ class Master:
         ]
         db, host_id = open_database(catalog, write=True), self._locks.host_id
         if fence := self.pool.fence:
-            from workerd.master.cluster import membership
+            from workerd.master.cluster.membership import Cluster
 
-            membership.check_store(catalog, db)
-            self._cluster = membership.Cluster(
-                catalog, host_id, fence, loop, log, metrics, self._channel, self._dispatcher, waits
+            self._cluster = Cluster(
+                catalog,
+                db,
+                host_id,
+                fence,
+                loop,
+                log,
+                metrics,
+                self._channel,
+                self._dispatcher,
+                waits,
             )
-            steps.append(self._cluster)
+            steps += self._cluster.steps
         self._writer = Writer(
             db,
             catalog,
@@ -193,7 +201,7 @@ class Master:
             self.pool.stop()
         elif not self.pool.stopping:
             if self._cluster:
-                self._cluster.start(self._status.details)
+                self._cluster.start(self._status.details, self._writer)
             self._writer.thread.start()
             self._channel.ring()
             if self._web:
@@ -251,7 +259,7 @@ class Master:
         again, self._intake.open = self.pool.stopping, False
         self._scheduler.open = False
         if self._cluster:
-            self._cluster.open = False
+            self._cluster.drain()
         if not again:
             seconds = self.catalog.pool.stop_timeout
             self.log.info("stopping", running=sum(bool(each.jobs) for each in self.pool.workers))

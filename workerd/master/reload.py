@@ -11,7 +11,16 @@ from workerd.master.loop import Loop
 from workerd.master.pools.pool import Done, Pool
 from workerd.master.systemd import Notifier
 
-_NEED_A_RESTART = ("spool", "submitters", "state", "store", "user", "host", "metrics.listen")
+_NEED_A_RESTART = (
+    "spool",
+    "submitters",
+    "state",
+    "store",
+    "lease",
+    "user",
+    "host",
+    "metrics.listen",
+)
 
 
 class Reloader:

@@ -4,6 +4,8 @@ Write transactions never overlap, on any number of hosts, so each rule is plain 
 written once over the narrow `Database` interface.
 """
 
+import os
+
 from workerd.core.catalog import Catalog
 from workerd.core.errors import CatalogError
 from workerd.store.db.database import Database
@@ -25,3 +27,9 @@ def open_database(catalog: Catalog, *, write: bool, create: bool = True) -> Data
 
 def sqlite_path(catalog: Catalog) -> str:
     return f"{catalog.state}/jobs.db"
+
+
+def sqlite_left_behind(catalog: Catalog) -> str:
+    """For a catalog with `store:`, what is wrong if it still has a store of its own."""
+    path = sqlite_path(catalog)
+    return f"the jobs in {path} would be left behind" if os.path.exists(path) else ""

@@ -36,12 +36,17 @@ def run(args: Namespace) -> int:
         jobs = _move(catalog, path)
         os.rename(path, kept)
         sync_folder(catalog.state)
-        text = f"moved {jobs:,} job{'s' * (jobs != 1)}; the old store is kept as {kept}"
+        noun = "job" if jobs == 1 else "jobs"
+        text = f"moved {jobs:,} {noun}; the old store is kept as {kept}"
     elif os.path.exists(kept):
-        jobs, text = 0, "the jobs have been moved already"
+        jobs = 0
+        text = "the jobs have been moved already"
     else:
         raise WorkerdError(f"there is no {path}, so nothing to move; start the daemon")
-    output.print_json({"moved": jobs, "kept": kept}) if args.json else print(text)
+    if args.json:
+        output.print_json({"moved": jobs, "kept": kept})
+    else:
+        print(text)
     return 0
 
 
@@ -56,5 +61,4 @@ def _move(catalog: Catalog, path: str) -> int:
         closing(open_database(catalog, write=True)) as target,
         output.progress("migrate", None) as advance,
     ):
-        source.run("PRAGMA wal_checkpoint(TRUNCATE)")  # so that the one file is the whole store
         return transfer(source, target, catalog, host_id, advance)

@@ -6,16 +6,11 @@ import threading
 from collections.abc import Callable
 
 from workerd.core.errors import WorkerdError
+from workerd.linux.listening import bind, cause_of
 from workerd.master.loop import Loop
 from workerd.master.monitoring.metrics import Metrics
 
 _MOST_CLIENTS = 16
-
-
-def bind(address: str) -> socket.socket:
-    host, _, port = address.rpartition(":")
-    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-    return socket.create_server((host.strip("[]"), int(port)), family=family, backlog=1024)
 
 
 def listen(address: str, key: str) -> socket.socket:
@@ -23,9 +18,8 @@ def listen(address: str, key: str) -> socket.socket:
         return bind(address)
     except OSError as error:
         port = address.rpartition(":")[2]
-        cause = (error.strerror or str(error)).partition(" (while")[0]
         raise WorkerdError(
-            f"{key}: cannot listen on {address}: {cause}; stop what uses that port "
+            f"{key}: cannot listen on {address}: {cause_of(error)}; stop what uses that port "
             f"(`ss -ltnp sport = {port}` names it), or set {key} to another"
         ) from None
 

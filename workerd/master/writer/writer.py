@@ -214,7 +214,7 @@ class Writer:
         self._calls.refuse(StoreError(f"the store cannot be written: {error}"))
         for step in self._steps:
             step.failed()
-        if self._db:
+        if self._db and not self._db.shared:  # PostgreSQL replaces its own connection
             self._db.close()
             self._db = None
 

@@ -26,10 +26,11 @@ _TAKE = f"""
     RETURNING number, id, CASE WHEN octet_length(job) <= ? THEN job END, sent_at
 """
 # A job that was put right may be sent again under its id.
-_FREE_IDS = (
-    "UPDATE jobs SET id = id || '@rejected.' || seq "
-    """WHERE id IN ? AND state || '' = 'failed' AND notes LIKE '%"invalid":true%'"""
-)
+_FREE_IDS = """
+    UPDATE jobs SET id = id || '@rejected.' || seq
+    WHERE id IN ? AND state || '' = 'failed' AND (readable_json(notes) ->> 'invalid')::boolean
+"""
+_HAS_JOBS = "SELECT 1 FROM inbox LIMIT 1"
 
 
 def take(tx: Transaction, validator: Validator) -> tuple[int, bool]:
@@ -45,7 +46,8 @@ def take(tx: Transaction, validator: Validator) -> tuple[int, bool]:
             request.id = id
         sent.append(([request], SOURCE, at))
     tx.db.run(_FREE_IDS, [id[:200] for _, id, _, _ in taken])
-    usual, tx.reply_host_id = tx.reply_host_id, EVERY_HOST
+    usual = tx.reply_host_id
+    tx.reply_host_id = EVERY_HOST
     results = submit(tx, validator, sent)
     tx.reply_host_id = usual
     rejected = [
@@ -55,7 +57,7 @@ def take(tx: Transaction, validator: Validator) -> tuple[int, bool]:
     ]
     if rejected:
         _record(tx, rejected)
-    return len(rejected), bool(tx.db.rows("SELECT 1 FROM inbox LIMIT 1"))
+    return len(rejected), bool(tx.db.rows(_HAS_JOBS))
 
 
 def _record(tx: Transaction, rejected: list[tuple[str, str | None, Rejection]]) -> None:
@@ -68,10 +70,14 @@ def _record(tx: Transaction, rejected: list[tuple[str, str | None, Rejection]]) 
             id = new_id()
         own_id = id not in used
         used.add(id)
-        seq, task = tx.numbers(1), printable((rejection.task or "")[:200])
+        seq = tx.numbers(1)
         job = Job(
-            *(id if own_id else f"{id}@rejected.{seq}", task, DEFAULT_QUEUE, 0, SOURCE),
-            args=encode(text and text[:_LARGEST_KEPT]).decode(),
+            id=id if own_id else f"{id}@rejected.{seq}",
+            task=printable((rejection.task or "")[:200]),
+            queue=DEFAULT_QUEUE,
+            priority=0,
+            source=SOURCE,
+            args=encode(None if text is None else text[:_LARGEST_KEPT]).decode(),
             notes=Notes(reply=rejection.reply and own_id, host_id=EVERY_HOST, invalid=True),
             seq=seq,
             created_at=tx.now,

@@ -6,7 +6,7 @@ so idle hosts never wake each other.
 
 from workerd.store.jobs.transaction import Transaction
 
-WORK = "work"  # the line has jobs, and something has changed
+WORK = "work"  # the ready queue has jobs, and something has changed
 ENDS = "ends"  # jobs have ended
 CANCELS = "cancels"
 INBOX = "inbox"  # sent by `workerd.enqueue`
@@ -24,7 +24,9 @@ _MOST_HOSTS = 400  # a notification has 8,000 bytes
 def announce(tx: Transaction) -> None:
     tx.flush()
     topics = list(tx.owed - {tx.host_id})[:_MOST_HOSTS]
-    topics += [ENDS] * bool(tx.finished)
-    topics += [CANCELS] * tx.cancels
+    if tx.finished:
+        topics.append(ENDS)
+    if tx.cancels:
+        topics.append(CANCELS)
     if topics or tx.work_changed:
         tx.db.run(_ANNOUNCE, tx.host_id or "command", "".join(f" {topic}" for topic in topics))

@@ -4,15 +4,23 @@ import hashlib
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 
+from msgspec.json import encode
+
 from workerd.core.catalog import Catalog
 from workerd.core.errors import WorkerdError
-from workerd.store.cluster.leases import LEASE
+from workerd.store.cluster import leases
 from workerd.store.db.database import Database, Row
+from workerd.store.db.rows import decode_notes
 from workerd.store.jobs import outcomes
 from workerd.store.jobs.after_end import settle
 from workerd.store.jobs.transaction import Transaction
 
-_CHUNK_ROWS, _CHUNK_BYTES = 5000, 8 << 20
+_CHUNK_ROWS = 5000
+_CHUNK_BYTES = 8 << 20
+_OF_ANOTHER_SPOOL = f"""
+    SELECT seq, notes FROM jobs WHERE seq > ? AND readable_json(notes) ->> 'home' <> ?
+    ORDER BY seq LIMIT {_CHUNK_ROWS}
+"""
 
 
 def transfer(
@@ -23,6 +31,7 @@ def transfer(
     advance: Callable[[int, int], object],
 ) -> int:
     """Returns how many jobs there were. `host_id` is the spool's, or empty if it has none yet."""
+    source.run("PRAGMA wal_checkpoint(TRUNCATE)")  # so that the one file is the whole store
     with source.reading(), target.writing() as now:
         names = source.rows("SELECT name FROM sqlite_schema WHERE type = 'table'")
         sizes = {name: source.rows(f"SELECT count(*) FROM {name}")[0][0] for (name,) in names}
@@ -58,7 +67,7 @@ def _check_unused(target: Database, now: float) -> None:
             f"{target.name} already has jobs, and two stores cannot be merged; let this host "
             "finish its jobs on SQLite, then move its jobs.db away"
         )
-    if target.rows("SELECT 1 FROM leases WHERE daemon <> '' AND seen_at > ?", now - LEASE):
+    if leases.any_running(target, now):
         raise WorkerdError(f"a daemon is using {target.name}; stop it first")
 
 
@@ -81,11 +90,19 @@ def _adopt(tx: Transaction, host_id: str) -> None:
         outcomes.recover(tx, host)
     settle(tx)
     tx.close()
-    for (former,) in (
-        tx.db.rows("SELECT home FROM hosts WHERE home <> ?", host_id) if host_id else ()
-    ):
-        tx.db.run("UPDATE replies SET home = ? WHERE home = ?", host_id, former)
-        tx.db.run(
-            "UPDATE jobs SET notes = replace(notes, ?, ?) WHERE strpos(notes, ?) > 0",
-            *(f'"home":"{each}"' for each in (former, host_id, former)),
-        )
+    if host_id:
+        tx.db.run("UPDATE replies SET home = ?", host_id)
+        _address_replies(tx.db, host_id)
+
+
+def _address_replies(db: Database, host_id: str) -> None:
+    """Jobs name the spool that they came through, which may have been replaced since."""
+    after = 0
+    while found := db.rows(_OF_ANOTHER_SPOOL, after, host_id):
+        changed = []
+        for seq, text in found:
+            notes = decode_notes(text)
+            notes.host_id = host_id
+            changed.append((seq, encode(notes).decode()))
+        db.update("jobs", ("seq", "notes"), changed)
+        after = found[-1][0]

@@ -2,58 +2,81 @@
 
 import re
 import select
+import time
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import count
 
 import psycopg
 from psycopg.adapt import Transformer
-from psycopg.pq import ExecStatus, Format
+from psycopg.conninfo import make_conninfo
+from psycopg.pq import DiagnosticField, ExecStatus, Format
 from psycopg.pq.abc import PGresult
 
-from workerd.core.errors import StoreError, StoreUnreachable
+from workerd.core.errors import StoreError, StoreUnreachable, Unstorable
 from workerd.store.db.database import Row
-from workerd.store.db.postgres.address import name_of
+from workerd.store.db.postgres.address import Address
+from workerd.store.db.postgres.errors import ServerTooOld, WrongEncoding
 from workerd.store.db.postgres.parameters import text_of, type_of
 
-_REFUSALS = re.compile("authentication failed|no password|does not exist|pg_hba|no such database")
+OLDEST_SERVER = 14
 _MOST_PREPARED = 500
 _FIRST_PATIENCE = 5.0
+_LAST_CHANCE = 0.5  # for an answer that set out just as we gave up
+_UNSTORABLE_CLASSES = (b"22", b"54")  # of SQLSTATE: a bad value, and one past a built-in limit
+_GREETING = "SELECT pg_backend_pid(), getdatabaseencoding()::text"
 
 
 class Connection:
     """After any failure it is closed, which also rolls its transaction back."""
 
     def __init__(
-        self, settings: dict[str, str], label: str, patience: float, prepare: bool = True
+        self,
+        address: Address,
+        label: str,
+        patience: float,
+        *,
+        prepare: bool = False,
+        keep_waiting: Callable[[float], bool] | None = None,
     ) -> None:
-        """`label` shows in pg_stat_activity. `patience` is how long the server may be silent."""
-        self._name, self._patience = name_of(settings), _FIRST_PATIENCE
+        """`label` shows in pg_stat_activity. `patience` is how long the server may be silent.
+
+        `keep_waiting` can renew that patience. It is given the seconds of silence so far.
+        """
+        self._address = address
         ours = {"application_name": label, "client_encoding": "UTF8"}
         try:
-            self._connection = psycopg.connect(
-                psycopg.conninfo.make_conninfo(**settings | ours), autocommit=True
-            )
+            conninfo = make_conninfo(**address.settings | ours)
+            self._connection = psycopg.connect(conninfo, autocommit=True)
         except psycopg.Error as error:
-            kind = StoreError if _REFUSALS.search(str(error)) else StoreUnreachable
-            raise kind(self._explain(str(error))) from None
+            raise StoreUnreachable(address.explain(str(error))) from None
         self._pq = self._connection.pgconn
         self._pq.enter_pipeline_mode()
         self._loader = Transformer(self._connection)
         self._poll = select.poll()
         self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
         self._prepare = False
-        self._sent, self._preparing = 0, set[int]()  # results to come; those that only prepare
+        self._wanted: list[bool] = []  # for each result to come; one that only prepares is not
+        self._patience = _FIRST_PATIENCE
+        self._keep_waiting: Callable[[float], bool] | None = None
+        self.pooled = self._greet()
+        self._prepare = prepare and not self.pooled  # behind a pooler nothing outlives a commit
+        self._patience = patience
+        self._keep_waiting = keep_waiting
+
+    def _greet(self) -> bool:
+        """Check the server. Returns whether a pooler stands before it, which makes a pid up."""
         try:
-            [(pid, encoding)] = self.rows("SELECT pg_backend_pid(), getdatabaseencoding()::text")
+            [(pid, encoding)] = self.rows(_GREETING)
         except StoreError as error:  # a pooler lets clients in while its server is down
             raise StoreUnreachable(str(error)) from None
-        self._patience = patience
-        # A pooler makes a pid up. Behind one, nothing may outlive a transaction.
-        self.pooled = pid != self._pq.backend_pid
-        self._prepare = prepare and not self.pooled
-        if encoding not in ("UTF8", "SQL_ASCII"):
-            self.close()
-            raise StoreError(f"{self._name} has the encoding {encoding}; workerd needs UTF8")
+        version = self._pq.server_version // 10_000
+        if version < OLDEST_SERVER:
+            cause = f"it is PostgreSQL {version}; workerd needs {OLDEST_SERVER} or later"
+            raise self._failure(cause, ServerTooOld)
+        if encoding != "UTF8":
+            raise self._failure(f"its encoding is {encoding}; workerd needs UTF8", WrongEncoding)
+        return bool(pid != self._pq.backend_pid)
 
     @property
     def closed(self) -> bool:
@@ -66,22 +89,35 @@ class Connection:
         return self._pq.socket
 
     def send(self, sql: str, *parameters: object) -> None:
-        """The server starts on it at once. A failure shows at the next `rows`."""
-        types, values = tuple(map(type_of, parameters)), list(map(text_of, parameters))
+        """Queue one statement. A failure shows at the next `rows` or `answers`."""
+        types = tuple(map(type_of, parameters))
+        values = list(map(text_of, parameters))
         try:
-            name = self._prepared.get((sql, types))
-            if not name and self._prepare and len(self._prepared) < _MOST_PREPARED:
-                name = self._prepared[sql, types] = b"%d" % len(self._prepared)
-                self._pq.send_prepare(name, _numbered(sql), types)
-                self._preparing.add(self._sent)
-                self._sent += 1
-            self._sent += 1
-            if name:
+            if name := self._prepared_name(sql, types):
                 self._pq.send_query_prepared(name, values, None, Format.BINARY)
             else:
                 self._pq.send_query_params(_numbered(sql), values, types, None, Format.BINARY)
         except psycopg.Error as error:
             raise self._failure(str(error)) from None
+        self._wanted.append(True)
+
+    def _prepared_name(self, sql: str, types: tuple[int, ...]) -> bytes | None:
+        name = self._prepared.get((sql, types))
+        if not name and self._prepare and len(self._prepared) < _MOST_PREPARED:
+            name = b"%d" % len(self._prepared)
+            self._pq.send_prepare(name, _numbered(sql), types)
+            self._prepared[sql, types] = name
+            self._wanted.append(False)
+        return name
+
+    def send_script(self, script: str) -> None:
+        """Queue several statements as they are written. A pipeline takes only one at a time."""
+        block = f"DO $block$ BEGIN EXECUTE $script$ {script} $script$; END $block$"
+        try:
+            self._pq.send_query_params(block.encode(), None)
+        except psycopg.Error as error:
+            raise self._failure(str(error)) from None
+        self._wanted.append(True)
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
         self.send(sql, *parameters)
@@ -117,40 +153,55 @@ class Connection:
             raise self._failure(str(error)) from None
 
     def _results(self) -> list[PGresult]:
-        pq, results, preparing = self._pq, list[PGresult](), self._preparing
-        self._sent, self._preparing = 0, set()
-        pq.pipeline_sync()
+        wanted = self._wanted
+        self._wanted = []
+        self._pq.pipeline_sync()
         self.flush()
+        results: list[PGresult] = []
         while True:
-            while pq.is_busy():
+            while self._pq.is_busy():
                 self._wait(select.POLLIN)
-            result = pq.get_result()
+            result = self._pq.get_result()
             if result is None:  # between two statements
                 if self.closed:
                     raise self._failure("the connection was lost")
             elif result.status == ExecStatus.FATAL_ERROR:
-                # Only the first line: the details may quote a job's arguments.
-                raise self._failure(result.get_error_message().partition("\n")[0])
+                raise self._refusal(result)
             elif result.status == ExecStatus.PIPELINE_SYNC:
-                return [each for place, each in enumerate(results) if place not in preparing]
+                return [each for each, keep in zip(results, wanted, strict=True) if keep]
             else:
                 results.append(result)
 
     def _wait(self, events: int) -> None:
         self._poll.register(self._pq.socket, events)
-        if not self._poll.poll(self._patience * 1000):
-            raise self._failure(f"it has not answered for {self._patience:g}s")
+        began = time.monotonic()
+        while not self._poll.poll(self._patience * 1000):
+            silence = time.monotonic() - began
+            if self._keep_waiting and self._keep_waiting(silence):
+                continue
+            if not self._poll.poll(_LAST_CHANCE * 1000):
+                raise self._failure(f"it has not answered for {silence:.0f}s")
         self._pq.consume_input()
 
-    def _failure(self, cause: str) -> StoreError:
-        self.close()
-        return StoreError(self._explain(cause))
+    def _refusal(self, result: PGresult) -> StoreError:
+        # Only the first line: the details may quote a job's arguments.
+        cause = result.get_error_message().partition("\n")[0]
+        sqlstate = result.error_field(DiagnosticField.SQLSTATE) or b""
+        kind = Unstorable if sqlstate.startswith(_UNSTORABLE_CLASSES) else StoreError
+        return self._failure(cause, kind)
 
-    def _explain(self, cause: str) -> str:
-        return f"{self._name}: {' '.join(cause.split())}"
+    def _failure(self, cause: str, kind: type[StoreError] = StoreError) -> StoreError:
+        self.close()
+        return kind(self._address.explain(cause))
 
 
 @lru_cache(_MOST_PREPARED)
 def _numbered(sql: str) -> bytes:
-    sql, numbers = sql.replace("NOT IN ?", "<> ALL(?)").replace("IN ?", "= ANY(?)"), count(1)
-    return re.sub(r"'[^']*'|(\?)", lambda m: f"${next(numbers)}" if m[1] else m[0], sql).encode()
+    """From the store's way of writing parameters to PostgreSQL's."""
+    numbers = count(1)
+
+    def number(match: re.Match[str]) -> str:
+        return f"${next(numbers)}" if match[0] == "?" else match[0]
+
+    sql = sql.replace("NOT IN ?", "<> ALL(?)").replace("IN ?", "= ANY(?)")
+    return re.sub(r"'[^']*'|\?", number, sql).encode()

@@ -9,16 +9,20 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from workerd.core.errors import StoreError
+from workerd.core.errors import StoreError, StoreUnreachable
 from workerd.store.db import schema
 from workerd.store.db.database import Row
-from workerd.store.db.postgres.address import name_of, settings_of
+from workerd.store.db.postgres import backends, login
+from workerd.store.db.postgres.address import Address
 from workerd.store.db.postgres.connection import Connection
-from workerd.store.db.postgres.names import LOCK, NOW
+from workerd.store.db.postgres.names import NOW, SERVER, TAKE_LOCK
 from workerd.store.db.postgres.parameters import Column
-from workerd.store.db.postgres.schema import statements_from
+from workerd.store.db.postgres.schema import format_of, migrate
 
-LONGEST_TURN = 300  # seconds; a frozen holder of the lock is evicted much sooner: see `leases`
+_LONGEST_TURN = 300  # seconds; a frozen holder of the lock is evicted much sooner: see `leases`
+_LONGEST_READ = 30
+_WRITER_PATIENCE = 2.0  # after this much silence, it finds out what its backend is doing
+_BLIND_PATIENCE = 30.0  # ... and if it cannot, it gives up after this much
 _LARGEST_STATEMENT = 200_000_000  # characters; a message may have 1 GB
 _MOST_USUAL = 12
 _TARGET = re.compile(r"\s*(?:INSERT INTO|UPDATE|DELETE FROM) (\w+)")
@@ -30,10 +34,18 @@ def _setting(**values: object) -> str:
     return f"SELECT {', '.join(each)}"
 
 
-_READING = _setting(search_path="workerd", jit="off", idle_in_transaction_session_timeout="60s")
+_BEGIN_READING = [
+    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+    _setting(
+        search_path="workerd",
+        jit="off",
+        statement_timeout=f"{_LONGEST_READ}s",
+        idle_in_transaction_session_timeout="60s",
+    ),
+]
 # Every statement of a writer has an index made for it. A plan that is made while a table is small
 # must go on using that index when the table has grown, with or without statistics.
-_WRITING = _setting(
+_WRITER_SETTINGS = _setting(
     search_path="workerd",
     jit="off",
     plan_cache_mode="force_generic_plan",
@@ -45,15 +57,35 @@ _WRITING = _setting(
     max_parallel_workers_per_gather=0,
     statement_timeout=0,
     lock_timeout=0,
-    idle_in_transaction_session_timeout=f"{LONGEST_TURN}s",
-) + (
-    ", CASE current_setting('synchronous_commit') "
-    "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+    idle_in_transaction_session_timeout=f"{_LONGEST_TURN}s",
 )
-_COLUMN_TYPES = (
-    "SELECT attname::text, format_type(atttypid, NULL) FROM pg_attribute "
-    "WHERE attrelid = to_regclass(?) AND attnum > 0"
-)
+_DURABLE_COMMIT = """
+    CASE current_setting('synchronous_commit')
+    WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END
+"""
+# A backend that waits for the lock then ends with its client. Not every system can do that.
+_WATCH_CLIENT = """
+    CASE WHEN strpos(version(), '-linux') > 0
+    THEN set_config('client_connection_check_interval', '2s', true) END
+"""
+_BEGIN_WRITING = [
+    "BEGIN ISOLATION LEVEL READ COMMITTED",
+    f"{_WRITER_SETTINGS}, {_DURABLE_COMMIT}, {_WATCH_CLIENT}",
+    TAKE_LOCK,
+]
+_START = f"SELECT {NOW}, version, server, {SERVER} FROM format"
+# This server may lack the last one's last commits, and so not know every number that was given
+# out. The clock keeps the leap ahead even if an earlier leap was lost in the same way.
+_SKIP_LOST_NUMBERS = f"UPDATE counter SET last = greatest(last + 1e9, {NOW} * 1e6)::bigint"
+_NOTE_SERVER = "UPDATE format SET server = ?"
+_COLUMN_TYPES = """
+    SELECT attname::text, format_type(atttypid, NULL) FROM pg_attribute
+    WHERE attrelid = to_regclass(?) AND attnum > 0
+"""
+_SIZE = """
+    SELECT sum(pg_total_relation_size(oid)) FROM pg_class
+    WHERE relnamespace = 'workerd'::regnamespace AND relkind = 'r'
+"""
 
 
 class Postgres:
@@ -61,91 +93,122 @@ class Postgres:
 
     def __init__(self, url: str, *, write: bool, create: bool = True) -> None:
         """It connects at its first transaction, and again after a failure."""
-        self._settings, self._write, self._create = settings_of(url), write, create
-        self.name = name_of(self._settings)
+        self.address = Address(url)
+        self.name = self.address.name
+        self.server = 0.0  # the one that has the current transaction: see `names.SERVER`
+        self.reachable = True  # as far as the last login showed
+        self._write = write
+        self._create = create
+        self._label = f"workerd {os.urandom(6).hex()}"
         self._connection: Connection | None = None
-        self._label = ""
         self._writing_since: float | None = None
         # Each wait for the server costs the writer far more than a small query does.
         self._usual: dict[Query, str] = {}  # each with the table that it reads
         self._ahead: dict[Query, list[Row]] = {}
         self._types: dict[str, dict[str, str]] = {}
 
+    def check(self) -> None:
+        """Raise if the server is up and can never be used as it is. One that is away may return."""
+        with contextlib.suppress(StoreUnreachable):
+            login.check(self.address)
+            with self.reading():
+                pass
+
     def _connect(self) -> Connection:
-        self._label = f"workerd {os.urandom(6).hex()}"
-        patience = LONGEST_TURN if self._write else 30
-        self._connection = Connection(self._settings, self._label, patience, self._write)
+        replaces_one = self._connection is not None
         try:
+            self._connection = self._log_in()
+        except StoreError:
+            self.reachable = False
+            raise
+        self.reachable = True
+        try:
+            if replaces_one:
+                backends.end_earlier(self._connection, self._label)
             self._migrate(self._connection)
         except BaseException:
             self.close()
             raise
         return self._connection
 
+    def _log_in(self) -> Connection:
+        if not self._write:
+            return Connection(self.address, self._label, _LONGEST_READ + 1)
+        return Connection(
+            self.address,
+            self._label,
+            _WRITER_PATIENCE,
+            prepare=True,
+            keep_waiting=self._is_worth_waiting,
+        )
+
+    def _is_worth_waiting(self, silence: float) -> bool:
+        """A new connection cures a silent one, but would wait as long for a lock or a standby."""
+        try:
+            return backends.is_at_work(self.address, self._label)
+        except StoreError:
+            return silence < _BLIND_PATIENCE
+
     def _migrate(self, connection: Connection) -> None:
         version = format_of(connection)
-        if not schema.steps_from(version, self.name):
-            return
         if not version and not self._create:
             raise StoreError(f"{self.name} has lost its schema workerd; restore it, or restart")
-        if version and not self._write:
-            raise StoreError(f"{self.name} has an older format; start the daemon to migrate it")
-        connection.send("BEGIN ISOLATION LEVEL READ COMMITTED")
-        connection.send(_READING)
-        connection.send(f"SELECT pg_advisory_xact_lock({LOCK})")
-        # A role that was given the schema may lack the right to make one.
-        if not connection.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'workerd'"):
-            connection.send("CREATE SCHEMA workerd")
-        for statement in statements_from(format_of(connection), self.name):
-            connection.send(statement)
-        connection.rows("COMMIT")
+        if schema.steps_from(version, self.name):
+            if version and not self._write:
+                raise StoreError(f"{self.name} has an older format; start the daemon to migrate it")
+            migrate(connection, self.name)
+        self._create = False
 
     @property
     def writer(self) -> str:
         """The label under which it holds the lock, unless it has been at it for too long."""
         since = self._writing_since
-        return "" if since and time.monotonic() - since > LONGEST_TURN else self._label
+        if since is not None and time.monotonic() - since > _LONGEST_TURN:
+            return ""
+        return self._label
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[float]:
-        begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
         try:
-            with self._transaction(begin, _WRITING, f"SELECT pg_advisory_xact_lock({LOCK})") as now:
+            with self._transaction(_BEGIN_WRITING) as (now, last_server):
                 self._writing_since = time.monotonic()
+                if last_server != self.server:
+                    self.run(_SKIP_LOST_NUMBERS)
+                    self.run(_NOTE_SERVER, self.server)
                 yield now
         finally:
             self._writing_since = None
 
-    def reading(self) -> contextlib.AbstractContextManager[float]:
-        return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", _READING)
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[float]:
+        with self._transaction(_BEGIN_READING) as (now, _):
+            yield now
 
     @contextlib.contextmanager
-    def _transaction(self, *opening: str) -> Iterator[float]:
-        connection = self._connection
-        try:
-            start = (
-                self._begin(connection, opening) if connection and not connection.closed else None
-            )
-        except StoreError:  # the server may have restarted while the connection was idle
-            start = None
-        if not connection or not start:
-            connection = self._connect()
-            start = self._begin(connection, opening)
-        now, version = start
+    def _transaction(self, opening: Sequence[str]) -> Iterator[tuple[float, float]]:
+        """Gives the store's time, and the server that took the last write."""
+        now, version, last_server, self.server = self._begin(opening)
+        connection = self._open()
         try:
             schema.steps_from(version, self.name)
-            yield now
+            yield now, last_server
             connection.rows("COMMIT")
         except BaseException:
             connection.close()
             raise
 
-    def _begin(self, connection: Connection, opening: Sequence[str]) -> Row:
+    def _begin(self, opening: Sequence[str]) -> Row:
+        if self._connection and not self._connection.closed:
+            with contextlib.suppress(StoreError):  # the server may have gone while it was idle
+                return self._begin_on(self._connection, opening)
+        return self._begin_on(self._connect(), opening)
+
+    def _begin_on(self, connection: Connection, opening: Sequence[str]) -> Row:
         for statement in opening:
             connection.send(statement)
         for sql, parameters in self._usual:
             connection.send(sql, *parameters)
-        connection.send(f"SELECT {NOW}, version FROM format")
+        connection.send(_START)
         *answers, [start] = connection.answers(len(self._usual) + 1)
         self._ahead = dict(zip(self._usual, answers, strict=True))
         return start
@@ -200,8 +263,9 @@ class Postgres:
     ) -> None:
         if rows:
             fixed = fixed or {}
-            names, values = ", ".join((*fixed, *columns)), self._arrays(table, columns)
-            sql = f"INSERT INTO {table} ({names}) SELECT {'?, ' * len(fixed)}{values} {on_conflict}"
+            names = ", ".join((*fixed, *columns))
+            values = ", ".join([*("?" for _ in fixed), self._arrays(table, columns)])
+            sql = f"INSERT INTO {table} ({names}) SELECT {values} {on_conflict}"
             self._run_on_columns(sql, fixed, rows)
 
     def update(
@@ -212,7 +276,8 @@ class Postgres:
         fixed: Mapping[str, object] | None = None,
     ) -> None:
         if rows:
-            fixed, key = fixed or {}, columns[0]
+            fixed = fixed or {}
+            key = columns[0]
             changes = [f"{name} = ?" for name in fixed] + [f"{n} = new.{n}" for n in columns[1:]]
             self._run_on_columns(
                 f"UPDATE {table} SET {', '.join(changes)} "
@@ -225,10 +290,7 @@ class Postgres:
 
     def size(self) -> int:
         with self.reading():
-            [(size,)] = self.rows(
-                "SELECT sum(pg_total_relation_size(oid)) FROM pg_class "
-                "WHERE relnamespace = 'workerd'::regnamespace AND relkind = 'r'"
-            )
+            [(size,)] = self.rows(_SIZE)
         return int(size)
 
     def close(self) -> None:
@@ -236,15 +298,9 @@ class Postgres:
             self._connection.close()
 
 
-def format_of(connection: Connection) -> int:
-    """The format's version; 0 before the tables are made."""
-    found = connection.rows(
-        "SELECT 1 FROM pg_tables WHERE schemaname = 'workerd' AND tablename = 'format'"
-    )
-    return int(connection.rows("SELECT version FROM workerd.format")[0][0]) if found else 0
-
-
 def _size(column: Column) -> int:
     values = filter(None, column)
     first = next(values, None)
-    return len(first) + sum(map(len, values)) if isinstance(first, str | bytes) else 0
+    if not isinstance(first, str | bytes):
+        return 0
+    return len(first) + sum(map(len, values))

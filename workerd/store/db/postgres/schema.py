@@ -1,125 +1,54 @@
-"""The common tables in PostgreSQL's words, and what only a shared store has."""
+"""Make and migrate the tables: each common step, then what `formats/` adds to it here."""
 
-import re
-from collections.abc import Iterator
+from importlib.resources import files
 
 from workerd.store.db import schema
+from workerd.store.db.postgres.connection import Connection
+from workerd.store.db.postgres.names import TAKE_LOCK
 
-# One list for each step of the common schema.
-_ADDITIONS = [
-    [
-        "CREATE TABLE format (version INTEGER NOT NULL)",
-        "INSERT INTO format VALUES (0)",
-        "CREATE INDEX replies_by_home ON replies (home, turn)",
-        # A job's outcome then fits on the page of its row, and so needs no new index entry.
-        "ALTER TABLE jobs SET (fillfactor = 42)",
-        # Rewritten by every commit, which compression would slow.
-        "ALTER TABLE hosts ALTER holdings SET STORAGE EXTERNAL",
-        "ALTER TABLE line ALTER seqs SET STORAGE EXTERNAL",
-        """
-        CREATE TABLE leases (
-            home TEXT PRIMARY KEY,
-            daemon TEXT NOT NULL, -- one run of it; empty once it has stopped or is taken for dead
-            seen_at DOUBLE PRECISION NOT NULL,
-            writer TEXT NOT NULL, -- the label of its connection that may hold the lock
-            report TEXT NOT NULL
-        )
-        """,
-        """
-        CREATE TABLE outlines (
-            home TEXT PRIMARY KEY, version BIGINT NOT NULL, outline TEXT NOT NULL
-        )
-        """,
-        "CREATE TABLE origins (fingerprint TEXT PRIMARY KEY)",  # of what `migrate-store` copied
-        "CREATE SEQUENCE news",
-        "SELECT nextval('news')",
-        "CREATE SEQUENCE inbox_rung",
-        """
-        CREATE TABLE inbox (
-            number BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-            id TEXT NOT NULL,
-            job TEXT NOT NULL,
-            sent_at DOUBLE PRECISION NOT NULL
-        )
-        """,
-        r"""
-        CREATE FUNCTION enqueue(job text) RETURNS text
-        LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-        DECLARE
-            sent_at numeric := extract(epoch FROM clock_timestamp());
-            -- PostgreSQL cannot unescape NUL. The job itself is kept as it was written.
-            parsed json := replace(job, E'\\u0000', E'\\u0001');
-            id text;
-        BEGIN
-            IF json_typeof(parsed) IS DISTINCT FROM 'object' THEN
-                RAISE invalid_parameter_value USING MESSAGE =
-                    'a job must be one JSON object, such as {"task": "NAME", "args": {}}';
-            END IF;
-            SELECT value INTO id FROM json_each_text(parsed) WITH ORDINALITY
-                WHERE lower(btrim(key)) = 'id' ORDER BY ordinality DESC;
-            id := coalesce(
-                id,
-                lpad(to_hex((sent_at * 1e6)::bigint), 13, '0') || left(gen_random_uuid()::text, 8)
+# Text sorts by its bytes, as in SQLite, whatever the database's locale.
+_SORT_TEXT_BY_BYTES = """
+    DO $$
+    DECLARE
+        found record;
+    BEGIN
+        FOR found IN
+            SELECT relname, attname FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
+            WHERE relnamespace = 'workerd'::regnamespace AND relkind = 'r'
+            AND atttypid = 'text'::regtype AND attcollation = '"default"'::regcollation
+        LOOP
+            EXECUTE format(
+                'ALTER TABLE %I ALTER %I TYPE text COLLATE "C"', found.relname, found.attname
             );
-            INSERT INTO workerd.inbox (id, job, sent_at) VALUES (id, job, sent_at);
-            -- Commits that notify wait for each other, so at most one in 10 ms does.
-            IF (SELECT abs(sent_at * 1000 - last_value) >= 10 FROM workerd.inbox_rung) THEN
-                PERFORM setval('workerd.inbox_rung', (sent_at * 1000)::bigint);
-                PERFORM pg_notify('workerd', 'inbox');
-            END IF;
-            RETURN id;
-        END $$
-        """,
-        "REVOKE ALL ON FUNCTION enqueue FROM PUBLIC",
-        "CREATE INDEX inbox_by_id ON inbox USING hash (id)",
-        """
-        CREATE FUNCTION rfc3339(seconds double precision) RETURNS text LANGUAGE sql STABLE
-        RETURN to_char(to_timestamp(seconds) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')
-        """,
-        # A job's record, for an app that has only its connection. One statement, so that a job
-        # on its way from the inbox is seen in one place or the other.
-        r"""
-        CREATE FUNCTION job_record(job_id text) RETURNS text
-        LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-        SELECT coalesce(
-            (SELECT replace(json_build_object(
-                'id', id, 'task', sent -> 'task', 'queue', sent -> 'queue', 'args', sent -> 'args',
-                'state', 'queued', 'priority', sent -> 'priority', 'attempts', 0, 'result', NULL,
-                'error', NULL, 'progress', NULL, 'pid', NULL, 'host', NULL, 'source', 'sql',
-                'merged_into', NULL, 'created_at', workerd.rfc3339(sent_at), 'due_at', NULL,
-                'started_at', NULL, 'finished_at', NULL
-            )::text, E'\\uFdD0', E'\\u0000')
-            FROM workerd.inbox, CAST(replace(job, E'\\u0000', E'\\uFdD0') AS json) AS sent
-            WHERE id = job_id LIMIT 1),
-            (SELECT json_build_object(
-                'id', id, 'task', task, 'queue', queue,
-                'args', coalesce(jobs.args, payloads.args)::json, 'state', state,
-                'priority', priority, 'attempts', attempts, 'result', result::json,
-                'error', error::json, 'progress', progress::json, 'pid', pid, 'host', host,
-                'source', source, 'merged_into', substring(notes FROM '"merged_into":"([^"]*)"'),
-                'created_at', workerd.rfc3339(created_at), 'due_at', workerd.rfc3339(due_at),
-                'started_at', workerd.rfc3339(started_at),
-                'finished_at', workerd.rfc3339(finished_at)
-            )::text
-            FROM workerd.jobs LEFT JOIN workerd.payloads USING (seq) WHERE id = job_id)
-        ) $$
-        """,
-        "REVOKE ALL ON FUNCTION job_record FROM PUBLIC",
-    ],
-    [],
-]
+        END LOOP;
+    END $$
+"""
+_HAS_SCHEMA = "SELECT 1 FROM pg_namespace WHERE nspname = 'workerd'"
+_HAS_TABLES = "SELECT 1 FROM pg_tables WHERE schemaname = 'workerd' AND tablename = 'format'"
 
 
-def statements_from(version: int, store: str) -> Iterator[str]:
-    for step, additions in zip(
-        schema.steps_from(version, store), _ADDITIONS[version:], strict=True
-    ):
-        common = re.sub("--.*", "", step).replace("{key}", "BIGINT PRIMARY KEY").split(";")
-        for statement in filter(str.strip, [*common, *additions]):
-            # With statistics from a small table, the planner may scan all of an index for one of
-            # its later columns. This condition keeps it to queries that name the first.
-            if index := re.fullmatch(r"\s*CREATE INDEX \w+ ON \w+ \((\w+),[\w ,]+\)", statement):
-                statement += f" WHERE {index[1]} IS NOT NULL"
-            # Text sorts by its bytes, as in SQLite, whatever the database's locale.
-            yield statement.replace(" TEXT", ' TEXT COLLATE "C"')
-    yield f"UPDATE format SET version = {schema.VERSION}"
+def format_of(connection: Connection) -> int:
+    """The format's version; 0 before the tables are made."""
+    if not connection.rows(_HAS_TABLES):
+        return 0
+    [(version,)] = connection.rows("SELECT version FROM workerd.format")
+    return int(version)
+
+
+def migrate(connection: Connection, store: str) -> None:
+    """All steps or none. Of hosts that start at once, the first does it."""
+    connection.send("BEGIN ISOLATION LEVEL READ COMMITTED")
+    connection.send("SET LOCAL search_path = workerd")
+    connection.send("SET LOCAL statement_timeout = 0")
+    connection.send(TAKE_LOCK)
+    # A role that was given the schema may lack the right to make one.
+    if not connection.rows(_HAS_SCHEMA):
+        connection.send("CREATE SCHEMA workerd")
+    version = format_of(connection)
+    for number, step in enumerate(schema.steps_from(version, store), version + 1):
+        connection.send_script(step.replace("{key}", "BIGINT PRIMARY KEY"))
+        connection.send_script(_SORT_TEXT_BY_BYTES)
+        connection.send_script(files(__package__).joinpath(f"formats/{number}.sql").read_text())
+        connection.send_script(_SORT_TEXT_BY_BYTES)
+    connection.send("UPDATE format SET version = ?", schema.VERSION)
+    connection.rows("COMMIT")
