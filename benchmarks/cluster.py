@@ -34,7 +34,7 @@ _FILL = """
     ALTER TABLE workerd.jobs SET (fillfactor = {1});
     UPDATE workerd.counter SET last = last + {0};
     INSERT INTO workerd.counts VALUES ('succeeded', 'default', {0})
-    ON CONFLICT (state, queue) DO UPDATE SET jobs = counts.jobs + {0}
+    ON CONFLICT (generation, state, queue) DO UPDATE SET jobs = counts.jobs + {0}
 """
 _SUCCEEDED = "SELECT coalesce(sum(jobs), 0)::bigint FROM workerd.counts WHERE state = 'succeeded'"
 _USAGE = (

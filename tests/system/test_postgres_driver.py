@@ -9,11 +9,12 @@ from tests.system.postgres import sql
 from workerd.core.errors import StoreError
 from workerd.store.db.postgres.database import Postgres
 
-GROWING = {"jobs", "line", "edges", "attempts", "payloads", "replies"}
+GROWING = {"jobs", "line", "line_rows", "edges", "attempts", "payloads", "replies"}
 SCANS = {"Seq Scan", "Index Scan", "Index Only Scan", "Bitmap Heap Scan"}
 FIRST_COLUMNS = (
-    "SELECT indexrelid::regclass::text, attname::text FROM pg_index "
-    "JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]"
+    "SELECT DISTINCT ON (indexrelid) indexrelid::regclass::text, attname::text FROM pg_index "
+    "JOIN pg_attribute ON attrelid = indrelid AND attnum IN (indkey[0], indkey[1]) "
+    "WHERE attname <> 'generation' ORDER BY indexrelid, attnum <> indkey[0]"
 )
 FILL = """
     INSERT INTO workerd.jobs (seq, state, task, queue, id, priority, source, created_at, due_at)
@@ -133,7 +134,7 @@ def scans_of_whole_tables(db):
 def test_no_writer_scans_a_table_whatever_size_it_had_when_the_plan_was_made(db, store_url):
     Model(db, 1).run(250)
     scans = {"never analyzed": scans_of_whole_tables(db)}
-    tables = ", ".join(f"workerd.{table}" for table in GROWING)
+    tables = ", ".join(f"workerd.{table}" for table in GROWING - {"line"})
     for size, change in {"small": "SELECT", "empty": f"TRUNCATE {tables}", "large": FILL}.items():
         sql(store_url, change)
         sql(store_url, "VACUUM ANALYZE")

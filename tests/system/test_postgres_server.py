@@ -8,14 +8,26 @@ import pytest
 
 from tests.rig import until
 from tests.system.postgres import PostgresServer, Replica, sql
+from workerd.core.catalog import Catalog, Task
+from workerd.core.job import Job
 from workerd.core.record import rfc3339
+from workerd.store.cluster import notify
 from workerd.store.db.postgres import connection
 from workerd.store.db.postgres.database import Postgres
 from workerd.store.db.postgres.errors import ServerTooOld
+from workerd.store.jobs import ready_queue
+from workerd.store.jobs.accept import accept
+from workerd.store.jobs.after_end import settle
+from workerd.store.jobs.cancel import cancel_jobs
+from workerd.store.jobs.transaction import Transaction
 
 TABLES = (
     "SELECT relname FROM pg_class WHERE relnamespace = 'workerd'::regnamespace AND relkind = 'r'"
 )
+PAGES_READ = """
+    SELECT sum(pg_stat_get_xact_blocks_fetched(oid))::bigint FROM pg_class
+    WHERE relnamespace = 'workerd'::regnamespace
+"""
 
 
 @pytest.fixture
@@ -108,3 +120,35 @@ def test_while_the_standby_is_down_jobs_run_on_and_no_backend_is_added(hosts):
         for site in sites:
             site.start().release()
         assert [sites[0].wait(id)["state"] for id in (running, *later)] == ["succeeded"] * 3
+
+
+def test_under_an_old_snapshot_a_turn_reads_no_more_pages_as_time_goes_on(made):
+    catalog = Catalog(tasks={"echo": Task(call="tasks:echo")})
+
+    def pages_for_jobs(db, names):
+        pages = 0
+        for name in names:
+            with db.writing() as now:
+                [(before,)] = db.rows(PAGES_READ)
+                tx = Transaction(db, catalog, now, "host")
+                tx.host.bookmarks = str(name)
+                accept(tx, [Job(str(name), "echo", "default", 0, "test", "[]")])
+                assert len(ready_queue.head(tx.db, "default", "", 2)) == 1
+                cancel_jobs(tx, list(tx.by_id([str(name)]).values()))
+                settle(tx)
+                notify.announce(tx)
+                tx.close()
+                pages += db.rows(PAGES_READ)[0][0] - before
+        return pages
+
+    with closing(Postgres(made, write=True)) as db, psycopg.connect(made) as dump:
+        pages_for_jobs(db, range(10))
+        dump.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        cancelled = "SELECT jobs FROM workerd.counts WHERE state = 'cancelled'"
+        assert dump.execute(cancelled).fetchall() == [(10,)]
+        early, _, late = (
+            pages_for_jobs(db, range(*span)) for span in ((10, 210), (210, 1500), (1500, 1700))
+        )
+        assert late < 1.5 * early
+        assert dump.execute(cancelled).fetchall() == [(10,)]
+    assert sql(made, cancelled) == [(1700,)]

@@ -14,10 +14,12 @@ INBOX = "inbox"  # sent by `workerd.enqueue`
 
 LISTEN = "LISTEN workerd"
 POLL = "SELECT last_value, EXISTS (SELECT FROM workerd.inbox) FROM workerd.news"
-_ANNOUNCE = (
-    "SELECT nextval('news'), CASE WHEN topics <> '' THEN pg_notify('workerd', ? || topics) END "
-    "FROM (SELECT ? || CASE WHEN EXISTS (SELECT FROM line) THEN ' work' ELSE '' END) AS t (topics)"
-)
+_ANNOUNCE = """
+    SELECT nextval('news'), CASE WHEN topics <> '' THEN pg_notify('workerd', ? || topics) END
+    FROM (
+        SELECT ? || CASE WHEN min(queue) IS NULL THEN '' ELSE ' work' END FROM line
+    ) AS told (topics)
+"""
 _MOST_HOSTS = 400  # a notification has 8,000 bytes
 
 

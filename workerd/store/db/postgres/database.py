@@ -25,6 +25,9 @@ _WRITER_PATIENCE = 2.0  # after this much silence, it finds out what its backend
 _BLIND_PATIENCE = 30.0  # ... and if it cannot, it gives up after this much
 _LARGEST_STATEMENT = 200_000_000  # characters; a message may have 1 GB
 _MOST_USUAL = 12
+# See formats/2.sql. The keys of these tables begin with their generation.
+_KEYED_BY_GENERATION = frozenset({"counts", "hosts", "queues"})
+_TURNS_A_GENERATION = 100
 _TARGET = re.compile(r"\s*(?:INSERT INTO|UPDATE|DELETE FROM) (\w+)")
 Query = tuple[str, tuple[object, ...]]
 
@@ -102,6 +105,7 @@ class Postgres:
         self._label = f"workerd {os.urandom(6).hex()}"
         self._connection: Connection | None = None
         self._writing_since: float | None = None
+        self._turns = 0
         # Each wait for the server costs the writer far more than a small query does.
         self._usual: dict[Query, str] = {}  # each with the table that it reads
         self._ahead: dict[Query, list[Row]] = {}
@@ -176,6 +180,9 @@ class Postgres:
                     self.run(_SKIP_LOST_NUMBERS)
                     self.run(_NOTE_SERVER, self.server)
                 yield now
+                self._turns += 1
+                if self._turns % _TURNS_A_GENERATION == 0:
+                    self.run("SELECT leave_dead_rows_behind()")
         finally:
             self._writing_since = None
 
@@ -263,6 +270,8 @@ class Postgres:
     ) -> None:
         if rows:
             fixed = fixed or {}
+            if table in _KEYED_BY_GENERATION:
+                on_conflict = on_conflict.replace("ON CONFLICT (", "ON CONFLICT (generation, ")
             names = ", ".join((*fixed, *columns))
             values = ", ".join([*("?" for _ in fixed), self._arrays(table, columns)])
             sql = f"INSERT INTO {table} ({names}) SELECT {values} {on_conflict}"

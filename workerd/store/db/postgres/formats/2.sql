@@ -2,7 +2,6 @@
 
 -- A table that is published for logical replication cannot be updated without a key.
 ALTER TABLE format ADD only_row BOOLEAN PRIMARY KEY DEFAULT true CHECK (only_row);
-ALTER TABLE counter ADD only_row BOOLEAN PRIMARY KEY DEFAULT true CHECK (only_row);
 ALTER TABLE identity ADD PRIMARY KEY (name);
 
 -- The server that took the last write, known by the time of its start.
@@ -67,3 +66,73 @@ SELECT coalesce(
     )::text
     FROM workerd.jobs LEFT JOIN workerd.payloads USING (seq) WHERE id = job_id)
 ) $$;
+
+-- Nearly every commit rewrites a row of the tables below. While anybody has an old snapshot open,
+-- as pg_dump does, PostgreSQL keeps all those versions, and each lookup would pass over them.
+-- So their indexes begin with a generation, and the living rows can move on to a new one. Each is
+-- used through a view of the current generation, which has the name of the common table.
+CREATE TABLE generations (
+    number BIGINT PRIMARY KEY,
+    of_line BIGINT NOT NULL -- stays behind while that table is too large to move
+);
+INSERT INTO generations VALUES (0, 0);
+CREATE VIEW generation AS SELECT number, of_line FROM generations ORDER BY number DESC LIMIT 1;
+CREATE FUNCTION generation() RETURNS bigint LANGUAGE plpgsql STABLE
+AS 'BEGIN RETURN (SELECT number FROM workerd.generation); END';
+CREATE FUNCTION generation_of_line() RETURNS bigint LANGUAGE plpgsql STABLE
+AS 'BEGIN RETURN (SELECT of_line FROM workerd.generation); END';
+
+ALTER TABLE counter ADD generation BIGINT DEFAULT 0 PRIMARY KEY;
+ALTER TABLE counts ADD generation BIGINT DEFAULT 0,
+    DROP CONSTRAINT counts_pkey, ADD PRIMARY KEY (generation, state, queue);
+ALTER TABLE hosts ADD generation BIGINT DEFAULT 0,
+    DROP CONSTRAINT hosts_pkey, ADD PRIMARY KEY (generation, home);
+ALTER TABLE queues ADD generation BIGINT DEFAULT 0,
+    DROP CONSTRAINT queues_pkey, ADD PRIMARY KEY (generation, name);
+ALTER TABLE line ADD generation BIGINT NOT NULL DEFAULT 0;
+DROP INDEX line_by_turn, line_by_age;
+CREATE INDEX line_by_turn ON line (generation, queue, lane, priority DESC, turn)
+    WHERE queue IS NOT NULL;
+CREATE INDEX line_by_age ON line (generation, queue, due_at) WHERE queue IS NOT NULL;
+
+ALTER TABLE counter RENAME TO counter_rows;
+ALTER TABLE counts RENAME TO counts_rows;
+ALTER TABLE hosts RENAME TO hosts_rows;
+ALTER TABLE queues RENAME TO queues_rows;
+ALTER TABLE line RENAME TO line_rows;
+CREATE VIEW counter AS SELECT * FROM counter_rows WHERE generation = (SELECT generation());
+CREATE VIEW counts AS SELECT * FROM counts_rows WHERE generation = (SELECT generation());
+CREATE VIEW hosts AS SELECT * FROM hosts_rows WHERE generation = (SELECT generation());
+CREATE VIEW queues AS SELECT * FROM queues_rows WHERE generation = (SELECT generation());
+CREATE VIEW line AS SELECT *, ctid FROM line_rows WHERE generation = (SELECT generation_of_line());
+ALTER VIEW counter ALTER generation SET DEFAULT generation();
+ALTER VIEW counts ALTER generation SET DEFAULT generation();
+ALTER VIEW hosts ALTER generation SET DEFAULT generation();
+ALTER VIEW queues ALTER generation SET DEFAULT generation();
+ALTER VIEW line ALTER generation SET DEFAULT generation_of_line();
+
+-- The writers call it now and then. It does nothing unless some snapshot is old.
+CREATE FUNCTION leave_dead_rows_behind() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    next bigint := generation() + 1;
+    next_of_line bigint := generation_of_line();
+    oldest integer := greatest(
+        (SELECT max(age(coalesce(backend_xmin, backend_xid))) FROM pg_stat_activity),
+        (SELECT max(age(xmin)) FROM pg_replication_slots),
+        (SELECT max(age(transaction)) FROM pg_prepared_xacts)
+    );
+BEGIN
+    IF oldest < 100 THEN
+        RETURN;
+    END IF;
+    UPDATE counter SET generation = next;
+    UPDATE counts SET generation = next;
+    UPDATE hosts SET generation = next;
+    UPDATE queues SET generation = next;
+    IF NOT EXISTS (SELECT FROM line WHERE queue IS NOT NULL ORDER BY queue OFFSET 500) THEN
+        next_of_line := next;
+        UPDATE line SET generation = next WHERE queue >= '';
+    END IF;
+    INSERT INTO generations VALUES (next, next_of_line);
+    DELETE FROM generations WHERE number = next - 1;
+END $$;
