@@ -72,24 +72,7 @@ def act(catalog: Catalog, op: str, **args: object) -> Any:
 
 def _act_alone(catalog: Catalog, op: str, args: dict[str, object]) -> Any:
     from workerd.store import open_database
-    from workerd.store.actions import ACTIONS
-    from workerd.store.cluster import notify
-    from workerd.store.cluster.shared_catalogs import SharedCatalogs
-    from workerd.store.jobs import outcomes
-    from workerd.store.jobs.after_end import settle
-    from workerd.store.jobs.transaction import Transaction
+    from workerd.store.offline import act_alone
 
-    with closing(open_database(catalog, write=True)) as db, db.writing() as now:
-        tx = Transaction(db, catalog, now)
-        if db.shared:
-            SharedCatalogs().join(tx)
-        else:
-            for host in tx.hosts.by_id.values():
-                outcomes.recover(tx, host)
-        settle(tx)
-        answer = ACTIONS[op](tx, **args)
-        settle(tx)
-        if db.shared:
-            notify.announce(tx)
-        tx.close()
-    return answer
+    with closing(open_database(catalog, write=True)) as db:
+        return act_alone(db, catalog, op, args)

@@ -6,7 +6,10 @@ Hosts, workers and the clock are simulated; the rules and the database are real.
 import json
 import time
 from collections import Counter, defaultdict
+from graphlib import CycleError, TopologicalSorter
 from random import Random
+
+from msgspec.structs import replace
 
 from workerd.core.attempt import Ending, Outcome, ProgressReport
 from workerd.core.catalog import (
@@ -20,12 +23,12 @@ from workerd.core.catalog import (
 )
 from workerd.core.demand import RATE_SLACK, Demand
 from workerd.core.errors import StoreError
-from workerd.core.job import ENDED, Error, Job, State
+from workerd.core.job import ENDED, Chore, Error, Job, State, Timer, WaitsFor
 from workerd.core.request import decode
 from workerd.core.validate import Validator
 from workerd.store import actions
-from workerd.store.db import rows
-from workerd.store.jobs import outcomes, ready_queue, retention, timers
+from workerd.store.db import results, rows
+from workerd.store.jobs import after_end, chores, cycles, outcomes, ready_queue, retention, timers
 from workerd.store.jobs.after_end import settle
 from workerd.store.jobs.claim import Claimer
 from workerd.store.jobs.submit import submit
@@ -71,7 +74,12 @@ class Daemon:
 
 
 class Model:
-    def __init__(self, db, seed):
+    def __init__(self, db, seed, allowance=None):
+        """A small `allowance` of jobs spreads even these small cascades over many commits."""
+        self.allowance = allowance
+        self.may_have_cycle = False
+        self.edges = []
+        self.chores = set()  # as of the last commit
         self.db, self.random, self.now = db, Random(seed), 1_800_000_000.0
         self.daemons = [Daemon(number) for number in range(3 if db.shared else 1)]
         self.jobs = {}  # by id, as of the last commit
@@ -92,7 +100,10 @@ class Model:
             self.cancel: 4,
             self.retry: 4,
             self.pause: 2,
+            self.tangle: 1,
             self.prune: 2,
+            self.do_chores: 12 if self.allowance else 2,
+            self.break_cycles: 1,
             self.fail_to_commit: 2,
         }
         for step in self.random.choices(list(weights), list(weights.values()), k=steps):
@@ -103,12 +114,20 @@ class Model:
     def transact(self, daemon, work):
         with self.db.writing():
             tx = Transaction(self.db, daemon.catalog, self.now, daemon.host_id)
+            tx.chores.allowance = self.new_allowance()
             answer = work(tx)
             settle(tx)
             timers.fire_timers(tx, timers.due_timers(tx))
             settle(tx)
             tx.close()
+        self.may_have_cycle |= tx.may_close_cycle
         return answer
+
+    def new_allowance(self):
+        if not self.allowance:
+            return chores.Allowance()
+        rounds, jobs = self.random.randint(0, 3), self.random.randint(1, self.allowance)
+        return chores.Allowance(rounds, jobs)
 
     def commit(self, daemon, work, then=lambda answer: None):
         then(self.transact(daemon, work))
@@ -125,7 +144,7 @@ class Model:
         job = {"task": choice([name for name in TASKS if name != "multi" or depth < 2])}
         job["args"] = choice([None, None, None, [1], ['"\\\n\0é{,}'], ["x" * 3000]])
         if job["task"] == "multi":
-            job["args"] = [self.request([], depth + 1) for _ in range(choice([0, 1, 3]))]
+            job["args"] = [self.request(known, depth + 1) for _ in range(choice([0, 1, 3]))]
         if chance() < 0.3:
             return job
         options = {
@@ -134,8 +153,7 @@ class Model:
             "delay": choice([0, 1, 5]),
             "expires_in": choice([5, 10]),
             "unique": choice("uv"),
-            # A child that needs a lock, under a parent that holds another, can deadlock.
-            "lock": choice("ab") if job["task"] != "multi" else choice([None, "c"][: 2 - depth]),
+            "lock": choice("abc"),
             "after": self.some(known[-12:], 2),
             "reply": True,
             "callback": "https://example.org/",
@@ -147,9 +165,22 @@ class Model:
             known.append(job["id"])
         return job
 
-    def submitting(self):
+    def tangle(self, daemon):
+        """Multi jobs whose children wait for each other's locks, or for a job outside."""
+        self._ids += 1
+        one, other, outside = (f"t{self._ids}{letter}" for letter in "abc")
+        wait = self.random.choice([{"lock": other}, {"after": outside}])
+        crosswise = {"task": "plain", "lock": self.random.choice([one, "a"])}
+        jobs = [
+            {"id": one, "task": "multi", "lock": one, "args": [{"task": "plain", **wait}]},
+            {"id": other, "task": "multi", "lock": other, "args": [crosswise]},
+            {"id": outside, "task": "plain", "after": self.random.choice([one, other])},
+        ]
+        self.commit(daemon, self.submitting(jobs))
+
+    def submitting(self, jobs=None):
         known = [id for id in self.jobs if id[0] == "j" and "@" not in id]
-        jobs = [self.request(known) for _ in range(self.random.randint(1, 5))]
+        jobs = jobs or [self.request(known) for _ in range(self.random.randint(1, 5))]
         requests = [decode(json.dumps(job).encode()) for job in jobs]
         return lambda tx: submit(tx, Validator(tx.catalog), [(requests, "model", tx.now)])
 
@@ -194,9 +225,10 @@ class Model:
 
     def outcome(self, ticket, ending):
         now, good = time.monotonic(), ending in (Ending.SUCCEEDED, Ending.YIELDED)
+        padding = "é" * results.LARGE if self.random.random() < 0.1 else ""
         return Outcome(
             *(ticket, ending, now, now, 7),
-            result=json.dumps(ticket.id) if ending is Ending.SUCCEEDED else None,
+            result=json.dumps(ticket.id + padding) if ending is Ending.SUCCEEDED else None,
             output=self.random.choice([None, b"printed"]),
             error=None if good else Error("exception", "it broke\0"),
         )
@@ -211,9 +243,14 @@ class Model:
         for end in ends:
             job = self.jobs[end.ticket.id]
             if end.ending is Ending.SUCCEEDED:
-                assert (job.state, job.result) == (State.SUCCEEDED, end.result)
+                assert (job.state, self.result_of(job)) == (State.SUCCEEDED, json.loads(end.result))
             elif job.task == "once" and end.ending in (Ending.CRASH, Ending.INTERRUPTED):
                 assert job.state == State.FAILED
+
+    def result_of(self, job):
+        with self.db.reading():
+            [record] = results.records_of(self.db, [job])
+        return json.loads(bytes(record.result))
 
     def let_go(self, daemon, tickets):
         for ticket in tickets:
@@ -269,17 +306,45 @@ class Model:
         self.commit(daemon, lambda tx: actions.pause(tx, queue, paused))
 
     def prune(self, daemon):
-        def forget(_):
-            for id, job in self.jobs.items():
-                kept = 20 if job.state == State.SUCCEEDED else 60
-                if job.state in ENDED and job.finished_at < self.now - kept:
-                    self.accepted.discard(id)
-
         def work(tx):
             tx.db.run("DELETE FROM replies WHERE home = ?", tx.host_id)
             retention.prune(tx, 0)
 
-        self.commit(daemon, work, forget)
+        self.commit(daemon, work)
+
+    def do_chores(self, daemon):
+        def work(tx):
+            if stored := chores.oldest(tx.db):
+                after_end.resume(tx, stored, list(stored.turns), self.new_allowance())
+
+        self.commit(daemon, work)
+
+    def break_cycles(self, daemon):
+        with self.db.reading():
+            found = cycles.find(self.db)
+        assert bool(found) == self.has_cycle()
+        assert not found or self.may_have_cycle, "no search would have been made"
+        self.may_have_cycle = bool(found)
+        self.seen["cycle"] += len(found)
+        self.commit(daemon, lambda tx: cycles.break_up(tx, found))
+
+    def has_cycle(self):
+        graph = defaultdict(list)
+        by_seq = {job.seq: job for job in self.jobs.values()}
+        holders = {job.lock_key: job.seq for job in by_seq.values() if job.lock_turn == 0}
+        for job in by_seq.values():
+            if job.waits_for is WaitsFor.LOCK:
+                graph[job.seq].append(holders[job.lock_key])
+            if job.parent and by_seq[job.parent].waits_for is WaitsFor.CHILDREN:
+                graph[job.parent].append(job.seq)
+        for needs, job, met in self.edges:
+            if not met:
+                graph[job].append(needs)
+        try:
+            TopologicalSorter(graph).prepare()
+        except CycleError:
+            return True
+        return False
 
     def fail_to_commit(self, daemon):
         before, parts = self.jobs, [self.submitting(), self.claiming(daemon, 3)]
@@ -307,6 +372,10 @@ class Model:
             assert idle < 8, f"stranded: {unended}"
             self.now += 1 + 3 * idle
             idle += 1
+            self.break_cycles(self.daemons[0])
+            while self.chores:
+                idle = 0
+                self.do_chores(self.daemons[0])
             for daemon in self.daemons:
                 self.claim(daemon, 20)
                 while daemon.tickets:
@@ -323,21 +392,26 @@ class Model:
             jobs = rows.select(db, "ORDER BY seq")
             counts = db.rows("SELECT state, queue, jobs FROM counts WHERE jobs <> 0")
             bundles = db.rows("SELECT queue, priority, due_at, seqs FROM line")
-            edges = db.rows("SELECT needs, job, met FROM edges")
+            self.edges = edges = db.rows("SELECT needs, job, met FROM edges")
             self.paused = {name for (name,) in db.rows("SELECT name FROM queues WHERE paused = 1")}
             assert not db.rows(f"SELECT id FROM jobs WHERE {MISINDEXED}")
             apart = {seq for (seq,) in db.rows("SELECT seq FROM payloads")}
+            self.chores = set(db.rows("SELECT kind, seq FROM chores"))
+            parts = dict(
+                db.rows("SELECT result_key, sum(octet_length(data)) FROM results GROUP BY 1")
+            )
             tried = {seq for (seq,) in db.rows("SELECT seq FROM attempts")}
             hosts = Transaction(db, self.daemons[0].catalog, self.now).hosts.by_id
         before, self.jobs = self.jobs, {job.id: job for job in jobs}
         by_seq = {job.seq: job for job in jobs}
         self.seen.update(job.state for job in jobs)
+        self.seen.update(kind for kind, _ in self.chores)
 
         assert self.accepted <= self.jobs.keys(), "a job is lost"
-        for id, old in before.items():
-            assert old.state in ENDED or id in self.jobs, f"{id} is lost"
-            if old.state == State.SUCCEEDED and old.seq in by_seq:
-                assert by_seq[old.seq] == old
+        self.accepted.clear()
+        self.check_history(before, by_seq)
+        assert parts.keys() == {job.result_key for job in jobs} - {None}
+        assert all(parts[job.result_key] == job.result_size for job in jobs if job.result_size)
         assert {row[:2]: row[2] for row in counts} == Counter((j.state, j.queue) for j in jobs)
         assert apart == {job.seq for job in jobs if job.size} and tried <= by_seq.keys()
         held = self.check_holdings(hosts, by_seq)
@@ -377,19 +451,53 @@ class Model:
         assert set(holders.values()) <= {1}
         assert all(job.lock_key in holders for job in jobs if job.lock_turn)
 
+    def check_history(self, before, by_seq):
+        for old in before.values():
+            new = by_seq.get(old.seq)
+            if new is None:
+                assert old.state in ENDED, f"{old.id} is lost"
+                kept = 20 if old.state == State.SUCCEEDED else 60
+                assert old.parent or old.finished_at < self.now - kept, f"{old.id} went early"
+                assert all(job.parent != old.seq for job in by_seq.values()), "children go first"
+            elif old.state == State.SUCCEEDED:
+                assert replace(new, notes=None) == replace(old, notes=None)
+            elif new.state == State.SUCCEEDED and new.notes and new.notes.gathers:
+                self.check_records(new, by_seq)
+
+    def check_records(self, parent, by_seq):
+        records = self.result_of(parent)
+        assert {record["state"] for record in records} <= {"succeeded"}
+        if not parent.notes.merged_into:
+            children = [job.id for job in by_seq.values() if job.parent == parent.seq]
+            assert [record["id"] for record in records] == children
+            assert len(children) == json.loads(parent.progress)["total"]
+
     def check_waits(self, jobs, by_seq, edges):
         """Each job that does not run has a reason, which something will remove."""
-        unmet = {job for needs, job, met in edges if not met and by_seq[needs].state not in ENDED}
+        unmet = {job: by_seq[needs] for needs, job, met in edges if not met}
+        assert all(by_seq[job].waits_for in (WaitsFor.AFTER, WaitsFor.MERGE) for job in unmet)
+        assert all(
+            need.state not in ENDED or ("wake", need.seq) in self.chores for need in unmet.values()
+        )
         parents = {job.parent for job in jobs if job.state not in ENDED}
-        assert all(by_seq[job].state not in ENDED for _, job, _ in edges)
         for job in jobs:
+            stage = job.notes.stage if job.notes else None
             assert (job.finished_at is not None) == (job.state in ENDED), job
+            assert (job.waits_for is not None) == (job.state == State.WAITING), job
+            assert (job.timer is None) == (job.wake_at is None), job
+            assert (job.waits_for is WaitsFor.LOCK) == bool(job.lock_turn), job
+            assert stage in (None, Chore.REMOVE) or (stage, job.seq) in self.chores, job
+            if job.notes and job.notes.follow_up_owed:
+                assert ("follow_up", job.seq) in self.chores, job
             if job.state in ENDED:
-                assert job.lock_turn is None and job.wake_at is None, job
+                assert job.lock_turn is None and job.timer is None, job
             elif job.state == State.SCHEDULED:
-                assert job.wake_at is not None and job.wake_at <= job.due_at, job
-            elif job.state == State.WAITING:
-                gathering = job.notes and job.notes.expanded and job.seq in parents
-                assert job.lock_turn or job.seq in unmet or gathering, job
+                assert job.timer in (Timer.DUE, Timer.EXPIRY) and job.wake_at <= job.due_at, job
+            elif job.waits_for in (WaitsFor.AFTER, WaitsFor.MERGE):
+                assert job.seq in unmet or ("admit", job.seq) in self.chores, job
+            elif job.waits_for is WaitsFor.CHILDREN:
+                assert stage or job.seq in parents, job
+            elif job.waits_for is WaitsFor.SIBLINGS:
+                assert by_seq[job.parent].notes.stage, job
             elif job.notes and job.notes.after:
                 assert all(self.jobs[id].state == State.SUCCEEDED for id in job.notes.after), job

@@ -151,6 +151,10 @@ class Outbound(Struct, kw_only=True):
 class Limits(Struct, kw_only=True):
     job: Annotated[Size, "The largest job"] = 16 * MB
     result: Annotated[Size, "The largest result or checkpoint"] = 16 * MB
+    children: Annotated[Positive, "The most children of a multi job, with theirs"] = 100_000
+    gathered: Annotated[
+        Size, "The most that one job collects: its children's records, or the results of `after`"
+    ] = 64 * MB
     file: Annotated[Size, "The largest job file"] = 1024 * MB
     nesting: Annotated[Positive, "The deepest nesting of arguments and results"] = 100
     output: Annotated[Size, "Output kept for an attempt: its head and its tail"] = MB

@@ -22,6 +22,22 @@ class WaitsFor(StrEnum):
     MERGE = "merge"  # the job that it was merged into, to end
     LOCK = "lock"  # its turn at its lock
     CHILDREN = "children"  # a multi job's, to be made, to end and to be gathered
+    SIBLINGS = "siblings"  # its parent, to make the other children: it may run after any of them
+
+
+class Chore(StrEnum):
+    """Work on a job that may take more than one transaction."""
+
+    WAKE = "wake"  # the jobs that wait for it, since it has ended
+    ADMIT = "admit"  # it, since its wait may be over
+    FOLLOW_UP = "follow_up"  # make its callback and its `on_failure` job
+    # The stages of a multi job, in their order:
+    RETRY_CHILDREN = "retry_children"
+    MAKE_CHILDREN = "make_children"
+    ADMIT_CHILDREN = "admit_children"
+    CANCEL_CHILDREN = "cancel_children"
+    GATHER = "gather"
+    REMOVE = "remove"  # its children, and then itself
 
 
 class Timer(StrEnum):
@@ -80,6 +96,16 @@ class Background(Struct):
     processes: list[BackgroundProcess]
 
 
+class Gathered(Struct):
+    """What a multi job has seen of its children while it gathers their records."""
+
+    children: int = 0
+    unsuccessful: int = 0
+    first_unsuccessful: str = ""
+    size: int = 0  # of the records that are stored so far
+    too_large: bool = False
+
+
 class Notes(Struct, omit_defaults=True, gc=False):
     """What few jobs have. It is stored as one JSON column, so that the others pay nothing."""
 
@@ -99,8 +125,13 @@ class Notes(Struct, omit_defaults=True, gc=False):
     shared_deaths: int = 0  # workers that died while it ran beside other jobs
     solo: bool = False  # suspected of those, so it shares no worker
     gathers: bool = False  # a multi job
-    expanded: bool = False  # ... whose children exist
-    closing: Literal["", "cancel", "timeout"] = ""  # ... and are being ended
+    stage: Chore | None = None  # ... what it is doing, unless it only waits for its children
+    position: int = 0  # ... the seq of the last child that this stage has dealt with
+    next_child: int | None = None  # ... the index of the first child that it has yet to make
+    holds_children: bool = False  # ... some of which wait for their siblings
+    closing: Literal["", "cancel", "timeout"] = ""  # ... why it ends them
+    gathered: Gathered | None = None
+    follow_up_owed: bool = False
     merged_into: str | None = None
     invalid: bool = False  # only the record of a rejection, which must never run
     result_omitted: str | None = None  # why a job that succeeded has no result
@@ -137,8 +168,9 @@ class Job(Struct, gc=False):
     host: str | None = None
     progress: str | None = None
     error: str | None = None
-    saved: str | None = None
-    result: str | None = None
+    result: str | None = None  # None if large: see `store/db/results.py`
+    result_key: int | None = None
+    result_size: int | None = None  # of a result that is stored apart, once it is whole
     dropped_by: int | None = None  # the uid that may read its reply, beside the daemon and root
 
 

@@ -2,8 +2,12 @@
 
 import json
 import re
+from collections.abc import Iterator
 from itertools import accumulate
 
+_WINDOW = 1 << 18
+_NOT_BRACKETS = re.compile(r"[^\[\]{}]+")
+_NOT_BRACKETS_OR_COMMAS = re.compile(r"[^\[\]{},]+")
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
@@ -30,9 +34,33 @@ def nested_deeper(text: str, limit: int) -> bool:
     """Whether valid JSON `text` has more than `limit` levels."""
     if len(text) <= 2 * limit or text.count("[") + text.count("{") <= limit:
         return False
+    depths = accumulate(1 if mark in "[{" else -1 for mark in _marks(text, _NOT_BRACKETS))
+    return max(depths, default=0) > limit
+
+
+def has_more_values(text: str, levels: int, limit: int) -> bool:
+    """Whether the outer `levels` of valid JSON `text` have more than `limit` values."""
+    if text.count(",") < limit:
+        return False
+    depth = commas = 0
+    for mark in _marks(text, _NOT_BRACKETS_OR_COMMAS):
+        if mark != ",":
+            depth += 1 if mark in "[{" else -1
+        elif depth <= levels:
+            commas += 1
+            if commas >= limit:
+                return True
+    return False
+
+
+def _marks(text: str, others: re.Pattern[str]) -> Iterator[str]:
+    """The characters outside strings that are not `others`. A window at a time saves memory."""
     unescaped = text.replace("\\\\", "").replace('\\"', "")
-    brackets = re.sub(r"[^\[\]{}]+", "", "".join(unescaped.split('"')[::2]))
-    return max(accumulate(1 if c in "[{" else -1 for c in brackets), default=0) > limit
+    in_string = 0
+    for start in range(0, len(unescaped), _WINDOW):
+        pieces = unescaped[start : start + _WINDOW].split('"')
+        yield from others.sub("", "".join(pieces[in_string::2]))
+        in_string = (in_string + len(pieces) - 1) % 2
 
 
 def check_limits(text: str, size: int, nesting: int) -> bytes:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import chain, islice, repeat, starmap
 from typing import Any, Literal
 
 import msgspec
@@ -12,7 +13,7 @@ from workerd.core import placeholders
 from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, DEFAULT_QUEUE, Catalog, Task
 from workerd.core.errors import quoted, unknown
 from workerd.core.job import Job, Notes, noted
-from workerd.core.jsontext import nested_deeper
+from workerd.core.jsontext import has_more_values, nested_deeper
 from workerd.core.parsing.values import show_size
 from workerd.core.request import (
     OPTIONS,
@@ -24,13 +25,13 @@ from workerd.core.request import (
     reject,
 )
 
-MAX_CHILDREN = 1_000_000
 _NO_OPTIONS = (None,) * len(OPTIONS)
 _PARSERS = tuple(OPTIONS.items())
 _TIMING = ("delay", "run_at", "expires_in", "expires_at")
 _NOT_BY_NAME = "args must be an object, since the catalog fixes some by name"
 _decode_children = msgspec.json.Decoder(list[Raw] | dict[str, list[Raw]] | None).decode
 
+_Items = list[Raw] | dict[str, list[Raw]]  # whole jobs, or arguments by task
 Elders = tuple[Job, ...]  # the multi jobs that a child lies inside
 
 
@@ -112,9 +113,8 @@ class Validator:
     def _check_args(self, job: Job, task: Task, text: str, elders: Elders) -> None:
         if task.builtin == "multi":
             noted(job).gathers = True
-            if task.args and any(elder.task == job.task for elder in elders):
-                raise ValueError(f'the task "{job.task}" would be nested in itself without end')
-            self.children(job, text, 0.0, elders)
+            if not elders:  # a child's own children are checked along with its siblings
+                self._check_children(job, text, (), self._limits.children)
             return
         args = json.loads(text)
         if task.args:
@@ -127,28 +127,53 @@ class Validator:
         if task.command:
             placeholders.fill(task.command, args, task.allow_options)
 
-    def children(self, parent: Job, args: str, now: float, elders: Elders = ()) -> list[Job]:
-        """The jobs that a multi job stands for. Raises ValueError if any cannot run."""
-        jobs, elders = [], (*elders, parent)
-        fixed = self._tasks.get(parent.task, Task()).args
-        for number, request in enumerate(_child_requests(args, fixed), 1):
-            child = request
-            if isinstance(request, Request):
-                made = self.job(request, f"{parent.id}@{number}", parent.source, now, elders)
-                if isinstance(made, Job):
-                    if made.notes or made.lock_key:
-                        _check_waits(made, number, elders)
-                    if request.priority is None and parent.priority:
-                        made.priority = parent.priority
-                    if request.queue is None and made.queue == DEFAULT_QUEUE:
-                        made.queue = parent.queue
-                    jobs.append(made)
-                    continue
-                child = made
-            assert isinstance(child, Rejection)
-            reason = f"args: child {number}: {child.reason}"
-            raise UnknownName(reason, child.missing) if child.missing else ValueError(reason)
-        return jobs
+    def _check_children(self, parent: Job, args: str, elders: Elders, room: int) -> int:
+        """Check all that lies inside a multi job. Returns for how many more there is room."""
+        fixed = self._tasks[parent.task].args
+        if fixed and any(elder.task == parent.task for elder in elders):
+            raise ValueError(f'the task "{parent.task}" would be nested in itself without end')
+        elders = (*elders, parent)
+        items = _child_items(args, fixed, self._limits.children)
+        room -= _count(items)
+        if room < 0:
+            raise ValueError(_too_many(self._limits.children))
+        for number, request in enumerate(_requests(items), 1):
+            child = self._child(request, number, 0.0, elders)
+            if child.notes and child.notes.gathers:
+                try:
+                    room = self._check_children(child, child.args or "null", elders, room)
+                except UnknownName as error:
+                    raise UnknownName(f"args: child {number}: {error}", error.missing) from None
+                except ValueError as error:
+                    raise ValueError(f"args: child {number}: {error}") from None
+        return room
+
+    def children(
+        self, parent: Job, args: str, now: float, first: int, most: int
+    ) -> tuple[list[Job], int]:
+        """Some of the jobs that a multi job stands for, and how many there are in all.
+
+        Raises ValueError if any of these cannot run.
+        """
+        items = _child_items(args, self._tasks.get(parent.task, Task()).args, None)
+        requests = enumerate(_requests(items, first, first + most), first + 1)
+        jobs = [self._child(request, number, now, (parent,)) for number, request in requests]
+        return jobs, _count(items)
+
+    def _child(self, request: Request | Rejection, number: int, now: float, elders: Elders) -> Job:
+        parent = elders[-1]
+        if isinstance(request, Rejection):
+            raise _fault_of_child(number, request)
+        child = self.job(request, f"{parent.id}@{number}", parent.source, now, elders)
+        if isinstance(child, Rejection):
+            raise _fault_of_child(number, child)
+        if child.notes or child.lock_key:
+            _check_waits(child, number, elders)
+        if request.priority is None and parent.priority:
+            child.priority = parent.priority
+        if request.queue is None and child.queue == DEFAULT_QUEUE:
+            child.queue = parent.queue
+        return child
 
 
 def too_big(limit: int) -> str:
@@ -169,7 +194,19 @@ def _check_waits(child: Job, number: int, elders: Elders) -> None:
             raise ValueError(f"args: child {number} would wait for its parent, which is a cycle")
 
 
-def _child_requests(args: str, fixed: dict[str, Any]) -> Iterator[Request | Rejection]:
+def _fault_of_child(number: int, rejection: Rejection) -> ValueError:
+    reason = f"args: child {number}: {rejection.reason}"
+    return UnknownName(reason, rejection.missing) if rejection.missing else ValueError(reason)
+
+
+def _too_many(limit: int) -> str:
+    return f"args: it has over {limit:,} children; send several jobs, or raise limits.children"
+
+
+def _child_items(args: str, fixed: dict[str, Any], limit: int | None) -> _Items:
+    # Decoding millions would take hundreds of megabytes. A child has no more values than fields.
+    if limit and has_more_values(args, 2, limit * len(Request.__struct_fields__)):
+        raise ValueError(_too_many(limit))
     try:
         items = _decode_children(args)
         if fixed and isinstance(items, list) and items:
@@ -178,11 +215,20 @@ def _child_requests(args: str, fixed: dict[str, Any]) -> Iterator[Request | Reje
             items = _decode_children(msgspec.json.encode(_with_fixed(items or {}, fixed)))
     except msgspec.ValidationError:
         raise ValueError('args must be {"TASK": [ARGS, ...]}, or an array of jobs') from None
-    if sum(map(len, items.values() if isinstance(items, dict) else [items or ()])) > MAX_CHILDREN:
-        raise ValueError(f"args: it has over {MAX_CHILDREN:,} children")
-    if isinstance(items, dict):
-        return (Request(task, each) for task, listed in items.items() for each in listed)
-    return map(decode, items or ())
+    return items or []
+
+
+def _count(items: _Items) -> int:
+    return sum(map(len, items.values())) if isinstance(items, dict) else len(items)
+
+
+def _requests(
+    items: _Items, start: int = 0, stop: int | None = None
+) -> Iterator[Request | Rejection]:
+    if isinstance(items, list):
+        return map(decode, items[start:stop])
+    pairs = chain.from_iterable(zip(repeat(task), listed) for task, listed in items.items())
+    return starmap(Request, islice(pairs, start, stop))
 
 
 def _name_in(known: dict[str, Any], kind: Literal["task", "queue"], name: str) -> str:

@@ -10,13 +10,19 @@ from typing import Any
 from workerd.core.errors import UsageError, printable, unknown
 from workerd.core.events import INFO, Event
 from workerd.core.job import ENDED, UNSUCCESSFUL, Job, State
-from workerd.store.jobs import background, multi
+from workerd.store.jobs import background
 from workerd.store.jobs.cancel import cancel_jobs, withdraw_jobs
-from workerd.store.jobs.gates import admit_when_due
+from workerd.store.jobs.gates import admit, admit_when_due, find_needs
+from workerd.store.jobs.retry import obstacles, reopen
 from workerd.store.jobs.transaction import Transaction
 from workerd.store.schedules import ticking
 
 MOST_IDS = 1000  # that one transaction cancels or retries
+# A queue's jobs, and its pause, may outlive its place in the catalog.
+_STORED_QUEUE = """
+    SELECT 1 FROM counts WHERE queue = ? AND jobs > 0
+    UNION ALL SELECT 1 FROM queues WHERE name = ? AND paused = 1
+"""
 _SEQS_BY_ID = "SELECT id, seq FROM jobs WHERE id IN ?"
 
 
@@ -109,25 +115,27 @@ def retry(tx: Transaction, ids: list[str], state: str | None = None) -> dict[str
     jobs, answer = _choose(
         tx, ids, state, lambda job: job.state in UNSUCCESSFUL or _backs_off(job), rule
     )
-    if invalid := {job.id for job in jobs if job.notes and job.notes.invalid}:
-        jobs = [job for job in jobs if job.id not in invalid]
+    ended = [job for job in jobs if job.state in UNSUCCESSFUL]
+    needs = find_needs(tx, (id for job in ended if job.notes for id in job.notes.after or ()))
+    if hopeless := obstacles(ended, needs):
+        jobs = [job for job in jobs if job.id not in hopeless]
+        ended = [job for job in ended if job.id not in hopeless]
         answer["done"] = [job.id for job in jobs]
-        answer["skipped"] |= dict.fromkeys(
-            invalid, "it was rejected; put it right and send it again"
-        )
+        answer["skipped"] |= hopeless
     for job in jobs:
         tx.note(INFO, "job retried", job)
     hurried = list(filter(_backs_off, jobs))
-    ended = [job for job in jobs if job.state in UNSUCCESSFUL]
     for job in hurried:
         job.due_at = tx.now
     admit_when_due(tx, hurried)
-    multi.readmit(tx, ended)
+    reopen(tx, ended)
+    admit(tx, ended, needs)
     return answer
 
 
 def pause(tx: Transaction, queue: str, paused: bool) -> None:
-    if queue not in tx.catalog.queues:
+    name = printable(queue)
+    if queue not in tx.catalog.queues and not tx.db.rows(_STORED_QUEUE, name, name):
         raise UsageError(unknown("queue", queue, tx.catalog.queues))
     upsert = "ON CONFLICT (name) DO UPDATE SET paused = excluded.paused"
     tx.db.insert("queues", ("name", "paused"), [(queue, int(paused))], on_conflict=upsert)

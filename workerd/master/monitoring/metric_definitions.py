@@ -1,7 +1,7 @@
 """Every metric that the daemon exports. Each series that the catalog implies starts at zero."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 from workerd.core.attempt import Ending
@@ -11,7 +11,15 @@ from workerd.core.job import State
 from workerd.linux.processes import resident_bytes
 from workerd.master.monitoring.metrics import RESTART_REASONS, Histogram, MetricDefinition, Metrics
 from workerd.master.pools.pool import Pool
-from workerd.store.queries.reader import Reader
+from workerd.store.queries.reader import QueueStatus, Reader
+
+_QUEUE_GAUGES: dict[str, tuple[str, Callable[[QueueStatus], float]]] = {
+    "depth": ("Jobs that are due and wait for a worker.", lambda q: q.depth),
+    "oldest_seconds": ("How long the oldest of those has waited.", lambda q: q.oldest_seconds),
+    "paused": ("1 while the queue is paused.", lambda q: q.state == "paused"),
+    "slots": ("The queue's slots, or 0 for no limit.", lambda q: q.slots or 0),
+    "slots_in_use": ("Jobs that workers have taken.", lambda q: q.slots_in_use),
+}
 
 
 def pool_families(pool: Pool) -> Iterator[MetricDefinition]:
@@ -64,18 +72,14 @@ def store_metrics(catalog: Catalog) -> Iterator[MetricDefinition]:
     yield MetricDefinition(
         "gauge", "store_info", "Names the store that is used.", ("store",), {(store,): 1}
     )
-    for name, text, value in (
-        ("depth", "Jobs that are due and wait for a worker.", lambda q: q.depth),
-        ("oldest_seconds", "How long the oldest of those has waited.", lambda q: q.oldest_seconds),
-        ("paused", "1 while the queue is paused.", lambda q: q.state == "paused"),
-        ("slots", "The queue's slots, or 0 for no limit.", lambda q: q.slots or 0),
-        ("slots_in_use", "Jobs that workers have taken.", lambda q: q.slots_in_use),
-    ):
-        values = {(q,): float(value(queues[q])) if q in queues else 0.0 for q in catalog.queues}  # type: ignore[no-untyped-call]
-        yield MetricDefinition("gauge", f"queue_{name}", text, ("queue",), values)
+    # The store may have queues that the catalog has dropped.
+    names = list(dict.fromkeys([*catalog.queues, *queues]))
+    for gauge, (text, value_of) in _QUEUE_GAUGES.items():
+        values = {(name,): float(value_of(queues[name])) if name in queues else 0 for name in names}
+        yield MetricDefinition("gauge", f"queue_{gauge}", text, ("queue",), values)
     jobs = {
         (name, str(state)): queues[name].jobs.get(state, 0) if name in queues else 0
-        for name in catalog.queues
+        for name in names
         for state in State
     }
     yield MetricDefinition("gauge", "jobs", "Jobs in the store.", ("queue", "state"), jobs)

@@ -6,7 +6,7 @@ from functools import partial
 
 from workerd.core.catalog import Catalog
 from workerd.core.job import Job, State
-from workerd.core.record import record_of
+from workerd.core.record import Record
 from workerd.linux.libc import sync_file_system
 from workerd.master.writer.file_thread import FileThread
 from workerd.master.writer.step import Step
@@ -34,7 +34,7 @@ class Replies(Step):
         self._forgotten = 0
         self._sync_at = math.inf
         self._due = 0.0
-        self._owed: list[tuple[int, Job | None]] = []
+        self._owed: replies.Owed | None = None
         self._stale: list[str] = []
         self._running: dict[int, int] = {}  # by seq, the attempt that a state file shows
 
@@ -55,7 +55,7 @@ class Replies(Step):
         if self.problem and now < self._due:
             return
         self._owed = replies.owed(tx, self._written, _MOST_REPLIES)
-        if len(self._owed) == _MOST_REPLIES:
+        if self._owed.more:
             self._due = 0
         elif now >= self._due:
             self._due = math.inf
@@ -76,30 +76,30 @@ class Replies(Step):
             self._due = time.monotonic() + _PAUSE
 
     def _write_owed(self) -> None:
-        owed, self._owed = self._owed, []
-        if not owed:
+        owed, self._owed = self._owed, None
+        if not owed or not owed.last_turn:
             return
-        for job in {job.seq: job for _, job in owed if job}.values():
+        for job, record in owed.replies:
             if job.finished_at:
-                self._show_end(job)
+                self._show_end(job, record)
             else:
-                self._show_state(job)
+                self._show_state(job, record)
         self.problem = ""
-        self._written = owed[-1][0]
+        self._written = owed.last_turn
         self._sync_at = min(self._sync_at, time.monotonic() + _SYNC_PERIOD)
 
-    def _show_end(self, job: Job) -> None:
-        self._folder.write_record(record_of(job), job.dropped_by)
+    def _show_end(self, job: Job, record: Record) -> None:
+        self._folder.write_record(record, job.dropped_by)
         self._running.pop(job.seq, None)
         if job.progress:
             self._folder.remove(f"{job.id}.progress")
 
-    def _show_state(self, job: Job) -> None:
+    def _show_state(self, job: Job, record: Record) -> None:
         """The record is not written again for each report of progress: it holds the arguments."""
         running = job.state == State.RUNNING
         shown_attempt = self._running.pop(job.seq, None)
         if not running or shown_attempt != job.attempts:
-            self._folder.write_state(record_of(job), job.dropped_by)
+            self._folder.write_state(record, job.dropped_by)
         if running:
             self._running[job.seq] = job.attempts
         self._folder.remove(f"{job.id}.json")
@@ -107,6 +107,6 @@ class Replies(Step):
             self._folder.write_progress(job.id, job.progress, job.dropped_by)
 
     def failed(self) -> None:
-        self._owed = []
+        self._owed = None
         self._forgotten = 0
         self._due = 0

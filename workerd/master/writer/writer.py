@@ -17,6 +17,8 @@ from workerd.master.channel import Channel, CommitResult
 from workerd.master.loop import Loop
 from workerd.master.monitoring.log import Log
 from workerd.master.writer.calls import Calls
+from workerd.master.writer.chores import StoredChores
+from workerd.master.writer.cycles import Cycles
 from workerd.master.writer.head_start import HeadStart
 from workerd.master.writer.intake import Intake
 from workerd.master.writer.isolation import Isolation
@@ -54,7 +56,8 @@ class Writer:
         self._intake, self._calls, others = steps
         self._head_start = HeadStart(channel, loop, deliver)
         self._outcomes = Outcomes()
-        self._steps = [self._outcomes, self._intake, self._head_start, self._calls, *others]
+        self._steps = [self._outcomes, self._intake, self._head_start, self._calls]
+        self._steps += [*others, Cycles(), StoredChores()]
         self._other_steps = [step for step in self._steps if step is not self._intake]
         self._isolation = Isolation(catalog.state)
         for step in self._steps:

@@ -12,6 +12,10 @@ LARGE_ARGS = 2000
 _MANY = 128
 COMMON_STATES = frozenset({State.QUEUED, State.SUCCEEDED})  # those of a plain job: no index
 COLUMNS = ", ".join(f"jobs.{name}" for name in Job.__struct_fields__)
+# In SQL, the bytes that loading a job takes beyond the usual.
+WEIGHT = " + ".join(
+    f"coalesce(octet_length({name}), 0)" for name in ("notes", "result", "error", "progress")
+)
 decode_notes = msgspec.json.Decoder(Notes).decode
 
 # A lookup here is several times faster than a call of the enum.
@@ -48,15 +52,6 @@ def job_of(row: Row) -> Job:
 def ended_among(db: Database, ids: list[str]) -> list[str]:
     found = db.rows("SELECT id FROM jobs WHERE id IN ? AND finished_at IS NOT NULL", ids)
     return [id for (id,) in found]
-
-
-def with_args(db: Database, jobs: list[Job]) -> list[Job]:
-    """Fill in the arguments that are stored apart."""
-    if large := [job.seq for job in jobs if job.args is None]:
-        payloads = payloads_of(db, large)
-        for job in jobs:
-            job.args = payloads.get(job.seq, job.args)
-    return jobs
 
 
 def payloads_of(db: Database, seqs: list[int]) -> dict[int, str]:

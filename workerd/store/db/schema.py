@@ -130,6 +130,23 @@ STEPS = [
         WHEN state = 'scheduled' AND wake_at = due_at THEN 'due'
         ELSE 'expiry'
     END WHERE wake_at IS NOT NULL;
+    CREATE INDEX jobs_with_children ON jobs (seq) WHERE waits_for = 'children';
+    CREATE INDEX edges_unmet ON edges (needs, job) WHERE met = 0;
+
+    -- Work that a transaction has left to later ones (see chores.py).
+    CREATE TABLE chores (turn {key}, kind TEXT NOT NULL, seq BIGINT NOT NULL);
+    CREATE INDEX chores_by_job ON chores (seq);
+
+    -- Large results, in parts (see results.py).
+    CREATE TABLE results (
+        result_key BIGINT NOT NULL,
+        start BIGINT NOT NULL,
+        data BYTEA NOT NULL,
+        PRIMARY KEY (result_key, start)
+    );
+    ALTER TABLE jobs ADD result_key BIGINT;
+    ALTER TABLE jobs ADD result_size BIGINT;
+    CREATE INDEX jobs_by_result ON jobs (result_key) WHERE result_key IS NOT NULL;
     ALTER TABLE jobs ADD dropped_by BIGINT;
     """,
 ]

@@ -1,34 +1,43 @@
 """Store new jobs: all that a job's validity owes to other jobs is decided here."""
 
+from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 
 from workerd.core.errors import quoted
-from workerd.core.job import Job, State, is_plain, noted
+from workerd.core.job import Job, State, WaitsFor, is_plain, noted
 from workerd.core.validate import same_args, same_options
 from workerd.store.db import rows
 from workerd.store.jobs import ready_queue
-from workerd.store.jobs.gates import admit, needs_of
+from workerd.store.jobs.gates import Need, admit, find_needs, needs_of
 from workerd.store.jobs.transaction import Transaction
 
+_VERY_LARGE = 1 << 15
 
-def accept(tx: Transaction, jobs: list[Job], fresh_ids: bool = False) -> dict[int, str]:
+
+def accept(
+    tx: Transaction, jobs: list[Job], fresh_ids: bool = False, hold_dependents: bool = False
+) -> dict[int, str]:
     """Returns the reason for each job refused, by its index. A repeat is left with no seq.
 
     `fresh_ids` promises that every id was just generated, which saves looking them up.
+    `hold_dependents` leaves those with `after` unchecked, to wait for their siblings.
     """
     if not jobs:
         return {}
     refused: dict[int, str] = {}
-    by_id: dict[str, Job] = {}
-    kept = dict(enumerate(jobs)) if fresh_ids else _drop_repeats(tx, jobs, by_id, refused)
+    kept = dict(enumerate(jobs)) if fresh_ids else _drop_repeats(tx, jobs, refused)
     if not all(map(is_plain, kept.values())):
-        by_id |= {job.id: job for job in kept.values()}
-        _merge_unique(tx, kept, by_id, refused)
-        _check_after(tx, kept, by_id, refused)
-        _store(tx, [job for index, job in kept.items() if index not in refused], by_id)
+        _merge_unique(tx, kept, refused)
+        held = {index for index, job in kept.items() if hold_dependents and _runs_after(job)}
+        needs = _check_after(tx, kept, held, refused)
+        _store(tx, {index: job for index, job in kept.items() if index not in refused}, held, needs)
     elif kept:
         _store_plain(tx, list(kept.values()))
     return refused
+
+
+def _runs_after(job: Job) -> bool:
+    return bool(job.notes and job.notes.after and not job.notes.merged_into)
 
 
 def _store_plain(tx: Transaction, jobs: list[Job]) -> None:
@@ -43,23 +52,25 @@ def _store_plain(tx: Transaction, jobs: list[Job]) -> None:
     tx.accepted += len(jobs)
 
 
-def _store(tx: Transaction, jobs: list[Job], by_id: dict[str, Job]) -> None:
-    for seq, job in enumerate(jobs, tx.numbers(len(jobs))):
+def _store(tx: Transaction, jobs: dict[int, Job], held: set[int], needs: dict[str, Need]) -> None:
+    for seq, job in enumerate(jobs.values(), tx.numbers(len(jobs))):
         job.seq, job.created_at = seq, tx.now
         job.due_at = job.due_at or tx.now
         if job.notes and (job.notes.reply or job.notes.gathers):  # children inherit the host
             job.notes.host_id = job.notes.host_id or tx.reply_host_id
         if job.notes and job.notes.reply:
             tx.stale_replies.append(job.id)
-    admit(tx, jobs, by_id)
+        if job.id in needs:
+            needs[job.id] = Need(seq, None, 0)
+    for index in sorted(held & jobs.keys()):
+        tx.wait(jobs[index], WaitsFor.SIBLINGS)
+    admit(tx, [job for index, job in jobs.items() if index not in held], needs)
     tx.accepted += len(jobs)
 
 
-def _drop_repeats(
-    tx: Transaction, jobs: list[Job], by_id: dict[str, Job], refused: dict[int, str]
-) -> dict[int, Job]:
-    by_id |= tx.by_id(job.id for job in jobs)
-    rows.with_args(tx.db, list(by_id.values()))
+def _drop_repeats(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> dict[int, Job]:
+    by_id = tx.by_id(job.id for job in jobs)
+    _load_args(tx, by_id.values())
     kept = {}
     for index, job in enumerate(jobs):
         first = by_id.setdefault(job.id, job)
@@ -70,7 +81,7 @@ def _drop_repeats(
                 f"the id {quoted(job.id)} belongs to a job that this user did not drop, so its "
                 "reply is closed to this user; use a new id"
             )
-        elif same_options(first, job) and same_args(first.args or "", job.args or ""):
+        elif same_options(first, job) and _same_args(tx, first, job):
             if _wants_reply(job) and not _wants_reply(first):
                 _add_reply(tx, first)
             elif first.finished_at:  # the sender may have lost or removed the reply
@@ -81,6 +92,19 @@ def _drop_repeats(
                 "that job's args and fields exactly"
             )
     return kept
+
+
+def _load_args(tx: Transaction, jobs: Iterable[Job]) -> None:
+    """In one query, but for the very large ones, which must not all be in memory at once."""
+    wanted = {job.seq: job for job in jobs if job.args is None and (job.size or 0) <= _VERY_LARGE}
+    if wanted:
+        for seq, args in rows.payloads_of(tx.db, list(wanted)).items():
+            wanted[seq].args = args
+
+
+def _same_args(tx: Transaction, first: Job, job: Job) -> bool:
+    args = first.args or rows.payloads_of(tx.db, [first.seq])[first.seq]
+    return same_args(args, job.args or "")
 
 
 def _wants_reply(job: Job) -> bool:
@@ -102,9 +126,7 @@ def _add_reply(tx: Transaction, job: Job) -> None:
             tx.recall(host, [job.seq])
 
 
-def _merge_unique(
-    tx: Transaction, kept: dict[int, Job], by_id: dict[str, Job], refused: dict[int, str]
-) -> None:
+def _merge_unique(tx: Transaction, kept: dict[int, Job], refused: dict[int, str]) -> None:
     keyed = {index: job for index, job in kept.items() if job.unique_key}
     if not keyed:
         return
@@ -114,16 +136,17 @@ def _merge_unique(
     )
     # A held job may have started since the last commit.
     unstarted = [job for job in stored if not tx.hosts.holder(job.queue, job.seq)]
-    firsts = {(job.task, job.unique_key): job for job in rows.with_args(tx.db, unstarted)}
+    _load_args(tx, unstarted)
+    firsts = {(job.task, job.unique_key): job for job in unstarted}
     for index, job in keyed.items():
         first = firsts.setdefault((job.task, job.unique_key), job)
         if first is job:
             continue
         alike = needs_of(first) == needs_of(job) and first.lock_key == job.lock_key
-        if alike and same_args(first.args or "", job.args or ""):
+        if alike and _same_args(tx, first, job):
             notes = noted(job)
-            notes.merged_into, notes.expires_at, job.unique_key = first.id, None, None
-            by_id[first.id] = first
+            notes.merged_into = first.id
+            notes.expires_at = job.unique_key = None
         else:
             refused[index] = (
                 f"unique: job {first.id} has the key {quoted(job.unique_key)} and has not started, "
@@ -132,13 +155,22 @@ def _merge_unique(
 
 
 def _check_after(
-    tx: Transaction, kept: dict[int, Job], by_id: dict[str, Job], refused: dict[int, str]
-) -> None:
-    needy = {job.id: index for index, job in kept.items() if job.notes and needs_of(job)}
+    tx: Transaction, kept: dict[int, Job], held: set[int], refused: dict[int, str]
+) -> dict[str, Need]:
+    """Returns the jobs that these wait for. Those among them have no seq yet."""
+    needy = {
+        job.id: index
+        for index, job in kept.items()
+        if job.notes and needs_of(job) and index not in held
+    }
     if not needy:
-        return
-    graph = {id: needs_of(kept[index]) for id, index in needy.items()}
-    by_id |= tx.by_id({need for needs in graph.values() for need in needs if need not in by_id})
+        return {}
+    wanted = {id for index in needy.values() for id in needs_of(kept[index])}
+    new = {job.id for job in kept.values()}
+    needs = find_needs(tx, wanted - new) | dict.fromkeys(wanted & new, Need(0, None, 0))
+    graph = {
+        id: [each for each in needs_of(kept[index]) if each in needy] for id, index in needy.items()
+    }
     absent = {kept[index].id for index in refused if index in kept}
     order = TopologicalSorter(graph)
     try:
@@ -148,11 +180,12 @@ def _check_after(
     while ready := order.get_ready():
         order.done(*ready)
         for id in ready:
-            index = needy.pop(id, -1)
-            for need in graph.get(id, ()):
-                if need in absent or need not in by_id:
+            index = needy.pop(id)
+            for need in needs_of(kept[index]):
+                if need in absent or need not in needs:
                     cause = "was rejected" if need in absent else "is unknown; send it first"
                     refused.setdefault(index, f"after: the job {quoted(need)} {cause}")
                     absent.add(id)
     for index in needy.values():
         refused[index] = f"after: it would wait for ever, on a cycle: {cycle}"
+    return needs

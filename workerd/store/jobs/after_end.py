@@ -1,27 +1,78 @@
-"""Everything that follows from a job's end, in the same transaction as the end itself."""
+"""Everything that follows from a job's end: at once if that is little, and else as chores."""
 
 from collections import Counter
-
-from msgspec.json import encode
+from collections.abc import Callable
 
 from workerd.core.attempt import Ticket
-from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Task
-from workerd.core.job import Job, State, WaitsFor
-from workerd.core.record import Record, record_of
-from workerd.store.db import rows
-from workerd.store.db.database import ONE_LOOKUP
-from workerd.store.jobs import multi
-from workerd.store.jobs.accept import accept
-from workerd.store.jobs.gates import admit_when_due, fail_for, needs_of, start
+from workerd.core.job import Chore, Job, noted
+from workerd.store.jobs import cancel, chores, dependents, follow_ups, gather, multi, retention
+from workerd.store.jobs.abandon import abandon, reason_for
+from workerd.store.jobs.chores import Allowance, Stored
+from workerd.store.jobs.gates import start
 from workerd.store.jobs.transaction import Transaction
 from workerd.store.schedules import cursors
 
-_FAILURE = "@failure."
+# Each takes the seqs of its jobs, and returns those that the allowance did not reach.
+_WORK: dict[Chore, Callable[[Transaction, list[int]], list[int]]] = {
+    Chore.WAKE: dependents.wake,
+    Chore.ADMIT: dependents.admit_woken,
+    Chore.FOLLOW_UP: follow_ups.follow_up,
+    Chore.RETRY_CHILDREN: multi.retry_children,
+    Chore.MAKE_CHILDREN: multi.make_children,
+    Chore.ADMIT_CHILDREN: multi.admit_children,
+    Chore.CANCEL_CHILDREN: cancel.cancel_children,
+    Chore.GATHER: gather.gather,
+    Chore.REMOVE: retention.remove_children,
+}
+_NEXT_HOLDERS = """
+    WHERE seq IN (
+        SELECT (
+            SELECT seq FROM jobs AS heir WHERE heir.lock_key = holder.lock_key
+            AND heir.lock_turn > 0 ORDER BY heir.lock_turn LIMIT 1
+        ) FROM jobs AS holder WHERE holder.seq IN ?
+    )
+"""
 
 
 def settle(tx: Transaction) -> None:
-    """One end can bring others, so go on until none does."""
-    while tx.ended or tx.succeeded or tx.expanding:
+    """One end can bring others. Go on until none does, or the allowance is spent."""
+    _follow_ends(tx)
+    while round_ := tx.chores.next_round():
+        kind, seqs = round_
+        tx.chores.postpone(kind, _WORK[kind](tx, seqs))
+        _follow_ends(tx)
+
+
+def resume(tx: Transaction, stored: Stored, seqs: list[int], allowance: Allowance) -> None:
+    """Do some of the chores that an earlier transaction left, with an allowance of their own."""
+    tx.chores.allowance = allowance
+    allowance.takes_large = True
+    undone = _WORK[stored.kind](tx, seqs)
+    allowance.takes_large = False
+    chores.remove(tx.db, stored, set(seqs).difference(undone))
+
+
+def give_up(tx: Transaction, stored: Stored, seq: int, cause: str) -> None:
+    """Drop a chore that cannot be done, and fail the job that it would leave stranded."""
+    chores.remove(tx.db, stored, [seq])
+    if stored.kind is Chore.WAKE:
+        for dependent in dependents.unlink(tx, seq):
+            abandon(tx, dependent, reason_for("the end of its wait", cause))
+        return
+    for job in tx.load([seq]):
+        if stored.kind is Chore.FOLLOW_UP:
+            noted(job).follow_up_owed = False
+            tx.touch(job)
+        if stored.kind is Chore.GATHER:
+            gather.discard(tx, job)
+        abandon(tx, seq, reason_for(f'its step "{stored.kind}"', cause))
+        if stored.kind is Chore.CANCEL_CHILDREN:  # which a failed parent would try again
+            tx.begin_stage(job, None)
+
+
+def _follow_ends(tx: Transaction) -> None:
+    """The work that is in proportion to the number of jobs that ended."""
+    while tx.ended or tx.succeeded:
         ended = tx.ended
         both: list[Ticket | Job] = [*tx.succeeded, *ended]
         tx.ended, tx.succeeded = [], []
@@ -30,97 +81,20 @@ def settle(tx: Transaction) -> None:
             if job.lock_turn is not None:
                 job.lock_turn = None
                 tx.touch(job)
+        follow_ups.owe(tx, ended)
         if holders:
             _pass_locks(tx, holders)
         if ended:
-            _follow_up(tx, ended)
             cursors.record_ends(tx.db, ended)
-            if needy := [job.seq for job in ended if needs_of(job)]:
-                tx.db.run("DELETE FROM edges WHERE job IN ?", needy)
-        if both:
-            _wake_dependents(tx, [each.seq for each in both])
+            dependents.stop_waiting(tx, ended)
+        if dependents.any_job_waits(tx):
+            tx.chores.add(Chore.WAKE, [each.seq for each in both])
         if parents := Counter([each.parent for each in both if each.parent]):
             multi.count_ends(tx, parents)
-            multi.gather(tx, list(parents))
-        if tx.expanding and not tx.ended:
-            parent = tx.expanding.pop(0)
-            if parent.state == State.WAITING:
-                multi.expand(tx, parent)
 
 
 def _pass_locks(tx: Transaction, holders: list[int]) -> None:
-    heirs = (
-        "SELECT (SELECT seq FROM jobs AS heir WHERE heir.lock_key = holder.lock_key "
-        "AND heir.lock_turn > 0 ORDER BY heir.lock_turn LIMIT 1) "
-        "FROM jobs AS holder WHERE holder.seq IN ?"
-    )
-    for heir in tx.load(sorted(seq for (seq,) in tx.db.rows(heirs, holders) if seq)):
-        heir.lock_turn, heir.due_at = 0, tx.now
+    for heir in sorted(tx.find(_NEXT_HOLDERS, holders), key=lambda job: job.seq):
+        heir.lock_turn = 0
+        heir.due_at = tx.now
         start(tx, heir)
-
-
-def _wake_dependents(tx: Transaction, ended: list[int]) -> None:
-    if not tx.db.usual_rows("edges", "SELECT 1 FROM edges LIMIT 1"):
-        return
-    edges = tx.db.rows(
-        "UPDATE edges SET met = 1 WHERE needs IN ? AND met = 0 RETURNING job, needs", ended
-    )
-    if not edges:
-        return
-    tx.load({seq for edge in edges for seq in edge})
-    hopeful = set()
-    for seq, needs in sorted(edges):
-        job, need = tx.loaded[seq], tx.loaded[needs]
-        if job.state != State.WAITING:
-            continue
-        if job.waits_for is WaitsFor.MERGE:
-            job.result, job.error, job.started_at = need.result, need.error, need.started_at
-            job.pid, job.host = need.pid, need.host
-            assert need.state
-            tx.end(job, need.state)
-        elif need.state == State.SUCCEEDED:
-            hopeful.add(seq)
-        else:
-            fail_for(tx, job, need.id, need)
-    unmet = f"SELECT 1 FROM edges WHERE job = jobs.seq AND met = 0 {ONE_LOOKUP}"
-    ready = tx.find(f"WHERE seq IN ? AND NOT EXISTS ({unmet}) ORDER BY seq", list(hopeful))
-    admit_when_due(tx, [job for job in ready if job.state == State.WAITING])
-
-
-def _follow_up(tx: Transaction, ended: list[Job]) -> None:
-    """Callbacks and `on_failure` tasks are jobs of their own, so neither can rerun the work."""
-    tasks, followers = tx.catalog.tasks, []
-    for job in ended:
-        task, notes = tasks.get(job.task), job.notes
-        callback = notes.callback if notes else None
-        own_failure = job.state == State.FAILED and not (
-            notes and (notes.merged_into or notes.invalid)
-        )
-        handler = task.on_failure if task and own_failure and _FAILURE not in job.id else ""
-        if not callback and not handler:
-            continue
-        record = record_of(rows.with_args(tx.db, [job])[0])
-        if notes and callback:
-            grab = task is not None and task.builtin == "grab"
-            args = encode(
-                {"url": callback.url, "format": callback.format, "record": record, "grab": grab}
-            )
-            id = f"{job.id}@callback.{tx.numbers(1)}"
-            followers.append(Job(id, CALLBACK_TASK, CALLBACK_QUEUE, 0, "callback", args.decode()))
-            notes.deliveries = [*(notes.deliveries or ()), id]
-            tx.touch(job)
-        if handler in tasks:
-            target = tasks[handler]
-            args = encode(_handed_to(target, record))
-            id = f"{job.id}{_FAILURE}{tx.numbers(1)}"
-            followers.append(
-                Job(id, handler, target.queue, target.priority, "on_failure", args.decode())
-            )
-    accept(tx, followers, fresh_ids=True)
-
-
-def _handed_to(task: Task, record: Record) -> object:
-    """The arguments of an `on_failure` job."""
-    if task.builtin:
-        return {"args": record} if task.builtin == "script" and "args" not in task.args else None
-    return [record] if task.call else record

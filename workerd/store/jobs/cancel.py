@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from workerd.core.events import INFO
-from workerd.core.job import ENDED, Job, State
-from workerd.store.jobs import background, ready_queue
+from workerd.core.events import INFO, WARNING
+from workerd.core.job import ENDED, Chore, Error, Job, State, WaitsFor, noted
+from workerd.store.jobs import background, children, ready_queue
 from workerd.store.jobs.transaction import Transaction
 
 
@@ -18,11 +18,12 @@ def cancel_jobs(tx: Transaction, jobs: list[Job]) -> None:
         if host := tx.hosts.holder(job.queue, job.seq):
             host.cancelling.add(job.seq)
             tx.cancels = True
-        elif job.notes and job.notes.expanded:
+        elif job.waits_for is WaitsFor.CHILDREN:
             parents.append(job)
         else:
             idle.append(job)
     leave_ready_queue(tx, idle)
+    tx.ended_early |= bool(idle)
     for job in idle:
         tx.end(job, State.CANCELLED)
         tx.note(INFO, "job cancelled", job)
@@ -43,11 +44,29 @@ def withdraw_jobs(tx: Transaction, jobs: list[Job]) -> None:
 
 
 def close_parent(tx: Transaction, parent: Job, cause: Literal["cancel", "timeout"]) -> None:
-    assert parent.notes
-    parent.notes.closing = parent.notes.closing or cause
+    notes = noted(parent)
     parent.timer = parent.wake_at = None
     tx.touch(parent)
-    cancel_jobs(tx, tx.find("WHERE awaited_by = ?", parent.seq))
+    if notes.stage is Chore.GATHER and cause == "timeout":
+        return  # its children did end in time
+    notes.closing = notes.closing or cause
+    if notes.stage is not Chore.GATHER:
+        tx.begin_stage(parent, Chore.CANCEL_CHILDREN)
+
+
+def fail_parent(tx: Transaction, parent: Job, error: Error) -> None:
+    """It ends at once, with no records. Its children follow."""
+    tx.end(parent, State.FAILED, error)
+    tx.note(WARNING, "job failed", parent, error=error.message)
+    tx.begin_stage(parent, Chore.CANCEL_CHILDREN)
+
+
+def cancel_children(tx: Transaction, seqs: list[int]) -> list[int]:
+    batches, undone = children.next_batches(tx, Chore.CANCEL_CHILDREN, seqs)
+    found = [child for batch in batches for child in batch.children]
+    cancel_jobs(tx, tx.load(child.seq for child in found if child.state not in ENDED))
+    children.await_ends(tx, [batch.parent for batch in batches if batch.last])
+    return undone
 
 
 def leave_ready_queue(tx: Transaction, jobs: list[Job]) -> None:

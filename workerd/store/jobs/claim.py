@@ -4,7 +4,7 @@ import math
 from collections import deque
 from itertools import starmap
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 from msgspec.json import encode
 
 from workerd.core.attempt import Ticket
@@ -12,7 +12,7 @@ from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Queue
 from workerd.core.demand import SECONDS_PER_BYTE, Demand, after_starts, starts_allowed
 from workerd.core.events import WARNING
 from workerd.core.job import Error, State, has_expired
-from workerd.store.db import rows
+from workerd.store.db import results, rows
 from workerd.store.jobs import outcomes, ready_queue
 from workerd.store.jobs.transaction import Transaction
 
@@ -273,8 +273,6 @@ def _complete(tx: Transaction, tickets: list[Ticket]) -> dict[int, Ticket]:
             if notes.scheduled_for:
                 context["due_at"] = notes.scheduled_for
             if notes.after:
-                found = dict(tx.db.rows("SELECT id, result FROM jobs WHERE id IN ?", notes.after))
-                results = {id: Raw(found.get(id) or "null") for id in notes.after}
-                context["results"] = encode(results).decode()
+                context["results"] = results.by_id(tx.db, notes.after)
         ticket.context = context or None
     return late

@@ -1,122 +1,145 @@
-"""Multi jobs: a parent is a waiting row that becomes children, and later gathers their records."""
+"""The first stages of a multi job: it retries the children that it has, and makes the others.
+
+A child with `after` may name a later sibling. So if the children take several transactions, such a
+child waits until all are there, and a further stage admits it.
+"""
 
 from collections import Counter
-from operator import attrgetter
 
 from msgspec.json import decode, encode
 
-from workerd.core.catalog import Task
-from workerd.core.events import INFO, WARNING
-from workerd.core.job import UNSUCCESSFUL, Error, Job, State, Timer, WaitsFor, noted
-from workerd.core.moves import Move
-from workerd.core.parsing.values import show_duration
-from workerd.core.record import record_of
+from workerd.core.job import UNSUCCESSFUL, Chore, Error, Job, State, WaitsFor, noted
 from workerd.core.validate import Validator
 from workerd.store.db import rows
-from workerd.store.db.database import ONE_LOOKUP
+from workerd.store.jobs import children, retry
 from workerd.store.jobs.accept import accept
-from workerd.store.jobs.gates import admit, needs_of
+from workerd.store.jobs.cancel import fail_parent
+from workerd.store.jobs.gates import admit
 from workerd.store.jobs.transaction import Transaction
 
-_BY_SEQ = attrgetter("seq")  # ORDER BY would tempt PostgreSQL to walk the primary key
-_LARGEST_VALUE = 900_000_000  # both databases stop at about 1 GB
+
+def retry_children(tx: Transaction, seqs: list[int]) -> list[int]:
+    batches, undone = children.next_batches(tx, Chore.RETRY_CHILDREN, seqs)
+    found = [child for batch in batches for child in batch.children]
+    unsuccessful = tx.load(child.seq for child in found if child.state in UNSUCCESSFUL)
+    retry.reopen(tx, unsuccessful)
+    partial = {batch.parent.seq for batch in batches if not (batch.first and batch.last)}
+    free = []
+    for child in unsuccessful:
+        if child.parent in partial and noted(child).after:
+            tx.wait(child, WaitsFor.SIBLINGS)
+            noted(tx.loaded[child.parent]).holds_children = True
+            tx.touch(tx.loaded[child.parent])
+        else:
+            free.append(child)
+    for batch in batches:
+        succeeded = sum(child.state == State.SUCCEEDED for child in batch.children)
+        _add_progress(tx, batch.parent, succeeded, from_zero=batch.first)
+    admit(tx, free)
+    _go_on(tx, [batch.parent for batch in batches if batch.last])
+    return undone
 
 
-def expand(tx: Transaction, parent: Job) -> None:
-    """Make the children; or, for a parent that is retried, retry those that did not succeed."""
-    notes = noted(parent)
-    made = sorted(tx.find("WHERE parent = ?", parent.seq), key=_BY_SEQ)
-    if made:
-        done = sum(child.state == State.SUCCEEDED for child in made)
-        parent.progress = _progress(done, len(made))
-        readmit(tx, [child for child in made if child.state in UNSUCCESSFUL])
-    else:
-        args = rows.with_args(tx.db, [parent])[0].args or "null"
+def make_children(tx: Transaction, seqs: list[int]) -> list[int]:
+    parents, undone = children.parents_in(tx, Chore.MAKE_CHILDREN, seqs)
+    allowance, validator = tx.chores.allowance, Validator(tx.catalog)
+    fitting = [parent for parent in parents if allowance.take(0, parent.size or 0)]
+    large = [parent.seq for parent in fitting if parent.args is None]
+    payloads = rows.payloads_of(tx.db, large) if large else {}
+    whole: list[Job] = []
+    partial: list[Job] = []
+    served = []
+    for parent in fitting:
+        if allowance.jobs <= 0:
+            break
+        served.append(parent)
+        first = noted(parent).next_child or 0
+        args = payloads.pop(parent.seq, parent.args or "null")
         try:
-            children = Validator(tx.catalog).children(parent, args, tx.now)
+            made, total = validator.children(parent, args, tx.now, first, allowance.jobs)
         except ValueError as error:  # the catalog has changed since
-            tx.end(parent, State.FAILED, Error("rejected", str(error)))
-            return
-        parent.progress = _progress(0, len(children))
-        _accept_children(tx, parent, children)
-    notes.expanded, notes.closing, notes.expires_at = True, "", None
-    parent.attempts, parent.started_at = parent.attempts + 1, tx.now
-    parent.timer, parent.wake_at = Timer.TIMEOUT, tx.now + _timeout(tx, parent)
+            fail_parent(tx, parent, Error("rejected", str(error)))
+            continue
+        allowance.jobs -= len(made)
+        _note_made(tx, parent, made, total)
+        (whole if len(made) == total else partial).extend(made)
+    _accept_children(tx, whole, hold=False)
+    _accept_children(tx, partial, hold=True)
+    _go_on(tx, [parent for parent in served if not parent.finished_at])
+    left = {parent.seq for parent in parents} - {parent.seq for parent in served}
+    return [seq for seq in seqs if seq in left] + undone
+
+
+def _note_made(tx: Transaction, parent: Job, made: list[Job], total: int) -> None:
+    notes = noted(parent)
+    if not notes.next_child:
+        parent.progress = _progress(0, total)
+    count = (notes.next_child or 0) + len(made)
+    notes.next_child = count if count < total else None
+    for child in made:
+        child.parent = parent.seq
+        child.dropped_by = parent.dropped_by
+        if child.notes:
+            child.notes.host_id = notes.host_id
+            if child.notes.after and len(made) < total:
+                notes.holds_children = True
     tx.touch(parent)
-    gather(tx, [parent.seq])
 
 
-def _progress(done: int, total: int) -> str:
-    return encode({"done": min(done, total), "total": total, "message": None}).decode()
+def _accept_children(tx: Transaction, made: list[Job], hold: bool) -> None:
+    refused = accept(tx, made, hold_dependents=hold)
+    for index, child in enumerate(made):
+        if not child.seq:  # it still has a place among the records
+            assert child.parent
+            cause = refused.get(index, f"the id {child.id} belongs to an earlier job")
+            child.seq = tx.numbers(1)
+            child.id = f"{tx.loaded[child.parent].id}@rejected.{child.seq}"
+            child.created_at = child.due_at = tx.now
+            child.notes = None
+            tx.end(child, State.FAILED, Error("rejected", cause))
+
+
+def admit_children(tx: Transaction, seqs: list[int]) -> list[int]:
+    batches, undone = children.next_batches(tx, Chore.ADMIT_CHILDREN, seqs)
+    found = [child for batch in batches for child in batch.children]
+    admit(tx, tx.load(child.seq for child in found if child.waits_for == WaitsFor.SIBLINGS))
+    done = [batch.parent for batch in batches if batch.last]
+    for parent in done:
+        noted(parent).holds_children = False
+    _go_on(tx, done)
+    return undone
+
+
+def _go_on(tx: Transaction, parents: list[Job]) -> None:
+    """Give each parent the next stage that it needs."""
+    ready = []
+    for parent in parents:
+        notes = noted(parent)
+        if notes.next_child is not None:
+            tx.begin_stage(parent, Chore.MAKE_CHILDREN)
+        elif notes.holds_children:
+            tx.begin_stage(parent, Chore.ADMIT_CHILDREN)
+        else:
+            ready.append(parent)
+    children.await_ends(tx, ready)
 
 
 def count_ends(tx: Transaction, ends: Counter[int]) -> None:
     """Add children that have ended to their parents' progress, which is cheaper than a count."""
-    for parent in tx.load(ends):
-        if parent.progress and parent.state == State.WAITING:
-            report = decode(parent.progress)
-            parent.progress = _progress(report["done"] + ends[parent.seq], report["total"])
-            tx.touch(parent)
-            tx.update_reply(parent)
+    parents = [job for job in tx.load(ends) if job.waits_for is WaitsFor.CHILDREN]
+    for parent in parents:
+        _add_progress(tx, parent, ends[parent.seq])
+    children.gather_if_ended(tx, parents)
 
 
-def _timeout(tx: Transaction, parent: Job) -> float:
-    return (tx.catalog.tasks.get(parent.task) or Task()).timeout
+def _add_progress(tx: Transaction, parent: Job, count: int, from_zero: bool = False) -> None:
+    if parent.progress:
+        report = decode(parent.progress)
+        done = count if from_zero else report["done"] + count
+        parent.progress = _progress(done, report["total"])
+        tx.touch(parent)
+        tx.update_reply(parent)
 
 
-def _accept_children(tx: Transaction, parent: Job, children: list[Job]) -> None:
-    for child in children:
-        child.parent = parent.seq
-        child.dropped_by = parent.dropped_by
-        if child.notes:
-            child.notes.host_id = noted(parent).host_id
-    refused = accept(tx, children)
-    for index, child in enumerate(children):
-        if not child.seq:  # it still has a place among the records
-            cause = refused.get(index, f"the id {child.id} belongs to an earlier job")
-            child.seq, child.created_at, child.notes = tx.numbers(1), tx.now, None
-            child.id, child.due_at = f"{parent.id}@rejected.{index + 1}", tx.now
-            tx.end(child, State.FAILED, Error("rejected", cause))
-
-
-def readmit(tx: Transaction, jobs: list[Job]) -> None:
-    """Give unsuccessful jobs a fresh start. Their attempts stay on record."""
-    for job in jobs:
-        notes = noted(job)
-        notes.failures = notes.crashes = notes.losses = 0
-        notes.expires_at, notes.merged_into, notes.expanded = None, None, False
-        job.due_at, job.finished_at, job.error, job.result = tx.now, None, None, None
-        tx.move(job, Move.RETRY)
-        job.waits_for = WaitsFor.AFTER
-        tx.update_reply(job)
-    admit(tx, jobs, tx.by_id({id for job in jobs for id in needs_of(job)}))
-
-
-def gather(tx: Transaction, parents: list[int]) -> None:
-    """End each of these parents whose children have all ended."""
-    unfinished = f"SELECT 1 FROM jobs AS child WHERE child.awaited_by = jobs.seq {ONE_LOOKUP}"
-    for parent in tx.find(f"WHERE seq IN ? AND NOT EXISTS ({unfinished})", parents):
-        if parent.state != State.WAITING or not noted(parent).expanded:
-            continue
-        children = rows.with_args(tx.db, rows.select(tx.db, "WHERE parent = ?", parent.seq))
-        children.sort(key=_BY_SEQ)
-        failed = [child for child in children if child.state != State.SUCCEEDED]
-        result = encode([record_of(child) for child in children]).decode()
-        parent.result = result if len(result) < _LARGEST_VALUE else None
-        closing, error = noted(parent).closing, None
-        if closing == "timeout":
-            limit = show_duration(_timeout(tx, parent))
-            error = Error("timeout", f"its children did not end within {limit}")
-        elif failed and not closing:
-            count = f"{len(failed)} of {len(children)} children"
-            error = Error("dependency", f"{count} did not succeed; the first is {failed[0].id}")
-        elif parent.result is None:
-            error = Error(
-                "exception", "its children's records come to over 900 MB; read them by id"
-            )
-        state = State.FAILED if error else State.CANCELLED if closing else State.SUCCEEDED
-        tx.end(parent, state, error)
-        fields = {"error": error.message} if error else {}
-        tx.note(
-            WARNING if error else INFO, f"job {state}", parent, children=len(children), **fields
-        )
+def _progress(done: int, total: int) -> str:
+    return encode({"done": min(done, total), "total": total, "message": None}).decode()

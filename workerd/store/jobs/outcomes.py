@@ -12,7 +12,7 @@ from workerd.core.events import INFO, WARNING
 from workerd.core.job import Error, Job, Notes, State, has_expired, noted
 from workerd.core.moves import Move
 from workerd.core.parsing.values import show_duration
-from workerd.store.db import rows
+from workerd.store.db import results, rows
 from workerd.store.db.database import Row
 from workerd.store.jobs import background
 from workerd.store.jobs.gates import expire
@@ -34,6 +34,7 @@ _ATTEMPT = (
 _REPLACE = "ON CONFLICT (seq, number) DO UPDATE SET " + ", ".join(
     f"{name} = coalesce(excluded.{name}, attempts.{name})" for name in _ATTEMPT[2:]
 )
+_SAME_CHECKPOINT = "SELECT 1 FROM jobs WHERE seq = ? AND saved = ?"
 _random = Random()
 
 
@@ -42,6 +43,7 @@ def record_reports(tx: Transaction, reports: list[ProgressReport]) -> list[Progr
     host, offset = tx.host, tx.clock_offset
     accepted = [each for each in reports if host.holds(each.ticket)]
     attempts = []
+    checkpoints = {}
     for each, job in zip(accepted, tx.load(each.ticket.seq for each in accepted), strict=True):
         if job.seq not in host.running:
             task = tx.catalog.tasks.get(job.task) or Task()
@@ -54,16 +56,27 @@ def record_reports(tx: Transaction, reports: list[ProgressReport]) -> list[Progr
         if each.progress is not None:
             job.progress = each.progress
             tx.update_reply(job)
-        if each.saved not in (None, job.saved):
-            job.saved = each.saved
-            if job.notes:  # it gets somewhere between crashes
-                job.notes.crashes = job.notes.losses = 0
+        if each.saved is not None:
+            checkpoints[job.seq] = each.saved
         if each.output is not None:
             row = (job.seq, job.attempts, "running", job.pid, job.host, job.started_at)
             attempts.append((*row, None, None, each.output))
         tx.touch(job)
     _save_attempts(tx, attempts)
+    if checkpoints:
+        _save_checkpoints(tx, checkpoints)
     return accepted
+
+
+def _save_checkpoints(tx: Transaction, checkpoints: dict[int, str]) -> None:
+    """They may be large, so they are no part of a loaded job."""
+    for job in tx.load(checkpoints):
+        notes = job.notes
+        crashed = notes and (notes.crashes or notes.losses)
+        if notes and crashed and not tx.db.rows(_SAME_CHECKPOINT, job.seq, checkpoints[job.seq]):
+            notes.crashes = notes.losses = 0  # it gets somewhere between crashes
+            tx.touch(job)
+    tx.db.update("jobs", ("seq", "saved"), list(checkpoints.items()))
 
 
 def record_outcomes(tx: Transaction, outcomes: list[Outcome]) -> None:
@@ -78,7 +91,8 @@ def record_outcomes(tx: Transaction, outcomes: list[Outcome]) -> None:
             continue
         seq = ticket.seq
         special = ticket.notes or ticket.attempts or outcome.progress or seq in eventful
-        if special or outcome.result_omitted or outcome.ending is not Ending.SUCCEEDED:
+        large = outcome.result is not None and len(outcome.result) > results.LARGE
+        if special or large or outcome.result_omitted or outcome.ending is not Ending.SUCCEEDED:
             others.append(outcome)
             continue
         del host.held[ticket.queue][seq]
@@ -117,7 +131,8 @@ def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: f
     host.let_go(job.queue, job.seq)
     job.attempts, job.pid = outcome.ticket.attempts + 1, outcome.pid
     job.started_at, ended = outcome.started + offset, outcome.ended + offset
-    job.result, job.progress = outcome.result, outcome.progress or job.progress
+    job.progress = outcome.progress or job.progress
+    tx.set_result(job, outcome.result if succeeded else None)
     if outcome.result_omitted:
         noted(job).result_omitted = outcome.result_omitted
     job.error = encode(outcome.error).decode() if outcome.error else None

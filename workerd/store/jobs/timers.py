@@ -11,7 +11,7 @@ _NEXT = "SELECT min(wake_at) FROM jobs WHERE wake_at IS NOT NULL"
 
 
 def due_timers(tx: Transaction) -> list[int]:
-    return [seq for (seq,) in tx.db.rows(_DUE, tx.now, TIMERS_A_TRANSACTION)]
+    return tx.first_that_fit([seq for (seq,) in tx.db.rows(_DUE, tx.now, TIMERS_A_TRANSACTION)])
 
 
 def fire_timers(tx: Transaction, seqs: list[int]) -> None:

@@ -9,13 +9,15 @@ from msgspec.json import encode
 from workerd.core.attempt import Ticket
 from workerd.core.catalog import Catalog
 from workerd.core.events import Event
-from workerd.core.job import EVERY_HOST, Error, Job, State, WaitsFor
+from workerd.core.job import EVERY_HOST, Chore, Error, Job, State, WaitsFor, noted
 from workerd.core.moves import ENDING_MOVES, Move, state_after, timer_of
-from workerd.store.db import rows
+from workerd.store.db import results, rows
 from workerd.store.db.database import Database
-from workerd.store.jobs import ready_queue
+from workerd.store.jobs import chores, ready_queue
 from workerd.store.jobs.hosts import Host, Hosts
 
+_FEW = 4
+_WEIGHTS = f"SELECT seq, {rows.WEIGHT} FROM jobs WHERE seq IN ?"
 _LIVE_HOSTS = "SELECT home FROM leases WHERE daemon <> ''"
 _ADD_TO_COUNT = "ON CONFLICT (state, queue) DO UPDATE SET jobs = counts.jobs + excluded.jobs"
 
@@ -45,7 +47,10 @@ class Transaction:
         # Work for `settle`:
         self.ended: list[Job] = []
         self.succeeded: list[Ticket] = []  # of jobs that were updated without being loaded
-        self.expanding: list[Job] = []
+        self.chores = chores.Chores()
+        # For the steps that run now and then:
+        self.may_close_cycle = False
+        self.ended_early = False  # some job will be overdue sooner than its times suggested
 
         self._new: dict[int, Job] = {}
         self._changed: dict[int, Job] = {}
@@ -80,6 +85,18 @@ class Transaction:
                 self.loaded[job.seq] = job
         return [self.loaded[seq] for seq in seqs if seq in self.loaded]
 
+    def first_that_fit(self, seqs: list[int]) -> list[int]:
+        """As many of the first of these jobs as are cheap to load at once, and at least one."""
+        seqs = seqs[: chores.MOST_JOBS]
+        if len(seqs) <= _FEW:
+            return seqs
+        weights, total = dict(self._db.rows(_WEIGHTS, seqs)), 0
+        for count, seq in enumerate(seqs, 1):
+            total += weights.get(seq, 0)
+            if total >= chores.MOST_BYTES:
+                return seqs[:count]
+        return seqs
+
     def by_id(self, ids: Iterable[str]) -> dict[str, Job]:
         ids = list(ids)
         return {job.id: job for job in self.find("WHERE id IN ?", ids)} if ids else {}
@@ -108,6 +125,26 @@ class Transaction:
     def wait(self, job: Job, reason: WaitsFor) -> None:
         self.move(job, Move.WAIT)
         job.waits_for = reason
+        if reason is WaitsFor.CHILDREN:
+            self.may_close_cycle |= job.attempts > 0  # else it has no children yet
+        else:
+            self.may_close_cycle |= reason is WaitsFor.LOCK or job.parent is not None
+
+    def begin_stage(self, parent: Job, stage: Chore | None) -> None:
+        notes = noted(parent)
+        notes.stage = stage
+        notes.position = 0
+        self.touch(parent)
+        if stage:
+            self.chores.add(stage, [parent.seq])
+
+    def set_result(self, job: Job, text: str | None) -> None:
+        if text is None or len(text) <= results.LARGE:
+            job.result = text
+            return
+        data = text.encode()
+        job.result_key, job.result_size = self.numbers(1), len(data)
+        results.append(self._db, job.result_key, 0, data)
 
     def put_back(self, job: Job) -> None:
         """Return a queued job with no timer to the front of its queue. Its row needs no write."""
@@ -179,7 +216,9 @@ class Transaction:
 
     def close(self) -> None:
         """Write everything. The commit follows."""
-        assert not (self.ended or self.succeeded or self.expanding), "settle comes first"
+        assert not (self.ended or self.succeeded), "settle comes first"
+        if left := self.chores.left_over():
+            chores.save(self._db, left, self.numbers(len(left)))
         self.flush()
         self.hosts.save()
         if self._last is not None:

@@ -10,10 +10,10 @@ from workerd.core.catalog import CALLBACK_QUEUE, Catalog, Queue
 from workerd.core.errors import printable
 from workerd.core.job import Job, State, WaitsFor, noted
 from workerd.core.parsing.values import show_duration
-from workerd.core.record import Attempt, Record, raw, record_of, rfc3339
+from workerd.core.record import Attempt, Record, raw, rfc3339
 from workerd.store import open_database
 from workerd.store.cluster import leases, shared_catalogs
-from workerd.store.db import rows
+from workerd.store.db import results, rows
 from workerd.store.jobs import ready_queue
 from workerd.store.jobs.hosts import Hosts
 from workerd.store.queries.schedule_status import ScheduleStatus, list_schedules
@@ -55,7 +55,7 @@ class Reader:
         return next(iter(rows.select(self.db, "WHERE id = ?", printable(id))), None)
 
     def _records(self, jobs: list[Job]) -> list[Record]:
-        return [record_of(job) for job in rows.with_args(self.db, jobs)]
+        return results.records_of(self.db, jobs)
 
     def records(self, ids: list[str]) -> dict[str, Record]:
         with self.db.reading():
@@ -180,6 +180,8 @@ class Reader:
                 return f'the lock "{job.lock_key}", held by job {id}'
             case WaitsFor.CHILDREN:
                 return "its children"
+            case WaitsFor.SIBLINGS:
+                return "its parent, to make the other children"
             case WaitsFor.MERGE:
                 return f"job {noted(job).merged_into}, into which it was merged"
             case WaitsFor.AFTER:

@@ -16,7 +16,7 @@ from msgspec import Raw, Struct
 from workerd.core.errors import printable
 from workerd.core.job import Error, Job, State
 from workerd.core.record import Record, record_of, rfc3339
-from workerd.store.db import rows
+from workerd.store.db import results, rows
 from workerd.store.db.database import Row
 from workerd.store.queries.reader import Filter, Reader
 
@@ -73,8 +73,8 @@ def page(reader: Reader, search: Search, limit: int, cursor: int) -> tuple[list[
         name: f"CASE WHEN octet_length({name}) <= {rows.LARGE_ARGS} THEN {name} END"
         for name in _BULKY
     }
-    columns = [{**fit, "saved": "NULL"}.get(name, name) for name in Job.__struct_fields__]
-    sizes = "size, octet_length(args), octet_length(result), octet_length(progress)"
+    columns = [fit.get(name, name) for name in Job.__struct_fields__]
+    sizes = f"size, octet_length(args), {results.SIZE}, octet_length(progress)"
     query = f"SELECT {sizes}, {', '.join(columns)} FROM jobs WHERE seq IN ? ORDER BY seq DESC"
     with reader.db.reading():
         return list(map(_listed, reader.db.rows(query, seqs))), cursor

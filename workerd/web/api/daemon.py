@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from workerd.config.http import Right
 from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK
-from workerd.core.errors import unknown
+from workerd.core.errors import UsageError, unknown
 from workerd.core.parsing import values
 from workerd.store.queries.reader import QueueStatus, Reader
 from workerd.store.queries.schedule_status import ScheduleStatus
@@ -89,8 +89,10 @@ def _named(kind: str, request: web.Request, known: dict[str, Any]) -> str:
 
 
 async def _pause_queue(backend: Backend, request: web.Request, paused: bool) -> web.Response:
-    queue = _named("queue", request, backend.catalog.queues)
-    await backend.link.ask("pause", queue=queue, paused=paused)
+    try:
+        await backend.link.ask("pause", queue=request.match_info["name"], paused=paused)
+    except UsageError as error:  # neither the catalog nor the store has it
+        raise Refusal(404, str(error)) from None
     return answers.json(Paused(paused))
 
 

@@ -23,7 +23,8 @@ OLDEST_SERVER = 14
 _MOST_PREPARED = 500
 _FIRST_PATIENCE = 5.0
 _LAST_CHANCE = 0.5  # for an answer that set out just as we gave up
-_UNSTORABLE_CLASSES = (b"22", b"54")  # of SQLSTATE: a bad value, and one past a built-in limit
+# Of SQLSTATE: a bad value, one that breaks a constraint, and one past a built-in limit.
+_UNSTORABLE_CLASSES = (b"22", b"23", b"54")
 _GREETING = "SELECT pg_backend_pid(), getdatabaseencoding()::text"
 
 

@@ -52,7 +52,10 @@ SELECT coalesce(
         'id', id, 'task', task, 'queue', queue,
         'args', coalesce(jobs.args, payloads.args)::json,
         'state', state, 'priority', priority, 'attempts', attempts,
-        'result', result::json,
+        'result', coalesce(result, (
+            SELECT convert_from(string_agg(data, '' ORDER BY start), 'UTF8') FROM workerd.results
+            WHERE results.result_key = jobs.result_key AND result_size IS NOT NULL
+        ))::json,
         'result_omitted', workerd.json_field(notes, 'result_omitted'),
         'error', error::json,
         'progress', progress::json,

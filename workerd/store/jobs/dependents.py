@@ -1,0 +1,89 @@
+"""Tell jobs that what they wait for has ended: those with `after`, and merged ones."""
+
+from workerd.core.job import UNSUCCESSFUL, Chore, Job, State, WaitsFor
+from workerd.store.db.database import ONE_LOOKUP
+from workerd.store.jobs.gates import admit, needs_of
+from workerd.store.jobs.transaction import Transaction
+
+_ANY_WAIT = "SELECT 1 FROM edges WHERE met = 0 LIMIT 1"
+_MEET_EDGES = """
+    UPDATE edges SET met = 1 WHERE (needs, job) IN (
+        SELECT edge.needs, edge.job FROM jobs AS need CROSS JOIN edges AS edge
+        WHERE need.seq IN ? AND need.finished_at IS NOT NULL
+        AND edge.needs = need.seq AND edge.met = 0 LIMIT ?
+    )
+    RETURNING job, (SELECT state FROM jobs WHERE seq = edges.needs)
+"""
+_WITH_ALL_MET = (
+    "SELECT seq FROM jobs WHERE seq IN ? "
+    f"AND NOT EXISTS (SELECT 1 FROM edges WHERE job = jobs.seq AND met = 0 {ONE_LOOKUP})"
+)
+# These jobs and those that wait behind them, nearest first, so that a long chain fails many links
+# at a time. It follows only the first few edges of each; their own ends bring the rest.
+_WITH_THOSE_BEHIND = """
+    WITH RECURSIVE behind (seq) AS (
+        SELECT seq FROM jobs WHERE seq IN ?
+        UNION
+        SELECT edges.job FROM behind CROSS JOIN edges
+        WHERE edges.needs = behind.seq AND edges.met = 0 AND edges.job <= coalesce(
+            (SELECT job FROM edges AS later WHERE later.needs = behind.seq AND later.met = 0
+            ORDER BY job LIMIT 1 OFFSET 15),
+            9223372036854775807
+        )
+    )
+    SELECT seq FROM behind LIMIT ?
+"""
+
+
+def any_job_waits(tx: Transaction) -> bool:
+    return bool(tx.db.usual_rows("edges", _ANY_WAIT))
+
+
+def stop_waiting(tx: Transaction, ended: list[Job]) -> None:
+    """A job that may be retried keeps its edges, so that what it needs is kept as long as it is."""
+    kept, dropped = [], []
+    for job in ended:
+        if job.notes and job.notes.after and job.state in UNSUCCESSFUL:
+            kept.append(job.seq)
+        elif needs_of(job):
+            dropped.append(job.seq)
+    if kept:
+        tx.db.run("UPDATE edges SET met = 1 WHERE job IN ? AND met = 0", kept)
+    if dropped:
+        tx.db.run("DELETE FROM edges WHERE job IN ?", dropped)
+
+
+def wake(tx: Transaction, ended: list[int]) -> list[int]:
+    most = tx.chores.allowance.jobs
+    edges = tx.db.rows(_MEET_EDGES, ended, most)
+    if failing := [seq for seq, state in edges if state != State.SUCCEEDED]:
+        behind = [seq for (seq,) in tx.db.rows(_WITH_THOSE_BEHIND, failing, most)]
+        tx.chores.add(Chore.ADMIT, sorted(failing) + behind)
+    if hopeful := list({seq for seq, state in edges if state == State.SUCCEEDED}):
+        tx.chores.add(Chore.ADMIT, sorted(seq for (seq,) in tx.db.rows(_WITH_ALL_MET, hopeful)))
+    if len(edges) == most:
+        tx.chores.add(Chore.WAKE, ended)
+    return []
+
+
+def admit_woken(tx: Transaction, seqs: list[int]) -> list[int]:
+    woken, undone = [], []
+    some = tx.first_that_fit(seqs)
+    for job in tx.load(some):
+        if job.waits_for not in (WaitsFor.AFTER, WaitsFor.MERGE):
+            continue
+        if tx.chores.allowance.take(len(needs_of(job)), 0):
+            woken.append(job)
+        else:
+            undone.append(job.seq)
+    admit(tx, woken, linked=True)
+    return undone + seqs[len(some) :]
+
+
+def unlink(tx: Transaction, ended: int) -> list[int]:
+    """Take the next jobs off an ended one without waking them. Returns them."""
+    most = tx.chores.allowance.jobs
+    edges = tx.db.rows(_MEET_EDGES, [ended], most)
+    if len(edges) == most:
+        tx.chores.add(Chore.WAKE, [ended])
+    return [seq for seq, _ in edges]
