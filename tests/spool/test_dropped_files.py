@@ -55,7 +55,7 @@ def test_other_files_that_linger_are_named_for_status(tmp_path, monkeypatch):
     (tmp_path / "a.txt").touch()
     (tmp_path / "b.json").touch()
     watcher = watch.Watcher(bytes(tmp_path), lambda: None)
-    until(lambda: (watcher.ready.clear(), watcher.refresh(), watcher.lingering)[-1])
+    until(lambda: (list(watcher.pop_oldest(1)), watcher.refresh(), watcher.lingering)[-1])
     assert watcher.lingering == [b"a.txt"]
 
 

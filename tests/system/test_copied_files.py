@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
 from contextlib import closing
 
@@ -17,6 +18,18 @@ COPIES = {
     "rsync in place": ["rsync", "-a", "--inplace", "--bwlimit=150"],
     # The transfer's far end, as sshd would start it.
     "scp": ["scp", "-p", "-l", "1200", "-D", "/usr/lib/openssh/sftp-server"],
+}
+# Each is given a file and its new path. Most set the mode or the times by name, after the close.
+_SHUTIL = "import shutil, sys; shutil.{}(*sys.argv[1:])"
+_PHP = "exit(copy($argv[1], $argv[2]) && touch($argv[2], 1) && chmod($argv[2], 0644) ? 0 : 1);"
+QUICK_COPIES = {
+    "shutil.copy": [sys.executable, "-S", "-c", _SHUTIL.format("copy")],
+    "shutil.copy2": [sys.executable, "-S", "-c", _SHUTIL.format("copy2")],
+    "cp -p": ["cp", "-p"],
+    "cp, then chmod": ["sh", "-c", 'cp "$0" "$1" && chmod 644 "$1"'],
+    "install": ["install", "-p", "-m", "644"],
+    "rsync in place": ["rsync", "-a", "--inplace"],
+    "PHP": ["php", "-r", _PHP],
 }
 WITHOUT_CAP_LEASE = ["setpriv", "--bounding-set", "-lease"]
 
@@ -47,6 +60,18 @@ def test_a_slow_copy_by_another_user_gives_each_job_once(site, tool, prefix):
     ledger.drain(site)
     assert ledger.rows(site, "SELECT count(DISTINCT args), count(*) FROM jobs") == [(JOBS, JOBS)]
     assert not any(site.rejected.iterdir())
+
+
+@pytest.mark.parametrize("prefix", [[], WITHOUT_CAP_LEASE], ids=["leases", "no leases"])
+def test_no_copy_tool_finds_its_file_gone_before_it_has_set_the_mode(site, prefix):
+    site.start(prefix=prefix)
+    source = site.folder / "job.json"
+    source.write_text('{"task": "echo"}')
+    copies = [*QUICK_COPIES.values()] * 5
+    for number, words in enumerate(copies):
+        subprocess.run([*words, source, site.incoming / f"{number}.json"], check=True)
+    ledger.drain(site)
+    assert site.counts()["succeeded"] == len(copies)
 
 
 def test_another_users_stalled_writer_loses_nothing_where_no_lease_can_be_had(site):

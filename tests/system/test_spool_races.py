@@ -61,7 +61,7 @@ def test_a_deleted_folder_is_made_again_and_work_goes_on(site, folder):
 
 @LEASES
 def test_a_name_that_is_reused_at_once_is_a_new_job_each_time(site, faults):
-    site.start(prefix=launcher.prefix(*faults))
+    site.start(prefix=launcher.prefix("settle:0", *faults))
     number = 0
     while number < 200:
         try:

@@ -11,20 +11,21 @@ import pkgutil
 import signal
 import sys
 import threading
+import traceback
 from pathlib import Path
 from random import Random
 
 _STORE, _MASTER, _SPOOL = "workerd.store.", "workerd.master.", "workerd.spool."
 # Each step of a job's way: the function, whether to die after it, and which calls count.
 STEPS = {
-    "claimed": (_SPOOL + "pickup:Pickup._undisturbed", False, None),
-    "claim synced": (_MASTER + "writer.intake:Intake._store", False, None),
-    "bad jobs noted": (_MASTER + "writer.intake:Intake._note", True, None),
+    "claimed": (_SPOOL + "pickup:Pickup._is_undisturbed", False, None),
+    "claim synced": (_MASTER + "writer.file_batch:FileBatch.store", False, None),
+    "bad jobs noted": (_SPOOL + "journal:write", True, None),
     "before commit": (_STORE + "jobs.transaction:Transaction.close", True, lambda tx: tx.accepted),
     "after commit": (
         _MASTER + "writer.intake:Intake.committed",
         False,
-        lambda intake: intake._clean,
+        lambda intake: intake._state.name == "STORING",
     ),
     "between unlinks": ("os:unlink", True, lambda path: b"/.claimed/" in os.fsencode(path)),
     "reason written": (_SPOOL + "rejected:explain", True, None),
@@ -139,6 +140,47 @@ def die_queuing(id):
             os.kill(os.getpid(), signal.SIGKILL)
 
     wrap(_STORE + "jobs.transaction:Transaction.move", move)
+
+
+def settle(seconds):
+    """A file that was written in place waits this long."""
+    for module in ("watch", "pickup"):
+        pkgutil.resolve_name(_SPOOL + module).SETTLE = float(seconds)
+
+
+def misjudge(word):
+    """A fault of workerd's own: checking any job whose id holds `word` raises."""
+
+    def job(original, validator, request, *rest):
+        if word in str(request.id):
+            raise KeyError(word)
+        return original(validator, request, *rest)
+
+    wrap("workerd.core.validate:Validator.job", job)
+
+
+def no_files_in_transactions():
+    """Exit if the writer opens, reads or syncs a file, or parses a job, in a transaction."""
+    inside = threading.local()
+
+    def transact(original, *args):
+        inside.transaction = True
+        try:
+            return original(*args)
+        finally:
+            inside.transaction = False
+
+    def call(original, *args, **named):
+        if getattr(inside, "transaction", False):
+            traceback.print_stack()
+            os._exit(9)
+        return original(*args, **named)
+
+    wrap(_MASTER + "writer.writer:Writer._transact", transact)
+    for name in ("open", "read", "pread", "fsync", "rename", "scandir", "listdir"):
+        wrap(f"os:{name}", call)
+    wrap(_SPOOL + "reading:Reading.next_portion", call)
+    wrap("workerd.core.validate:Validator.job", call)
 
 
 def no_leases():

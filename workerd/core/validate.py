@@ -75,6 +75,10 @@ class Validator:
             return reject(request, str(error))
         return job
 
+    def knows(self, missing: MissingName) -> bool:
+        known = self._tasks if missing.kind == "task" else self._queues
+        return len(_names_like(known, missing.name)) == 1
+
     def _compact(self, raw: Raw, args: str) -> str:
         if len(raw) > self._limits.job:
             raise ValueError(too_big(self._limits.job))
@@ -231,10 +235,14 @@ def _requests(
     return starmap(Request, islice(pairs, start, stop))
 
 
-def _name_in(known: dict[str, Any], kind: Literal["task", "queue"], name: str) -> str:
+def _names_like(known: dict[str, Any], name: str) -> list[str]:
     if name in known:
-        return name
-    alike = [each for each in known if each.lower() == name.strip().lower()]
+        return [name]
+    return [each for each in known if each.lower() == name.strip().lower()]
+
+
+def _name_in(known: dict[str, Any], kind: Literal["task", "queue"], name: str) -> str:
+    alike = _names_like(known, name)
     if len(alike) != 1:
         raise UnknownName(unknown(kind, name, known), MissingName(kind, name))
     return alike[0]

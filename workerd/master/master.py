@@ -102,8 +102,7 @@ class Master:
     def _make_writer(self) -> None:
         catalog, loop, log, metrics = self.catalog, self.loop, self.log, self.metrics
         self._file_thread, waits = FileThread(), Waits()
-        repair, locks = self._locks.repair_spool, [self._locks.workers_lock]
-        self._intake = Intake(catalog, repair, self._file_thread, log, metrics, locks)
+        self._intake = Intake(catalog, self._locks.repair_spool, self._file_thread, log, metrics)
         self._replies = Replies(catalog, self._file_thread)
         self._scheduler = Scheduler()
         steps: list[Step] = [

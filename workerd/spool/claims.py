@@ -19,7 +19,9 @@ from workerd.linux import acls
 NAME = b"%s%016x-%x-%x-%x-%s"  # the folder, serial, start, size, keep, and the name as dropped
 RETURNED = b"@returned."
 _CLAIM = re.compile(rb"([0-9a-f]{16})-([0-9a-f]+)-([0-9a-f]+)-([0-9a-f]+)-(.+)", re.DOTALL)
-_RETURN = re.compile(rb"(.+)%s(\d{1,18})\.[0-9a-f]{21}\.json" % re.escape(RETURNED), re.DOTALL)
+_RETURN = re.compile(
+    rb"(.+)%s(\d{1,18})(?:-(\d{1,14}))?\.[0-9a-f]{21}\.json" % re.escape(RETURNED), re.DOTALL
+)
 
 
 class Claimed(Struct, gc=False):
@@ -32,6 +34,14 @@ class Claimed(Struct, gc=False):
     dropped_at: float
     dropped_by: int | None
     data: bytes | None = None  # a small file is read as it is claimed
+
+
+class Origin(Struct, gc=False):
+    """What a file in `incoming/` was dropped as, which differs if it has been returned."""
+
+    name: bytes
+    start: int  # where the part that is not stored begins
+    dropped_at: float
 
 
 def dropper_of(file: int | bytes, status: os.stat_result) -> int | None:
@@ -67,15 +77,20 @@ def left_over(folder: bytes) -> list[Claimed]:
 
 
 def give_back(spool: str, file: Claimed, start: int) -> None:
-    """Under a new name, since its own may be in use again."""
-    name = b"%s%s%d.%s.json" % (file.name[-190:], RETURNED, start, new_id().encode())
-    os.rename(file.path, os.fsencode(f"{spool}/incoming/") + name)
+    os.rename(file.path, os.fsencode(f"{spool}/incoming/") + name_for_return(file.name, start))
 
 
-def origin(name: bytes) -> tuple[bytes, int]:
-    """The name that a file was dropped under, and where the part that is not stored begins."""
-    parts = _RETURN.fullmatch(name)
-    return (parts[1], int(parts[2])) if parts else (name, 0)
+def name_for_return(name: bytes, start: int, dropped_at: float | None = None) -> bytes:
+    """A new name in `incoming/`, since the file's own may be in use again."""
+    when = b"" if dropped_at is None else b"-%d" % (dropped_at * 1000)
+    return b"%s%s%d%s.%s.json" % (name[-180:], RETURNED, start, when, new_id().encode())
+
+
+def origin(name: bytes, status: os.stat_result) -> Origin:
+    parts = _RETURN.fullmatch(name) if RETURNED in name else None
+    if not parts:
+        return Origin(name, 0, status.st_ctime)
+    return Origin(parts[1], int(parts[2]), int(parts[3]) / 1000 if parts[3] else status.st_ctime)
 
 
 def retire(files: list[Claimed]) -> None:
@@ -92,11 +107,10 @@ def retire(files: list[Claimed]) -> None:
                 raise
 
 
-def sweep_kept(spool: str) -> float:
-    """Give back the kept files that have grown, and remove the quiet. Returns the share left."""
-    staying = seen = 0
+def sweep_kept(spool: str) -> int:
+    """Give back the kept files that have grown, and remove the quiet. Returns how many stay."""
+    staying = 0
     for file, size in _listed(os.fsencode(f"{spool}/.claimed/kept")):
-        seen += 1
         if size > file.size:
             give_back(spool, file, file.size)
         elif abs(time.time() - file.dropped_at) < file.keep:
@@ -104,4 +118,4 @@ def sweep_kept(spool: str) -> float:
         else:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(file.path)
-    return staying / max(seen, 1)
+    return staying

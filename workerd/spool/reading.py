@@ -1,95 +1,102 @@
 """One claimed file, read over as many transactions as it takes."""
 
-import contextlib
+import copy
 import os
 from collections.abc import Iterator
 from functools import partial
 
-import msgspec
 from msgspec import Struct
 
 from workerd.core.parsing.split import Piece, Position, Span, Splitter, lone_job
-from workerd.linux.files import sync_folder, write_all
-from workerd.linux.libc import sync_file_system
-from workerd.spool import claims, rejected
+from workerd.core.request import Rejection, Request, reject
+from workerd.spool import journal, rejected
+from workerd.spool.bookmarks import Bookmark
 from workerd.spool.claims import Claimed
+from workerd.spool.journal import Fault
+from workerd.spool.ties import Tie
 
-Fault = tuple[Span, str]
-_JOURNAL = b".faults"
-_FEW = 8  # beyond this many journals, one sync of the file system costs less than one each
+WHOLE_FILE = 1 << 20  # up to this size a file is one transaction, so `after` can look ahead in it
+MOST_JOBS = 2048  # of a larger file, in one transaction
 
 
-class Bookmark(Struct, gc=False):
-    """Stored with each commit: every file claimed before `serial` is done, and this much of it."""
+class Portion(Struct, gc=False):
+    """The part of a file that one transaction is to store."""
 
-    serial: int = 0
-    position: Position | None = None  # None once it is done
-    good: int = 0
-    bad: int = 0
-    journal_size: int = 0
+    reading: "Reading"
+    pieces: list[Piece]
+    requests: list[Request | Rejection]
+    end: Position | None  # None at the end of the file
+
+    def reject_all(self, reason: str) -> None:
+        self.requests = [
+            reject(each, reason) if isinstance(each, Request) else each for each in self.requests
+        ]
+
+    def spans(self) -> Iterator[Span]:
+        for piece in self.pieces:
+            yield from map(piece.span, range(len(piece.requests)))
 
 
 class Reading:
-    """Bad jobs are noted in a journal beside the file, so that a crash forgets none."""
+    __slots__ = ("file", "is_large", "mark", "source", "ties")
 
-    __slots__ = ("_largest_job", "_splitter", "file", "mark", "source")
-
-    def __init__(self, file: Claimed, largest_job: int, mark: Bookmark | None = None) -> None:
+    def __init__(self, file: Claimed, mark: Bookmark) -> None:
         self.file = file
+        self.mark = mark
         self.source = rejected.shown(file.name)
-        self.mark = mark or Bookmark(file.serial, Position(file.start))
-        self._largest_job = largest_job
-        self._splitter: Splitter | None = None
+        self.is_large = file.size > WHOLE_FILE
+        self.ties: set[Tie] | None = None  # of its next portion, if that has had to wait
 
     @property
     def offset(self) -> int:
         return self.mark.position.offset if self.mark.position else self.file.size
 
-    def next_piece(self) -> Piece:
-        file, mark = self.file, self.mark
-        if self._splitter is None:
-            if file.data and not self.offset and (piece := lone_job(file.data)):
-                mark.position = None
-                return piece
-            self._splitter = Splitter(
-                partial(_read, file), file.size, self._largest_job, mark.position
-            )
-        piece = Piece([], []) if self._splitter.done else self._splitter.next_piece()
-        if self._splitter.done:
-            mark.position = None
-        return piece
-
-    def note(self, faults: list[Fault]) -> None:
-        """A null line closes the journal of a file that has no good job."""
-        mark = self.mark
-        whole = mark.position is None and not mark.good and not self.file.start
-        explained = max(rejected.MOST_REASONS + 1 - mark.bad, 0)
-        entries = [*faults[:explained], *_runs(faults[explained:]), *[None] * whole]
-        lines = msgspec.json.Encoder().encode_lines(entries)
-        journal = os.open(journal_of(self.file), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        try:
-            write_all(journal, lines)
-        finally:
-            os.close(journal)
-        mark.bad += len(faults)
-        mark.journal_size += len(lines)
-
-    def forget_unstored_faults(self) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            if self.mark.journal_size:
-                os.truncate(journal_of(self.file), self.mark.journal_size)
+    def next_portion(self, largest_job: int) -> Portion:
+        """This changes nothing: until `advance`, the same portion can be read again."""
+        file = self.file
+        if file.data and not self.offset and (piece := lone_job(file.data)):
+            return Portion(self, [piece], piece.requests, None)
+        at = copy.copy(self.mark.position)
+        splitter = Splitter(partial(_read, file), file.size, largest_job, at)
+        portion = Portion(self, [], [], splitter.at)
+        bad = 0
+        while not splitter.done:
+            piece = splitter.next_piece()
+            portion.pieces.append(piece)
+            portion.requests += piece.requests
+            if self.is_large:
+                size = splitter.at.offset - self.offset
+                if len(portion.requests) >= MOST_JOBS or size >= WHOLE_FILE:
+                    break
             else:
-                os.unlink(journal_of(self.file))
+                bad += list(map(type, piece.requests)).count(Rejection)
+                if bad > MOST_JOBS:  # each is slow to explain
+                    break
+        if splitter.done:
+            portion.end = None
+        return portion
 
+    def advance(self, portion: Portion, faults: list[Fault]) -> None:
+        """The portion is stored, should its transaction commit."""
+        mark = self.mark
+        mark.position = portion.end
+        mark.good += len(portion.requests) - len(faults)
+        self.ties = None
+        whole_file = mark.position is None and not mark.good and not self.file.start
+        if whole_file and not faults and not mark.journal_size:
+            faults = [Fault((1, 0, 0), "the file holds no job")]
+        if faults or whole_file:
+            lines = journal.lines_for(faults, mark.bad, whole_file)
+            mark.bad += len(faults)
+            mark.journal_size += len(lines)
+            mark.unwritten += lines.decode()
 
-def _runs(faults: list[Fault]) -> list[Fault]:
-    """Neighbours as one, with no reason, so that a journal cannot dwarf its file."""
-    runs: list[Fault] = []
-    for (line, start, end), _ in faults:
-        if runs and start - runs[-1][0][2] <= 2:  # a line end, and never a good job
-            line, start, _ = runs.pop()[0]
-        runs.append(((line, start, end), ""))
-    return runs
+    def journal_entry(self) -> journal.Entry:
+        lines = self.mark.unwritten.encode()
+        return journal.Entry(self.file, self.mark.journal_size - len(lines), lines)
+
+    def on_written(self, entry: journal.Entry) -> None:
+        self.mark.unwritten = self.mark.unwritten.encode()[len(entry.lines) :].decode()
 
 
 def _read(file: Claimed, count: int, offset: int) -> bytes:
@@ -98,54 +105,3 @@ def _read(file: Claimed, count: int, offset: int) -> bytes:
         return file.data[offset : offset + count]
     with open(file.path, "rb", buffering=0) as stream:
         return os.pread(stream.fileno(), count, offset)
-
-
-def journal_of(file: Claimed) -> bytes:
-    return b"%s/%016x%s" % (os.path.dirname(file.path), file.serial, _JOURNAL)
-
-
-def sync_journals(files: list[Claimed]) -> None:
-    folder = os.path.dirname(files[0].path)
-    if len(files) > _FEW:
-        sync_file_system(os.fsdecode(folder))
-    else:
-        for path in (*map(journal_of, files), folder):
-            sync_folder(path)
-
-
-def remove_stray_journals(folder: bytes, files: list[Claimed]) -> None:
-    """A crash can come between the removal of a file and that of its journal."""
-    serials = {b"%016x" % file.serial for file in files}
-    for name in os.listdir(folder):
-        if name[16:] == _JOURNAL and name[:16] not in serials:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(folder + name)
-
-
-def reject(spool: str, file: Claimed) -> str:
-    """Move a file's bad jobs to `rejected/`, once its good ones are stored. Returns a reason."""
-
-    def journal() -> Iterator[Fault | None]:
-        with open(journal_of(file), "rb") as lines:
-            yield from map(msgspec.json.Decoder(Fault | None).decode, lines)
-
-    def reasons() -> Iterator[str]:
-        name = rejected.shown(file.name)
-        return (f"{name}:{span[0]}: {reason}" for span, reason in filter(None, journal()))
-
-    first = next(reasons(), "")
-    path = rejected.explain(spool, file.name, reasons())
-    try:
-        if None in journal():
-            os.rename(file.path, path)
-        else:
-            rejected.keep_parts(file, (span[1:] for span, _ in filter(None, journal())), path)
-            claims.retire([file])
-    except OSError:  # it is tried again, under the same name
-        for partial_result in (path, path + rejected.REASON):
-            if os.path.lexists(partial_result):
-                os.unlink(partial_result)
-        raise
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(journal_of(file))
-    return first

@@ -1,5 +1,6 @@
 """`rejected/`: what could not run, as it was dropped, beside its reason."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain, count, islice
@@ -11,6 +12,7 @@ from workerd.spool.claims import Claimed
 from workerd.spool.layout import is_job_file
 
 REASON = ".reason"
+NOTE = ".lacks."  # before a name: see `missing_names`
 MOST_REASONS = 1000
 
 
@@ -29,10 +31,32 @@ def explain(spool: str, name: bytes, reasons: Iterable[str]) -> str:
         if not os.path.lexists(stem + each + REASON) and not os.path.lexists(stem + each)
     )
     lines = list(islice(reasons, MOST_REASONS + 1))
-    lines[MOST_REASONS:] = ["... and more"] * (len(lines) > MOST_REASONS)
+    if len(lines) > MOST_REASONS:
+        lines[MOST_REASONS] = "... and more"
+    with contextlib.suppress(FileNotFoundError):  # it spoke of an earlier file of this name
+        os.unlink(note_of(path))
     text = "".join(f"{printable(line)}\n" for line in lines)
     publish(f"{spool}/rejected/.{new_id()}", path + REASON, text.encode(), sync=False)
     return path
+
+
+def note_of(path: str) -> str:
+    folder, name = os.path.split(path)
+    return f"{folder}/{NOTE}{name}"
+
+
+def remove(path: str) -> None:
+    """Whatever there is of a file that was being rejected."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+    remove_explanations(path)
+
+
+def remove_explanations(path: str) -> None:
+    # The reason goes last: until then, no other file gets this name.
+    for each in (note_of(path), path + REASON):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(each)
 
 
 def keep_parts(file: Claimed, parts: Iterable[tuple[int, int]], path: str) -> None:
@@ -48,7 +72,8 @@ def keep_parts(file: Claimed, parts: Iterable[tuple[int, int]], path: str) -> No
             while start < end and (block := original.read(min(end - start, 1 << 20))):
                 copy.write(block)
                 start += len(block)
-            copy.write(b"" if block.endswith(b"\n") else b"\n")
+            if not block.endswith(b"\n"):
+                copy.write(b"\n")
         copy.flush()
         os.fsync(copy.fileno())
     os.rename(draft, path)
@@ -75,5 +100,4 @@ def take_in_again(spool: str, name: str) -> None:
     if not is_job_file(os.fsencode(name)) or os.path.lexists(f"{spool}/incoming/{name}"):
         name = f"{name[:200]}.{new_id()}.json"
     os.rename(path, f"{spool}/incoming/{name}")
-    if os.path.exists(path + REASON):
-        os.unlink(path + REASON)
+    remove_explanations(path)

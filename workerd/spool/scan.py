@@ -12,7 +12,7 @@ from workerd.spool.layout import is_job_file
 
 _RUN = 10_000  # entries that one step reads and sorts
 _BLOCK = 250  # ... and how many of a run are unpacked at once
-_PLAIN_RUNS = 3  # kept as they are; further ones are packed
+_NEWEST = 2048  # entries that are named ahead of their turn
 _LINGERS_AFTER = 30 * 10**9
 
 _Entry = tuple[int, int, bytes]  # the length of the name puts 9.json before 10.json
@@ -20,25 +20,35 @@ _Entry = tuple[int, int, bytes]  # the length of the name puts 9.json before 10.
 
 class Scan:
     def __init__(self, folder: bytes, is_known: Callable[[bytes], bool]) -> None:
-        self._entries, self._is_known = os.scandir(folder), is_known
+        self._entries = os.scandir(folder)
+        self._is_known = is_known
         self._began = time.time_ns()
         self._runs: list[Iterator[_Entry]] = []
         self._merged: Iterator[_Entry] | None = None
-        self.unlisted = 0  # found, and not yet given by `step`
+        self._newest: list[_Entry] = []
         self.lingering: list[bytes] = []  # what is no job file, and has been there for a while
 
-    def step(self) -> list[bytes] | None:
-        """The next names, which are none until all have been seen; None after the last."""
-        if self._merged is None:
-            self._read()
-        if self._merged is None:
-            return []
-        names = [name for _, _, name in islice(self._merged, _RUN)]
-        self.unlisted -= len(names)
-        return names or None
+    @property
+    def has_seen_all(self) -> bool:
+        return self._merged is not None
 
-    def _read(self) -> None:
-        found, seen = [], 0
+    @property
+    def has_found_any(self) -> bool:
+        return bool(self._newest)
+
+    def next_names(self) -> list[bytes]:
+        """Once all have been seen: the next oldest, and none after the last."""
+        assert self._merged
+        return [name for _, _, name in islice(self._merged, _RUN)]
+
+    def newest(self) -> list[tuple[bytes, float]]:
+        """Once all have been seen: the last names to come, and each one's age."""
+        now = time.time()
+        return [(name, now - changed / 1e9) for changed, _, name in self._newest]
+
+    def read_on(self) -> None:
+        found = []
+        seen = 0
         for entry in islice(self._entries, _RUN):
             seen += 1
             name = entry.name
@@ -55,11 +65,9 @@ class Scan:
             elif not self._began < changed <= time.time_ns():
                 found.append((changed, len(name), name))
         found.sort()
-        self.unlisted += len(found)
+        self._newest = sorted(self._newest + found[-_NEWEST:])[-_NEWEST:]
         if seen < _RUN:
             self._merged = heapq.merge(*self._runs, found)
-        elif len(self._runs) < _PLAIN_RUNS:
-            self._runs.append(iter(found))
         else:
             blocks = (found[start : start + _BLOCK] for start in range(0, len(found), _BLOCK))
             self._runs.append(_unpack([zlib.compress(marshal.dumps(b), 1) for b in blocks]))

@@ -1,56 +1,94 @@
-"""Take jobs in from the spool: claim a file, store its jobs, and only then remove it."""
+"""Take jobs in from the spool: claim a file, store its jobs, and only then remove it.
 
-import contextlib
+Files are claimed, read and checked between transactions. A transaction only stores the jobs.
+"""
+
 import math
-import os
 import time
-from collections import deque
 from collections.abc import Callable
-from functools import partial
+from enum import Enum, auto
+from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from workerd.core.catalog import Catalog
 from workerd.core.errors import WorkerdError
 from workerd.core.ids import id_at
 from workerd.core.job import Job
-from workerd.core.parsing.split import WINDOW, Piece, lone_job
-from workerd.core.record import record_of_rejection
-from workerd.core.request import Rejection, Request
 from workerd.core.validate import Validator
-from workerd.linux.files import sync_folder
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
-from workerd.master.writer.courier import Courier
+from workerd.master.writer.claimed_files import MOST_FILES, ClaimedFiles
+from workerd.master.writer.file_batch import FileBatch, lone_request
 from workerd.master.writer.file_thread import FileThread
+from workerd.master.writer.rejection_replies import RejectionReplies
 from workerd.master.writer.spool_cleanup import SpoolCleanup
-from workerd.master.writer.step import RetryTransaction, Step, is_outage
-from workerd.spool import claims, rejected
-from workerd.spool.claims import Claimed
-from workerd.spool.pickup import Pickup, Stranded
-from workerd.spool.reading import (
-    Bookmark,
-    Fault,
-    Reading,
-    journal_of,
-    remove_stray_journals,
-    sync_journals,
-)
+from workerd.master.writer.step import Step
+from workerd.spool import bookmarks, claims, rejected
+from workerd.spool.incoming import Incoming
+from workerd.spool.pickup import Stranded
+from workerd.spool.reading import Portion
 from workerd.spool.replies import ReplyFolder
-from workerd.spool.watch import Watcher
-from workerd.store.jobs.after_end import settle
-from workerd.store.jobs.submit import store, validate
+from workerd.store.jobs.abandon import reason_for
 from workerd.store.jobs.transaction import Transaction
 
-MOST_FILES = 1024  # for one transaction
-MOST_JOBS = 2048
-WHOLE_FILE = 1 << 20  # up to this size a file is one transaction, so `after` can look ahead in it
-LARGE_FILE = 32 << 20  # read in the background, so that it holds up no other file
-_MOST_CHORES = 16
-_PAUSE = 0.5
-_decode_bookmarks = msgspec.json.Decoder(tuple[Bookmark, Bookmark]).decode
+_PAUSE = 0.5  # after an error
+_POLL = 0.01  # while the file thread is waited for
 
-Pieces = list[tuple[Reading, Piece]]
+
+class State(Enum):
+    """In the order of their coming. A failed transaction or a spool error leads back to LOST."""
+
+    LOST = auto()  # only the store knows how far the claimed files have got
+    ASKING = auto()  # the open transaction has read that
+    RESUMING = auto()  # it has committed, so the claims can be taken up
+    READY = auto()  # for the next batch
+    PREPARED = auto()  # a batch waits for a transaction
+    STORING = auto()  # the batch is in the open transaction, and READY comes next
+
+
+class _Store(NamedTuple):
+    """What the last transaction told of the store."""
+
+    catalog: Catalog
+    validator: Validator
+    host_id: str = ""
+    clock_offset: float | None = None  # its time less the monotonic clock, if it has its own
+    bookmarks: str = ""
+
+    def skew(self) -> float:
+        """Its time less this host's."""
+        if self.clock_offset is None:
+            return 0.0
+        return self.clock_offset + time.monotonic() - time.time()
+
+
+class _Trouble:
+    """What has gone wrong in the spool of late."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._text = ""
+        self._at = -math.inf
+        self._retry_at = 0.0
+
+    @property
+    def problem(self) -> str:
+        """Whatever fails is tried again within a pause, so silence means that it has passed."""
+        return self._text if time.monotonic() < self._at + 3 * _PAUSE else ""
+
+    @property
+    def pause_left(self) -> float:
+        return self._retry_at - time.monotonic()
+
+    def report(self, error: Exception) -> None:
+        if not self.problem:
+            self._log.error("the spool cannot be used; files wait", error=str(error))
+        self._text = str(error)
+        self._at = time.monotonic()
+
+    def pause(self) -> None:
+        self._retry_at = time.monotonic() + _PAUSE
 
 
 class Intake(Step):
@@ -61,294 +99,202 @@ class Intake(Step):
         file_thread: FileThread,
         log: Log,
         metrics: Metrics,
-        locks: list[int],
     ) -> None:
-        self._spool, self._repair, self._file_thread, self._log = (
-            catalog.spool,
-            repair,
-            file_thread,
-            log,
-        )
-        self.watcher = Watcher(os.fsencode(f"{catalog.spool}/incoming"), repair)
-        self._cleanup = SpoolCleanup(catalog.spool, self.watcher.rescan, file_thread, log, metrics)
-        self._pickup = Pickup(catalog.spool, self.watcher, self._cleanup.refuse)
-        self._courier = Courier(
-            self._pickup, self.watcher, partial(self._cleanup.stored, faulty=[]), locks
-        )
-        self.open = True
+        self.open = True  # the loop closes it at a stop
         self.backed_up = False  # the store has refused the jobs that are next
-        self._complaint, self._complained_at = "", -math.inf
-        self._retry_at = 0.0
-        self._catalog: Catalog | None = None
-        # Small files and large ones are each read in order, but neither waits for the other.
-        self._lanes: tuple[deque[Reading], deque[Reading]] = (deque(), deque())
-        self._marks: list[Bookmark] | None = None  # None until read from the store
-        self._storing = self._sitting_out = False
-        self._clean: list[Claimed] = []  # wholly stored, once this transaction has committed
-        self._faulty: list[Claimed] = []
-        self._postponed: set[int] = set()  # serials of files that must make way for the others
+        self._state = State.LOST
+        self._repair = repair
+        self._file_thread = file_thread
+        self._cleanup = SpoolCleanup(catalog.spool, self._rescan, file_thread, log, metrics)
+        self._incoming = Incoming(catalog.spool, repair, self._cleanup.refuse)
+        self._files = ClaimedFiles(self._cleanup, file_thread)
+        self._replies = RejectionReplies([])
+        self._trouble = _Trouble(log)
+        self._store = _Store(catalog, Validator(catalog))
+        self._batch: FileBatch | None = None
         self._foreseen = 0  # files up to this serial may have had a head start
-        self._suspects = 0  # files up to this serial are stored one at a time
-        self._condemned: dict[int, Rejection] = {}  # by serial: its next jobs cannot be stored
 
     @property
     def problem(self) -> str:
-        """Whatever fails is tried again within a pause, so silence means that it has passed."""
-        return self._complaint if time.monotonic() < self._complained_at + 3 * _PAUSE else ""
+        return self._trouble.problem
 
-    def _complain(self, error: Exception) -> None:
-        if not self.problem:
-            self._log.error("the spool cannot be used; files wait", error=str(error))
-        self._complaint, self._complained_at = str(error), time.monotonic()
+    def fileno(self) -> int | None:
+        """It turns readable when something happens in `incoming/`."""
+        return self._incoming.watcher.fileno()
 
-    def _trouble(self, error: Exception) -> None:
-        self._complain(error)
-        self._storing = False
-        self.failed()
-        self._retry_at = time.monotonic() + _PAUSE
-        self.watcher.start_over()
+    def lingering(self) -> list[str]:
+        """Names in `incoming/` that will never be taken."""
+        names = [*self._incoming.watcher.lingering, *self._cleanup.stuck()]
+        return list(map(rejected.shown, names))
+
+    def _rescan(self) -> None:
+        self._incoming.watcher.rescan()
 
     def wait(self) -> float:
         if not self.open:
             return math.inf
-        now = time.monotonic()
-        if now < self._retry_at:
-            return self._retry_at - now
-        if self._marks is None or any(self._lanes):
+        if self._trouble.pause_left > 0:
+            return self._trouble.pause_left
+        if self._state is not State.READY:
             return 0
-        wait = 0 if self._courier.out else min(self.watcher.wait(), self._cleanup.sweep_at - now)
-        return max(wait, 0.01) if self._file_thread.backlog > _MOST_CHORES else wait
+        if self._is_held_up():
+            return _POLL
+        if self._files.can_go_on():
+            return 0
+        waits = [_POLL if self._files else math.inf]
+        if len(self._files) < MOST_FILES:
+            waits.append(self._incoming.watcher.wait())
+        if self._replies.owed or self._file_thread.problem:
+            waits.append(_PAUSE)
+        return min(waits)
 
-    def claim_files(self) -> bool:
-        """Before a transaction. Returns whether there is anything to store."""
-        paused = not self.open or time.monotonic() < self._retry_at
+    def _is_held_up(self) -> bool:
+        """By work that earlier batches have left."""
+        files, replies = self._files, self._replies
+        return self._file_thread.is_behind or files.has_too_many_faults or replies.are_too_many
+
+    # Between transactions
+
+    def prepare(self) -> bool:
+        """Returns whether a transaction is needed."""
+        may_work = self.open and self._trouble.pause_left <= 0
         try:
-            if not self.open:
-                self._courier.dismiss()  # so that a stop leaves no stored file behind
-            if paused or self._marks is None:
-                self.watcher.read_events()
-                return not paused
-            self.watcher.refresh()
-            self._cleanup.sweep_if_due()
-            if not self._lanes[0] and self._file_thread.backlog <= _MOST_CHORES:
+            if may_work and self._state is State.RESUMING:
+                self._resume()
+            if self._state is State.READY:
+                self._files.collect_journals()
+                self._write_replies()
+            if may_work and self._state is State.READY and self.isolation.searching:
+                self._read()  # the same files as in the transaction that was spoilt
+            elif may_work and self._state is State.READY and not self._is_held_up():
                 self._claim()
+                self._read()
+            else:
+                self._incoming.watcher.read_events()
         except (OSError, WorkerdError, Stranded) as error:
-            self._trouble(error)
-        return any(self._lanes)
+            self._trouble.report(error)
+            self._trouble.pause()
+            self._incoming.watcher.start_over()
+            self._state = State.LOST
+            return False
+        return may_work and self._state in (State.LOST, State.PREPARED)
+
+    def _resume(self) -> None:
+        self._repair()
+        pickup = self._incoming.pickup
+        files = claims.left_over(pickup.folder)
+        stored = bookmarks.decode(self._store.bookmarks, files)
+        pickup.serial = max(pickup.serial, stored.last, *(file.serial for file in files))
+        self._foreseen = pickup.serial
+        self._replies = RejectionReplies(stored.answers)
+        self._files.resume(files, stored, pickup)
+        self._state = State.READY
+
+    def _write_replies(self) -> None:
+        if not self._replies.owed:
+            return
+        try:
+            self._replies.write(ReplyFolder(self._store.catalog))
+        except OSError as error:
+            self._trouble.report(error)
+            if isinstance(error, FileNotFoundError):
+                self._rescan()
 
     def _claim(self) -> None:
-        assert self._catalog
         errors: list[OSError] = []
-        files, share = self._courier.collect() if self._courier.out else ([], MOST_FILES)
-        if self.watcher.ready and (own := self._pickup.claim(share, WHOLE_FILE, errors.append)):
-            files += own
-            sync_folder(self._pickup.folder)  # or a power cut could undo a claim once it is stored
-        self._courier.order(self._catalog, MOST_FILES, WHOLE_FILE)
-        largest = self._catalog.limits.job
-        for file in files:
-            self._lanes[file.size > LARGE_FILE].append(Reading(file, largest))
+        room = MOST_FILES - len(self._files)
+        self._files.add(self._incoming.claim(room, self._store.validator, errors.append))
         if errors:
-            self._complain(errors[0])
-            if not files:
-                self._retry_at = time.monotonic() + len(errors) / MOST_FILES * _PAUSE
+            self._trouble.report(errors[0])
+        if len(errors) >= MOST_FILES:  # so the fault is not in the files
+            self._trouble.pause()
 
-    def lone_job(self, catalog: Catalog, host_id: str) -> Job | None:
+    def _read(self) -> None:
+        store = self._store
+        portions = list(self._files.portions(store.catalog.limits.job, self.isolation.searching))
+        if not portions:
+            self.backed_up = False
+        elif portions := self._isolate(portions):
+            self._make_ids_from_claims(portions)
+            self._batch = FileBatch(portions, store.validator, store.skew())
+            self._incoming.look_ahead.observe(self._batch.jobs())
+            self._state = State.PREPARED
+
+    def _isolate(self, portions: list[Portion]) -> list[Portion]:
+        """Asked before the jobs are checked, since that too may fail or take all memory."""
+        by_serial = {portion.reading.file.serial: portion for portion in portions}
+        chosen, refused = self.isolation.choose("file", list(by_serial))
+        for serial, cause in refused.items():
+            by_serial[serial].reject_all(reason_for("this job, or one beside it,", cause))
+        return [by_serial[serial] for serial in (*chosen, *refused)]
+
+    def _make_ids_from_claims(self, portions: list[Portion]) -> None:
+        """A job that may start before its commit must come back under the same id after a crash."""
+        if len(portions) == 1:
+            self._foreseen = max(self._foreseen, portions[0].reading.file.serial)
+        for portion in portions:
+            serial = portion.reading.file.serial
+            request = lone_request(portion) if serial <= self._foreseen else None
+            if request and request.id is None:
+                request.id = id_at(serial, self._store.host_id)
+
+    def lone_job(self, catalog: Catalog) -> Job | None:
         """The job that the next transaction will store, if it stores just one."""
-        small, large = self._lanes
-        if len(small) != 1 or large or catalog is not self._catalog or self._sitting_out:
+        if self._state is not State.PREPARED or catalog is not self._store.catalog:
             return None
-        file = small[0].file
-        piece = lone_job(file.data) if file.data and not file.start else None
-        if piece is None or not isinstance(request := piece.requests[0], Request):
+        assert self._batch
+        if len(self._batch.portions) != 1 or not lone_request(self._batch.portions[0]):
             return None
-        id, self._foreseen = id_at(file.serial, host_id), file.serial
-        try:
-            job = self._validator.job(request, id, small[0].source, file.dropped_at)
-        except Exception:  # the transaction meets it too, and knows what to do
-            return None
-        if not isinstance(job, Job):
-            return None
-        job.dropped_by = file.dropped_by
-        return job
+        job = next(self._batch.jobs(), None)
+        return replace(job) if job else None
 
-    def _resume(self, tx: Transaction) -> None:
-        """Pick up the claimed files where the store says that they were left."""
-        self._repair()
-        stored, pickup = tx.host.bookmarks, self._pickup
-        marks = _decode_bookmarks(stored) if stored else (Bookmark(), Bookmark())
-        files = claims.left_over(pickup.folder)
-        serials = [each.serial for each in marks] + [each.serial for each in files]
-        self._foreseen = pickup.serial = max(pickup.serial, *serials)
-        for file in files:
-            lane = file.size > LARGE_FILE
-            mark = marks[lane]
-            if file.serial < mark.serial or (file.serial == mark.serial and not mark.position):
-                (self._faulty if os.path.exists(journal_of(file)) else self._clean).append(file)
-                continue
-            begun = file.serial == mark.serial
-            reading = Reading(file, tx.catalog.limits.job, mark if begun else None)
-            reading.forget_unstored_faults()
-            if not begun and (file.serial in self._postponed or pickup.has_changed(file)):
-                claims.give_back(self._spool, file, file.start)
-            else:
-                self._lanes[lane].append(reading)
-        remove_stray_journals(pickup.folder, files)
-        sync_folder(pickup.folder)
-        if files:  # the commit that we trust may never have been synced; a write of our own does it
-            tx.numbers(1)
-        self._marks = list(marks)
-        self._postponed.clear()
-
-    def begin(self, tx: Transaction) -> None:
-        self._began = time.time()
+    # In the transaction
 
     def before_claim(self, tx: Transaction) -> None:
-        if tx.catalog is not self._catalog:
-            self._catalog, self._validator = tx.catalog, Validator(tx.catalog)
-            self._pickup.largest = tx.catalog.limits.file
-        if not self.open or self._sitting_out or time.monotonic() < self._retry_at:
-            return
-        try:
-            if self._marks is None:
-                self._resume(tx)
-        except (OSError, WorkerdError) as error:
-            if is_outage(error):
-                raise
-            self._trouble(error)
-            return
-        if not any(self._lanes):
-            self.backed_up = False
-            return
-        self._storing = True
-        last = max(lane[-1].file.serial for lane in self._lanes if lane)
-        first = next(lane[0].file for lane in self._lanes if lane)
-        try:
-            self._store(tx, self._read(alone=first.serial <= self._suspects))
-            settle(tx)
-            tx.flush()
-        except OSError as error:
-            self._trouble(error)
-            raise RetryTransaction from None
-        except Exception as error:
-            if is_outage(error) or first.serial in self._condemned:
-                raise
-            self._suspect(first, last, error)
-            raise RetryTransaction from None
-        self._condemned.pop(first.serial, None)
-        tx.host.bookmarks = msgspec.json.encode(self._marks).decode()
+        self._learn_from(tx)
+        if self._state is State.LOST:
+            # The commit that we are to trust may never have been synced. A write of ours does it.
+            tx.numbers(1)
+            self._state = State.ASKING
+        elif self._state is State.PREPARED:
+            assert self._batch
+            self._state = State.STORING
+            self._files.begin_storing(self._batch.portions)
+            self._replies.owed += self._batch.store(tx)
 
-    def _suspect(self, first: Claimed, last: int, error: Exception) -> None:
-        """Some job breaks the transaction that it is in. Find its file, and reject that."""
-        self._storing = False
-        if first.serial > self._suspects:
-            self._suspects = last
-            return
-        cause = f"{type(error).__name__}: {error}"[:500]
-        self._log.error("jobs cannot be stored", file=rejected.shown(first.name), error=cause)
-        reason = f"this job, or one beside it, cannot be stored; please report that: {cause}"
-        self._condemned[first.serial] = Rejection(reason)
+    def _learn_from(self, tx: Transaction) -> None:
+        validator = self._store.validator
+        is_first = not self._store.host_id
+        if is_first or tx.catalog is not self._store.catalog:
+            validator = Validator(tx.catalog)
+            self._cleanup.use_catalog(validator)
+            if self._state is State.PREPARED:  # the batch is read again, under this catalog
+                self._state = State.READY
+        self._incoming.pickup.largest = tx.catalog.limits.file
+        offset = tx.clock_offset if tx.db.shared else None
+        self._store = _Store(tx.catalog, validator, tx.host_id, offset, tx.host.bookmarks)
 
-    def _read(self, alone: bool) -> Pieces:
-        assert self._marks
-        pieces: Pieces = []
-        for index, lane in enumerate(self._lanes):
-            jobs = size = 0
-            while lane and jobs < MOST_JOBS and size < WHOLE_FILE and not (alone and pieces):
-                reading = lane[0]
-                self._marks[index] = mark = reading.mark
-                before, bad = reading.offset, 0
-                while True:
-                    piece = reading.next_piece()
-                    pieces.append((reading, piece))
-                    jobs += len(piece.requests)
-                    if mark.position is None or reading.file.size > WHOLE_FILE:
-                        break
-                    bad += list(map(type, piece.requests)).count(Rejection)
-                    if bad > MOST_JOBS:  # each is slow to explain
-                        break
-                size += reading.offset - before
-                if mark.position is None:
-                    lane.popleft()
-        if alone and (verdict := self._condemned.get(pieces[0][0].file.serial)):
-            for _, piece in pieces:
-                piece.requests = [verdict] * len(piece.requests)
-        return pieces
-
-    def _store(self, tx: Transaction, pieces: Pieces) -> None:
-        for reading, piece in pieces:
-            file = reading.file
-            if file.serial <= self._foreseen and file.size <= WINDOW and len(piece.requests) == 1:
-                request = piece.requests[0]
-                if type(request) is Request and request.id is None:
-                    request.id = id_at(file.serial, tx.host_id)
-        skew = tx.now - self._began if tx.db.shared else 0  # a file's time is by this host's clock
-        sent = [(p.requests, each.source, each.file.dropped_at + skew) for each, p in pieces]
-        validated = validate(self._validator, sent)
-        users = (each.file.dropped_by for each, piece in pieces for _ in piece.requests)
-        for job, user in zip(validated.results, users, strict=True):
-            if isinstance(job, Job):
-                job.dropped_by = user
-        results, start = store(tx, validated), 0
-        faults: dict[Reading, list[Fault]] = {}
-        answers: list[tuple[Rejection, Reading]] = []
-        all_good = Rejection not in set(map(type, results))
-        for reading, piece in pieces:
-            count = len(piece.requests)
-            reading.mark.good += count
-            for index, result in enumerate(() if all_good else results[start : start + count]):
-                if isinstance(result, Rejection):
-                    reading.mark.good -= 1
-                    faults.setdefault(reading, []).append((piece.span(index), result.reason))
-                    if result.reply:
-                        answers.append((result, reading))
-            start += count
-        finished = [each for each in dict(pieces) if each.mark.position is None]
-        for reading in finished:
-            if not reading.mark.good and not reading.file.start:
-                empty = [] if reading.mark.journal_size else [((1, 0, 0), "the file holds no job")]
-                faults.setdefault(reading, empty)
-        if faults:
-            self._note(faults, answers, tx.now)
-        for reading in finished:
-            (self._faulty if reading.mark.journal_size else self._clean).append(reading.file)
-
-    def _note(
-        self,
-        faults: dict[Reading, list[Fault]],
-        answers: list[tuple[Rejection, Reading]],
-        now: float,
-    ) -> None:
-        # On a full disk the good files must get past these: taking them in is what makes room.
-        self._postponed = {reading.file.serial for reading in faults}
-        for reading, found in faults.items():
-            reading.note(found)
-        assert self._catalog
-        folder = ReplyFolder(self._catalog)
-        for rejection, reading in answers:
-            write = folder.write_conflict if rejection.id_taken else folder.write_record
-            with contextlib.suppress(IsADirectoryError):
-                write(record_of_rejection(rejection, reading.source, now), reading.file.dropped_by)
-        sync_journals([reading.file for reading in faults])
-        self._postponed.clear()
+    def after_claim(self, tx: Transaction) -> None:
+        if self._state in (State.READY, State.STORING):
+            self._replies.drop(tx.stale_replies)
+            stored = self._files.bookmarks()
+            stored.answers = self._replies.owed
+            tx.host.bookmarks = bookmarks.encode(stored)
 
     def committed(self) -> None:
-        self._sitting_out = False
-        if self._storing:
-            self._storing = self.backed_up = False
-        if self._clean or self._faulty:
-            self._cleanup.stored(self._courier.take_over(self._clean), self._faulty)
-            self._clean, self._faulty = [], []
+        if self._state is State.ASKING:
+            self._state = State.RESUMING
+        elif self._state is State.STORING:
+            self._state = State.READY
+            self.backed_up = False
+            self._files.committed()
+            self._write_replies()
+        self._batch = None
 
     def failed(self) -> None:
-        self._courier.dismiss()
-        # New jobs may be what does not fit, so outcomes and retention get a turn without them.
-        self._sitting_out = True
-        if self._storing:
-            self.backed_up, self._retry_at = True, time.monotonic() + _PAUSE
-        self._marks, self._storing, self._clean, self._faulty = None, False, [], []
-        for lane in self._lanes:
-            lane.clear()
-
-    def lingering(self) -> list[str]:
-        """Names in `incoming/` that will never be taken."""
-        return [rejected.shown(name) for name in (*self.watcher.lingering, *self._cleanup.stuck())]
+        if self._state is State.STORING and not self.isolation.searching:
+            # New jobs may be what does not fit, so outcomes and retention get turns without them.
+            self.backed_up = True
+            self._trouble.pause()
+        self._state = State.LOST
+        self._batch = None

@@ -7,10 +7,6 @@ from workerd.master.writer.isolation import Isolation
 from workerd.store.jobs.transaction import Transaction
 
 
-class RetryTransaction(Exception):
-    """A step has spoilt the transaction, and has seen to it that the next one goes otherwise."""
-
-
 def is_outage(error: Exception) -> bool:
     """Whether the store is to blame, and not what the transaction tried to do."""
     return isinstance(error, StoreError) and not isinstance(error, Unstorable)

@@ -23,7 +23,7 @@ from workerd.master.writer.head_start import HeadStart
 from workerd.master.writer.intake import Intake
 from workerd.master.writer.isolation import Isolation
 from workerd.master.writer.outcomes import Outcomes
-from workerd.master.writer.step import RetryTransaction, Step, is_outage
+from workerd.master.writer.step import Step, is_outage
 from workerd.store import open_database
 from workerd.store.db.database import Database
 from workerd.store.jobs import outcomes
@@ -80,12 +80,12 @@ class Writer:
     def _serve(self) -> None:
         poll = select.poll()
         poll.register(self._channel.bell, select.POLLIN)
-        if (events := self._intake.watcher.fileno()) is not None:
+        if (events := self._intake.fileno()) is not None:
             poll.register(events, select.POLLIN)
         while True:
             self.busy_since = time.monotonic()
             stopping, rung = self.stopping, self._channel.hear()
-            files = not self._failing and self._intake.claim_files()
+            files = not self._failing and self._intake.prepare()
             if files and not rung and not self._backlog:
                 self._offer_head_start()
             if rung or files or stopping or self._failing or self._wait(self._other_steps) <= 0:
@@ -109,7 +109,7 @@ class Writer:
         db, catalog = self._db, self.catalog
         if self._isolation.searching:
             return
-        if db and not db.shared and (job := self._intake.lone_job(catalog, self._host_id)):
+        if db and not db.shared and (job := self._intake.lone_job(catalog)):
             self._head_start.offer(db, catalog, job)
 
     def _wait(self, steps: list[Step]) -> float:
@@ -144,13 +144,11 @@ class Writer:
             self.problem = ""
 
     def _recover_from(self, error: Exception) -> None:
-        if isinstance(error, RetryTransaction):
-            self._isolation.interrupted()
-        elif is_outage(error) or isinstance(error, OSError):
+        if is_outage(error) or isinstance(error, OSError):
             self._isolation.interrupted()
             self._fail(error)
             return
-        elif self._isolation.narrow(error):
+        if self._isolation.narrow(error):
             cause = f"{type(error).__name__}: {error}"[:500]
             self._log.warning("a transaction was spoilt; looking for the cause", error=cause)
         elif isinstance(error, StoreError):
