@@ -33,7 +33,8 @@ def become_user(catalog: Catalog, make_folders: bool = True) -> None:
     owner = (account.pw_uid, account.pw_gid)
     if make_folders:
         umask = os.umask(0o022)  # the user must be able to pass through the folders above
-        make_spool(catalog.spool, catalog.submitters, owner)
+        if catalog.spool:
+            make_spool(catalog.spool, catalog.submitters, owner)
         if not os.path.isdir(catalog.state):
             os.makedirs(catalog.state, 0o700)
             os.chown(catalog.state, *owner, follow_symlinks=False)

@@ -10,8 +10,12 @@ def note(file, line):
         ledger.write(f"{line}\n")
 
 
+def note_run(number):
+    note("ran", f"{number} {os.path.basename(os.getcwd())}")
+
+
 def plain(number):
-    note("ran", number)
+    note_run(number)
     return number
 
 
@@ -23,7 +27,7 @@ def limited(number, key, most, seconds=0.002):
         if not any(map(_take, files[1:])):
             note("exceeded", f"{key} by {number}")
         fcntl.flock(files[0], fcntl.LOCK_UN)
-        note("ran", number)
+        note_run(number)
         time.sleep(seconds)
         while not seconds and not os.path.exists("../finish"):
             time.sleep(0.05)

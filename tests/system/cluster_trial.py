@@ -140,7 +140,7 @@ class Trial:
         rows = sql(self.url, ended)
         assert {state for _, state, _ in rows} == {"succeeded"}
         assert sorted(int(result) for result, _, _ in rows) == numbers
-        ran = Counter(map(int, (self.folder / "ran").read_text().split()))
+        ran = Counter(int(line.split()[0]) for line in (self.folder / "ran").open())
         assert ran.keys() >= set(numbers)
         for id, host in self.reply_hosts.items():
             assert host.reply(id)["state"] == "succeeded"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from contextvars import ContextVar
 
 from workerd.api import transactions
@@ -113,9 +114,11 @@ class RunningJob:
 
     def submit(self, task: str, args: Any = None, **fields: Any) -> Handle:
         """Submit another job to the daemon that runs this one."""
-        from workerd.api.client import Client
+        from workerd.api.client.client import Client, local_client
 
-        return Client(spool=self._link.spool).submit(task, args, **fields)
+        spool = self._link.spool
+        client = Client(spool) if spool else local_client(os.environ["WORKERD_SOCKET"])
+        return client.submit(task, args, **fields)
 
 
 CURRENT: ContextVar[RunningJob] = ContextVar("workerd.job")

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from workerd.core.catalog import Catalog
 from workerd.core.errors import CatalogError
+from workerd.protocol.control import JOBS_SOCKET
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -31,6 +32,8 @@ def task_environment(catalog: Catalog) -> dict[str, str]:
         "WORKERD_SPOOL": catalog.spool,
         "WORKERD_CONFIG": catalog.file,
     }
+    if not catalog.spool:
+        env["WORKERD_SOCKET"] = f"{catalog.state}/{JOBS_SOCKET}"
     if virtualenv:
         env["VIRTUAL_ENV"] = virtualenv
     for pattern in catalog.pass_env:

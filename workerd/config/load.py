@@ -51,7 +51,8 @@ class Loader:
         self._builder = Builder(folder)
         self.catalog = catalog = self._read(file, _PLACES if places_only else None)
         catalog.file, catalog.folder = file, folder
-        catalog.spool = os.path.join(folder, catalog.spool)
+        if catalog.spool:
+            catalog.spool = os.path.join(folder, catalog.spool)
         catalog.state = os.path.join(folder, catalog.state)
         catalog.path = catalog.path or [folder]
         catalog.host = catalog.host or os.uname().nodename
@@ -110,6 +111,8 @@ class Loader:
             complain("limits.nesting", "it can be 400 at most")
         if catalog.store and not catalog.store.startswith(("postgresql://", "postgres://")):
             complain("store", "it must be a postgresql:// URL; leave it out for SQLite")
+        if not catalog.spool and not catalog.store:
+            complain("spool", "it can be false only with `store:`, since jobs must come from there")
         if catalog.lease < _SHORTEST_LEASE:
             complain("lease", f"it must be at least {_SHORTEST_LEASE}s, to outlast a new login")
         if catalog.metrics.listen.startswith("unix:"):

@@ -14,7 +14,7 @@ import msgspec
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from workerd.core.catalog import PATH, Schedule
+from workerd.core.catalog import OR_OFF, PATH, Schedule
 from workerd.core.errors import CatalogError, printable, quoted, unknown
 from workerd.core.parsing import values
 from workerd.core.request import Request
@@ -154,6 +154,8 @@ class Builder:
                 if text.lower() not in get_args(hint):
                     raise ValueError(unknown("value", text, filter(None, get_args(hint))))
                 return text.lower()
+            if OR_OFF in marks and not node.style and text.lower() in ("false", "no", "off"):
+                return ""
             if PATH in marks:
                 return os.path.normpath(os.path.join(self.folder, os.path.expanduser(text)))
             return parser(text) if parser else text

@@ -17,6 +17,7 @@ DEFAULT_QUEUE = "default"
 CALLBACK_TASK = "workerd.callback"
 CALLBACK_QUEUE = "workerd.callbacks"
 PATH = object()  # marks text that is resolved against the catalog's folder
+OR_OFF = object()  # marks a setting that `false` turns off, which leaves it empty
 
 Path = Annotated[str, PATH]
 Duration = Annotated[float, values.duration]
@@ -161,7 +162,9 @@ class Limits(Struct, kw_only=True):
 
 
 class Catalog(Struct, kw_only=True):
-    spool: Annotated[Path, "Where callers drop jobs"] = "spool"
+    spool: Annotated[
+        Path, OR_OFF, "Where callers drop jobs; with `store`, `false` makes a host that has none"
+    ] = "spool"
     submitters: Annotated[str, "A Unix group that may drop jobs and read their replies"] = ""
     share_replies: Annotated[bool, "Let every submitter read every reply"] = False
     state: Annotated[Path, "The job store, pid file and control socket"] = "state"

@@ -26,7 +26,7 @@ def _move(name: str, folder: str) -> str:
 def private_tmp(patient: Patient) -> Iterator[Finding]:
     spool = patient.catalog.spool
     for tmp in ("/tmp", "/var/tmp"):
-        if Path(spool).resolve().is_relative_to(tmp):
+        if spool and Path(spool).resolve().is_relative_to(tmp):
             text = (
                 f"{spool} is under {tmp}: a service with PrivateTmp, as web servers often are, "
                 "sees another folder there, and old files are cleaned away"
@@ -51,10 +51,15 @@ def file_systems(patient: Patient) -> Iterator[Finding]:
         elif kind.startswith(_REMOTE):
             text = f"{folder} is on {kind}: a file from another host waits up to {SCAN_PERIOD:g}s"
             yield Finding("warning", text, move)
+    if catalog.spool:
+        yield from _split_spool(catalog.spool)
+
+
+def _split_spool(spool: str) -> Iterator[Finding]:
     for name in ("incoming", "rejected", ".claimed"):
-        folder = os.path.join(catalog.spool, name)
-        if os.path.isdir(folder) and mount_of(folder).id != mount_of(catalog.spool).id:
-            text = f"{folder} is on another mount than {catalog.spool}, so files cannot be moved"
+        folder = os.path.join(spool, name)
+        if os.path.isdir(folder) and mount_of(folder).id != mount_of(spool).id:
+            text = f"{folder} is on another mount than {spool}, so files cannot be moved"
             undo = "rm" if os.path.islink(folder) else "umount"
             yield Finding("problem", text, f"{command(undo, folder)}  # and mount the whole spool")
 

@@ -15,7 +15,8 @@ _NOBODY = 65534
 class Patient:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self.folders = {"spool": catalog.spool, "state": catalog.state}
+        self.folders = {"spool": catalog.spool} if catalog.spool else {}
+        self.folders["state"] = catalog.state
         account = account_of(catalog)
         if account:
             self.uid = account.pw_uid

@@ -33,6 +33,8 @@ def folders(patient: Patient) -> Iterator[Finding]:
     if _mode(catalog.state) & 0o077:
         text = f"other users can enter {catalog.state}, which holds every job's arguments"
         yield Finding("warning", text, command("chmod", "0700", catalog.state))
+    if not catalog.spool:
+        return
     for name, mode in MODES.items():
         folder = os.path.join(catalog.spool, name).rstrip("/")
         if _mode(folder) & ~mode & 0o006:
@@ -43,6 +45,8 @@ def folders(patient: Patient) -> Iterator[Finding]:
 def _daemons_own(patient: Patient) -> list[str]:
     spool, state = Path(patient.catalog.spool), Path(patient.catalog.state)
     paths = [spool / name for name in MODES] + [spool / ".claimed/home", state]
+    if not patient.catalog.spool:
+        paths = [state]
     if may(str(state), os.R_OK):
         paths += sorted(state.iterdir())
     return [str(path) for path in paths if os.path.exists(path)]
@@ -72,7 +76,7 @@ def _closed_parents(
 
 def submitters(patient: Patient) -> Iterator[Finding]:
     group, spool = patient.catalog.submitters, patient.catalog.spool
-    if not group:
+    if not group or not spool:
         return
     try:
         gid = grp.getgrnam(group).gr_gid

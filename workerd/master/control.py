@@ -50,12 +50,19 @@ _SIGNATURES = {
 
 
 class ControlServer:
-    def __init__(self, loop: Loop, state: str, handle: Callable[[Call], None]) -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        state: str,
+        handle: Callable[[Call], None],
+        dialect: control.Dialect = control.FOR_COMMANDS,
+    ) -> None:
+        self._dialect = dialect
         self._loop, self._handle = loop, handle
-        self._path = f"{state}/{control.SOCKET}"
+        self._path = f"{state}/{dialect.socket}"
         self._remove()  # we hold the state's lock, so it is a dead daemon's
         self._server = socket.socket(socket.AF_UNIX)
-        with socket_path(state, control.SOCKET) as path:
+        with socket_path(state, dialect.socket) as path:
             self._server.bind(path)
         os.chmod(self._path, 0o600)
         self._server.listen(1024)
@@ -70,7 +77,7 @@ class ControlServer:
         try:
             data = sender.socket.recv(1 << 18, socket.MSG_DONTWAIT)
             buffer += data
-            questions = list(map(control.decode_question, wire.split_messages(buffer)))
+            questions = list(map(self._dialect.decode, wire.split_messages(buffer)))
         except BlockingIOError:
             return
         except (OSError, ValueError, msgspec.MsgspecError, RecursionError):
@@ -83,7 +90,7 @@ class ControlServer:
             sender.close()
             return
         for question in questions:
-            answer = partial(_answer, sender, question.number)
+            answer = partial(_answer, self._dialect, sender, question.number)
             if problem := _misuse(question):
                 answer(None, UsageError(problem))
             else:
@@ -100,11 +107,13 @@ class ControlServer:
             self._remove()
 
 
-def _answer(sender: Sender, number: int, value: Any, error: WorkerdError | None) -> None:
+def _answer(
+    dialect: control.Dialect, sender: Sender, number: int, value: Any, error: WorkerdError | None
+) -> None:
     failure = (
         (type(error).__name__, str(error).encode(errors="replace").decode()) if error else None
     )
-    sender.send(control.pack(control.Answer(number, value, failure)))
+    sender.send(dialect.pack(control.Answer(number, value, failure)))
 
 
 def _misuse(question: control.Question) -> str | None:

@@ -38,7 +38,10 @@ class Locks:
             os.write(self._pid_lock, b"%d\n" % os.getpid())
         self.host_id = ""
         self._spool_lock: int | None = None
-        self.repair_spool()
+        if catalog.spool:
+            self.repair_spool()
+        else:  # nothing here outlasts this run, so its identity need not
+            self.host_id = os.urandom(8).hex()
         self.workers_lock = self._wait_for_old_workers()
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))

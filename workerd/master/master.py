@@ -32,6 +32,7 @@ from workerd.master.systemd import Notifier
 from workerd.master.writer.calls import Calls
 from workerd.master.writer.file_thread import FileThread
 from workerd.master.writer.intake import Intake
+from workerd.master.writer.no_intake import NoIntake
 from workerd.master.writer.replies import Replies
 from workerd.master.writer.retention import Retention
 from workerd.master.writer.scheduler import Scheduler
@@ -39,6 +40,7 @@ from workerd.master.writer.step import Step
 from workerd.master.writer.timers import Timers
 from workerd.master.writer.waits import Waits
 from workerd.master.writer.writer import Writer
+from workerd.protocol import control
 from workerd.store import open_database
 
 if TYPE_CHECKING:
@@ -92,6 +94,11 @@ class Master:
             lambda: self._scheduler.metrics(self.catalog),
             lambda: metric_definitions.health_families(status.health(), log.dropped),
         ]
+        self._sockets = [self._control]
+        if not catalog.spool:
+            self._sockets.append(
+                ControlServer(loop, catalog.state, self._on_call, control.FOR_TASKS)
+            )
         if server:
             Endpoint(loop, server, metrics, status.health)
         loop.on_signal(signal.SIGTERM, self.stop)
@@ -102,16 +109,20 @@ class Master:
     def _make_writer(self) -> None:
         catalog, loop, log, metrics = self.catalog, self.loop, self.log, self.metrics
         self._file_thread, waits = FileThread(), Waits()
-        self._intake = Intake(catalog, self._locks.repair_spool, self._file_thread, log, metrics)
+        self._intake: Intake | NoIntake = NoIntake()
+        if catalog.spool:
+            repair = self._locks.repair_spool
+            self._intake = Intake(catalog, repair, self._file_thread, log, metrics)
         self._replies = Replies(catalog, self._file_thread)
         self._scheduler = Scheduler()
         steps: list[Step] = [
             self._scheduler,
             Timers(),
             Retention(self._file_thread),
-            self._replies,
             waits,
         ]
+        if catalog.spool:
+            steps.append(self._replies)
         db, host_id = open_database(catalog, write=True), self._locks.host_id
         if fence := self.pool.fence:
             from workerd.master.cluster.membership import Cluster
@@ -149,7 +160,8 @@ class Master:
                     self._when_ready.pop(0)()
             self._finish()
         finally:
-            self._control.close()
+            for socket in self._sockets:
+                socket.close()
             if self._web:
                 self._web.close()
             self.pool.close()

@@ -7,9 +7,12 @@ Each takes JSON-like arguments, and raises UsageError only before it has changed
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from msgspec.json import encode
+
 from workerd.core.errors import UsageError, printable, unknown
 from workerd.core.events import INFO, Event
 from workerd.core.job import ENDED, UNSUCCESSFUL, Job, State
+from workerd.store.db.results import records_of
 from workerd.store.jobs import background
 from workerd.store.jobs.cancel import cancel_jobs, withdraw_jobs
 from workerd.store.jobs.gates import admit, admit_when_due, find_needs
@@ -145,7 +148,14 @@ def pause(tx: Transaction, queue: str, paused: bool) -> None:
     tx.events.append(Event(INFO, "queue paused" if paused else "queue resumed", {"queue": queue}))
 
 
+def record(tx: Transaction, id: str) -> str | None:
+    """A job's record as JSON, for a caller that cannot read the store."""
+    jobs = list(tx.by_id([printable(id)]).values())
+    return encode(records_of(tx.db, jobs)[0]).decode() if jobs else None
+
+
 ACTIONS: dict[str, Callable[..., Any]] = {
+    "record": record,
     "cancel": cancel,
     "retry": retry,
     "pause": pause,

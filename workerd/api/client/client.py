@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
     from workerd.api.client.fields import Fields
     from workerd.api.client.route import Route
+    from workerd.core.catalog import Catalog
+
+_RETRY_FOR = 30
 
 
 class Client:
@@ -40,7 +43,7 @@ class Client:
         token: str | None = None,
         connection: Any = None,
         tls: SSLContext | None = None,
-        retry_for: float = 30,
+        retry_for: float = _RETRY_FOR,
     ) -> None:
         if [bool(spool), bool(url), connection is not None].count(True) > 1:
             raise UsageError("give only one of spool, url and connection")
@@ -122,20 +125,43 @@ def configure(client: Client | None) -> None:
     Client.default = client if client and client._route else None
 
 
+def local_client(socket: str) -> Client:
+    """For a host without a spool, whose daemon takes jobs on this socket."""
+    from workerd.api.client.local import Local
+
+    client = Client()
+    client._route = Local(socket, _RETRY_FOR)
+    return client
+
+
+def client_of(catalog: Catalog) -> Client:
+    from workerd.protocol.control import JOBS_SOCKET
+
+    if catalog.spool:
+        return Client(catalog.spool)
+    return local_client(f"{catalog.state}/{JOBS_SOCKET}")
+
+
 def _default() -> Client:
     if Client.default is None:
-        url, spool = os.environ.get("WORKERD_URL"), os.environ.get("WORKERD_SPOOL")
-        Client.default = Client(url=url) if url else Client(spool or _spool_of_catalog())
+        if url := os.environ.get("WORKERD_URL"):
+            Client.default = Client(url=url)
+        elif spool := os.environ.get("WORKERD_SPOOL"):
+            Client.default = Client(spool)
+        elif socket := os.environ.get("WORKERD_SOCKET"):
+            Client.default = local_client(socket)
+        else:
+            Client.default = client_of(_found_catalog())
     return Client.default
 
 
-def _spool_of_catalog() -> str:
-    """Never reached in a worker, which has $WORKERD_SPOOL."""
+def _found_catalog() -> Catalog:
+    """Never reached in a worker, which has $WORKERD_SPOOL or $WORKERD_SOCKET."""
     from workerd.config.find import find_catalog
     from workerd.config.load import Loader
 
     try:
-        return Loader(find_catalog(), lenient=True).catalog.spool
+        return Loader(find_catalog(), lenient=True).catalog
     except CatalogError as error:
         raise Unreachable(
             "there is nowhere to send jobs; set $WORKERD_SPOOL, or call "

@@ -54,8 +54,9 @@ def _move(catalog: Catalog, path: str) -> int:
     if try_lock(f"{catalog.state}/{PID_FILE}") is None:  # held until this process ends
         raise WorkerdError("workerd is running; stop it first")
     host_id = ""
-    with suppress(FileNotFoundError):
-        host_id = Path(catalog.spool, ".claimed", "home").read_text()
+    if catalog.spool:
+        with suppress(FileNotFoundError):
+            host_id = Path(catalog.spool, ".claimed", "home").read_text()
     with (
         closing(Sqlite(path, write=True, create=False)) as source,
         closing(open_database(catalog, write=True)) as target,

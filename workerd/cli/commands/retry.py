@@ -29,6 +29,8 @@ def run(args: Namespace) -> int:
             _point_to_back_offs(args)
         return status
     spool = running_catalog_of(args).spool
+    if not spool:
+        raise WorkerdError("this host has no spool, and so no rejected files")
     names = [entry.name for entry in rejected.listing(spool)]
     chosen = [os.path.basename(name) for name in args.ids] or names
     if missing := sorted(set(chosen) - set(names)):

@@ -17,6 +17,7 @@ from msgspec import Raw
 
 from workerd.api.client import Client
 from workerd.api.client.batch import Batch
+from workerd.api.client.client import client_of
 from workerd.api.client.spool import Spool
 from workerd.cli import output
 from workerd.cli.job_arguments import add_job_arguments, args_of
@@ -56,11 +57,11 @@ def run(args: Namespace) -> int:
     batch = _batch(_requests(args, catalog.limits if catalog else Limits()), args, catalog)
     if not batch.ids:
         print("stdin holds no job", file=sys.stderr)
-    if catalog and not catalog.user and not os.path.lexists(catalog.spool):
+    if catalog and catalog.spool and not catalog.user and not os.path.lexists(catalog.spool):
         from workerd.spool.layout import make_spool
 
         make_spool(catalog.spool, catalog.submitters)
-    client = Client(catalog.spool if catalog else args.spool, url=args.url)
+    client = client_of(catalog) if catalog else Client(args.spool, url=args.url)
     handles = client.send(batch)
     if args.wait:
         from workerd.cli.waiting import Absence, wait_for

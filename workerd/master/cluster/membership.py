@@ -3,13 +3,14 @@
 import os
 import threading
 from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
 from msgspec.json import encode
 
 from workerd.core.catalog import Catalog
-from workerd.core.errors import WorkerdError
+from workerd.core.errors import StoreError, WorkerdError
 from workerd.linux.fence import Fence, now
 from workerd.master.channel import Channel
 from workerd.master.cluster import steps
@@ -30,6 +31,8 @@ from workerd.store.cluster import leases
 from workerd.store.cluster.heartbeat_connection import HeartbeatConnection, Holder
 from workerd.store.db.database import Database
 from workerd.store.db.postgres.database import Postgres
+
+_LEAVING_PATIENCE = 5.0
 
 
 class Cluster:
@@ -89,6 +92,16 @@ class Cluster:
     def stop(self) -> None:
         if self._heartbeat:
             self._heartbeat.stop()
+        if self._heartbeat and not self._catalog.spool:
+            leaving = threading.Thread(target=self._leave, daemon=True)  # the server may hang
+            leaving.start()
+            leaving.join(_LEAVING_PATIENCE)
+
+    def _leave(self) -> None:
+        """If this fails, another host does the same within a minute."""
+        db = Postgres(self._catalog.store, write=True, create=False)
+        with suppress(StoreError), closing(db):
+            leases.leave(db, self._catalog)
 
     @property
     def problem(self) -> str:

@@ -59,15 +59,21 @@ class Takeover(Step):
         self._db = db
         self._acted_on: leases.Expiry | None = None
         self._tidy_at = 0.0
+        self._took_over = False
+
+    def wait(self) -> float:
+        return 0 if self._took_over else math.inf
 
     def before_claim(self, tx: Transaction) -> None:
-        if self._lease.state.current_number() and time.monotonic() >= self._tidy_at:
+        is_due = self._lease.state.current_number() and time.monotonic() >= self._tidy_at
+        if is_due or self._took_over:
+            self._took_over = False
             self._tidy_at = time.monotonic() + _TIDY_PERIOD
-            leases.forget_gone(tx.db, tx.now, tx.catalog.retention.failed)
+            leases.forget_gone(tx)
         expiry = self._lease.expiry
         if expiry and expiry is not self._acted_on and expiry.server == self._db.server:
             self._acted_on = expiry  # if this fails, the heartbeat finds the same again
-            self._tidy_at = 0.0
+            self._took_over = True
             leases.take_over(tx, expiry)
 
 

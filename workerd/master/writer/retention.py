@@ -79,8 +79,9 @@ class Retention(Step):
         self._ahead, self._behind = deque(self._behind), []
         kept, spool = tx.catalog.retention, tx.catalog.spool
         self._due = time.monotonic() + retention.sweep_period(kept)
-        self._file_thread.add(partial(replies.remove_older, f"{spool}/replies", kept.replies))
-        self._file_thread.add(partial(replies.remove_older, f"{spool}/rejected", kept.rejected))
+        if spool:
+            self._file_thread.add(partial(replies.remove_older, f"{spool}/replies", kept.replies))
+            self._file_thread.add(partial(replies.remove_older, f"{spool}/rejected", kept.rejected))
 
     def after_claim(self, tx: Transaction) -> None:
         if tx.ended_early:

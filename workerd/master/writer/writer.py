@@ -22,6 +22,7 @@ from workerd.master.writer.cycles import Cycles
 from workerd.master.writer.head_start import HeadStart
 from workerd.master.writer.intake import Intake
 from workerd.master.writer.isolation import Isolation
+from workerd.master.writer.no_intake import NoIntake
 from workerd.master.writer.outcomes import Outcomes
 from workerd.master.writer.step import Step, is_outage
 from workerd.store import open_database
@@ -41,7 +42,7 @@ class Writer:
         catalog: Catalog,
         host_id: str,
         channel: Channel,
-        steps: tuple[Intake, Calls, list[Step]],
+        steps: tuple[Intake | NoIntake, Calls, list[Step]],
         loop: Loop,
         log: Log,
         deliver: Callable[[CommitResult], None],
@@ -56,7 +57,7 @@ class Writer:
         self._intake, self._calls, others = steps
         self._head_start = HeadStart(channel, loop, deliver)
         self._outcomes = Outcomes()
-        self._steps = [self._outcomes, self._intake, self._head_start, self._calls]
+        self._steps: list[Step] = [self._outcomes, self._intake, self._head_start, self._calls]
         self._steps += [*others, Cycles(), StoredChores()]
         self._other_steps = [step for step in self._steps if step is not self._intake]
         self._isolation = Isolation(catalog.state)

@@ -5,11 +5,15 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from workerd.core.catalog import Catalog
 from workerd.core.events import WARNING, Event
+from workerd.core.job import PENDING
 from workerd.core.record import rfc3339
-from workerd.store.cluster import shared_catalogs
+from workerd.store.cluster import notify, shared_catalogs
 from workerd.store.db.database import Database
 from workerd.store.jobs import outcomes
+from workerd.store.jobs.after_end import settle
+from workerd.store.jobs.cancel import cancel_jobs
 from workerd.store.jobs.transaction import Transaction
 
 RENEWAL = 1.0  # seconds between two
@@ -27,6 +31,13 @@ _FORGET_LEASES = """
     DELETE FROM leases WHERE daemon = '' AND (has_spool = 0 OR seen_at < ?)
     AND home NOT IN (SELECT home FROM hosts WHERE busy = 1)
     RETURNING home
+"""
+_FORGET_HOLDINGS = "DELETE FROM hosts WHERE home IN ?"
+_FORGET_REPLIES = "DELETE FROM replies WHERE home IN ?"
+# A schedule that ticks on each host has a row NAME@HOST for each.
+_FORGET_OWN_SCHEDULES = """
+    DELETE FROM schedules WHERE strpos(name, '@') > 0 AND readable_json(standing) ->> 'home' IN ?
+    RETURNING (readable_json(standing) ->> 'newest_job')::bigint
 """
 _SEEN_LATELY = "SELECT daemon, seen_at, seconds, report FROM leases WHERE seen_at > ?"
 
@@ -51,16 +62,30 @@ def take_over(tx: Transaction, expiry: Expiry) -> None:
             outcomes.recover(tx, host)
 
 
-def forget_gone(db: Database, now: float, kept: float) -> None:
+def forget_gone(tx: Transaction) -> None:
     """A spool's bookmarks and replies are kept for as long as anything else is.
 
     A host without a spool never comes back under its id, so it goes as soon as it holds nothing.
     """
-    gone = [host_id for (host_id,) in db.rows(_FORGET_LEASES, now - max(kept, _SPOOL_KEPT))]
-    if gone:
-        db.run("DELETE FROM hosts WHERE home IN ?", gone)
-        db.run("DELETE FROM replies WHERE home IN ?", gone)
-    shared_catalogs.forget_gone(db, now, AWAY)
+    kept = max(tx.catalog.retention.failed, _SPOOL_KEPT)
+    if gone := [host_id for (host_id,) in tx.db.rows(_FORGET_LEASES, tx.now - kept)]:
+        tx.db.run(_FORGET_HOLDINGS, gone)
+        tx.db.run(_FORGET_REPLIES, gone)
+        # No other host would run their last ticks.
+        ticks = tx.load(seq for (seq,) in tx.db.rows(_FORGET_OWN_SCHEDULES, gone) if seq)
+        cancel_jobs(tx, [job for job in ticks if job.state in PENDING])
+    shared_catalogs.forget_gone(tx.db, tx.now, AWAY)
+
+
+def leave(db: Database, catalog: Catalog) -> None:
+    """Have this host forgotten at once, now that it has given up its lease."""
+    with db.writing() as now:
+        tx = Transaction(db, catalog, now)
+        shared_catalogs.SharedCatalogs().join(tx)
+        forget_gone(tx)
+        settle(tx)
+        notify.announce(tx)
+        tx.close()
 
 
 def any_running(db: Database, now: float) -> bool:

@@ -46,8 +46,8 @@ _FORGET_REPEATED = """
     DELETE FROM outlines AS gone WHERE left_at IS NOT NULL AND EXISTS (
         SELECT FROM outlines AS other
         WHERE (other.left_at IS NULL OR other.version > gone.version)
-        AND readable_json(other.outline)::jsonb - 'host'
-            = readable_json(gone.outline)::jsonb - 'host'
+        AND readable_json(other.outline)::jsonb - 'host' - 'served'
+            = readable_json(gone.outline)::jsonb - 'host' - 'served'
     )
 """
 

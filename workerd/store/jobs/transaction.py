@@ -18,7 +18,7 @@ from workerd.store.jobs.hosts import Host, Hosts
 
 _FEW = 4
 _WEIGHTS = f"SELECT seq, {rows.WEIGHT} FROM jobs WHERE seq IN ?"
-_LIVE_HOSTS = "SELECT home FROM leases WHERE daemon <> ''"
+_LIVE_SPOOLS = "SELECT home FROM leases WHERE daemon <> '' AND has_spool = 1"
 _ADD_TO_COUNT = "ON CONFLICT (state, queue) DO UPDATE SET jobs = counts.jobs + excluded.jobs"
 
 
@@ -39,7 +39,8 @@ class Transaction:
         self.finished: list[str] = []  # the id of every job that ended
         self.stale_replies: list[str] = []  # ids whose reply file speaks of an earlier job
         # Where the replies of the jobs that it accepts go:
-        self.reply_host_id = EVERY_HOST if db.shared and not host_id else host_id
+        self._has_spool = bool(host_id and catalog.spool)
+        self.reply_host_id = EVERY_HOST if db.shared and not self._has_spool else host_id
         # What other hosts may want to hear of:
         self.work_changed = False  # a job has moved, or a queue has opened
         self.cancels = False  # a held job is cancelled or recalled
@@ -203,7 +204,9 @@ class Transaction:
     def _owe_replies(self) -> None:
         everywhere = set()
         if EVERY_HOST in self._replies.values():
-            everywhere = {self.host_id, *(each for (each,) in self._db.rows(_LIVE_HOSTS))} - {""}
+            everywhere = {each for (each,) in self._db.rows(_LIVE_SPOOLS)}
+            if self._has_spool:
+                everywhere.add(self.host_id)
         owed = [
             (seq, host_id)
             for seq, target in self._replies.items()

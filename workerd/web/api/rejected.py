@@ -84,7 +84,7 @@ def _find(folder: str, shown: str) -> str | None:
 
 def _take_in_again(spool: str, shown: str) -> None:
     with _folder(spool) as folder:
-        name = _find(folder, shown)
+        name = _find(folder, shown) if spool else None
     if not name:
         raise Refusal(404, f"there is no rejected file {quoted(shown)}")
     rejected.take_in_again(spool, name)
@@ -93,6 +93,8 @@ def _take_in_again(spool: str, shown: str) -> None:
 @endpoint("GET /rejected", "read", {200: RejectedFiles})
 async def list_rejected(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
     """List the newest rejected files, with their reasons."""
+    if not backend.catalog.spool:
+        return answers.json(RejectedFiles([], 0))
     with _folder(backend.catalog.spool) as folder:
         names, total = await backend.rejected.newest(folder)
         files = await asyncio.to_thread(_describe, folder, names)
