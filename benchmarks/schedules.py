@@ -14,9 +14,9 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from tests.rig import Site
+from tests.store.demand import workers_for
 from workerd.config.load import load_catalog
 from workerd.core.attempt import Ending, Outcome
-from workerd.core.demand import Demand
 from workerd.store.db.sqlite import Sqlite
 from workerd.store.jobs import outcomes, retention
 from workerd.store.jobs.after_end import settle
@@ -90,7 +90,7 @@ def month(days: int = 30) -> dict[str, float]:
                 tx = Transaction(db, catalog, start + hour * HOUR, "home")
                 schedules.adopt(tx, None)
                 schedules.tick(tx, ["beat"], 0)
-                tickets = claimer.claim(tx, Demand(budget=HOUR, horizon=1)).tickets
+                tickets = claimer.claim(tx, workers_for(tx.catalog, HOUR)).tickets
                 now = time.monotonic()
                 ends = [Outcome(each, Ending.SUCCEEDED, now, now, 1) for each in tickets]
                 outcomes.record_outcomes(tx, ends)

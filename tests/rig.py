@@ -173,8 +173,10 @@ class Site:
     def status(self):
         return self.ask("status")
 
-    def workers(self):
-        return [worker["pid"] for worker in self.status()["workers"]]
+    def workers(self, **fields):
+        """The pids of those that have these fields in `status`, such as pool="ml"."""
+        found = self.status()["workers"]
+        return [each["pid"] for each in found if fields.items() <= each.items()]
 
     def drop(self, content, name=None):
         """Rename a file in: bytes, text, one job, or a list of jobs as JSON Lines."""

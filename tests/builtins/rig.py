@@ -15,7 +15,7 @@ import msgspec
 from workerd import builtins
 from workerd.api.context import CURRENT, RunningJob
 from workerd.core.catalog import Catalog, Limits, Outbound, Task
-from workerd.core.jsontext import encode
+from workerd.core.jsontext import Omitted, encode
 
 
 class Bench:
@@ -54,7 +54,8 @@ class Bench:
             args = json.loads(json.dumps(args, default=str))
             if inspect.iscoroutinefunction(run):
                 return json.loads(encode(self._runner.run(run(args), context=context)))
-            return json.loads(encode(context.run(run, args)))
+            result = context.run(run, args)
+            return result if isinstance(result, Omitted) else json.loads(encode(result))
 
         return job
 

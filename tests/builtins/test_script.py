@@ -43,9 +43,8 @@ def test_a_value_becomes_an_option_only_where_the_task_allows(script):
     assert script("print(sys.argv[1])", allow_options=True)(["--force"]) == "--force\n"
 
 
-def test_output_past_the_result_limit_fails_the_job(script):
-    with pytest.raises((Ended, Fail), match=r"limits\.result"):
-        script("for _ in range(99): print('x' * 999)", limit=10_000)()
+def test_output_past_the_result_limit_is_left_out(script):
+    assert "limits.result" in script("for _ in range(99): print('x' * 999)", limit=10_000)().reason
 
 
 def test_output_that_is_no_result_goes_to_the_log(script, capfd):

@@ -45,7 +45,7 @@ def test_reload_follows_a_flipped_release_to_its_virtualenv(site):
 @pytest.mark.parametrize(
     ("inside", "complaint"),
     [
-        ("lib/python3.9/site-packages", f"made for python3.9, but workerd runs on {PYTHON}"),
+        ("lib/python3.9/site-packages", "made for python3.9; make it again with python3.11"),
         ("bin", "is not a virtual environment"),
     ],
 )

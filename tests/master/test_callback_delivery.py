@@ -80,7 +80,7 @@ def test_an_endpoint_that_hangs_holds_up_no_worker_and_no_other_endpoint(site, s
         site.drop([{"task": "echo", "callback": f"{server.url}/hang"}] * 30)
         until(lambda: len(server.requests) >= 3)
         delivery(site, site.submit("echo", callback=other.url), "succeeded")
-    assert [worker["state"] for worker in site.status()["workers"]] == ["idle"]
+    assert len(site.workers(pool="default", state="idle")) == 1
 
 
 def test_an_address_that_is_not_allowed_is_refused_by_name_of_the_key(site, server):

@@ -39,7 +39,7 @@ def test_start_detaches_and_returns_when_ready_and_stop_when_it_has_gone(site):
 
 
 def test_start_fails_with_the_reason_on_the_terminal(site):
-    site.configure({"lost": {"call": "nowhere:run"}})
+    site.catalog.write_text("tasks: {lost: {call: 'nowhere:run'}}\nmetrics: {listen: false}")
     assert "No module named 'nowhere'" in site.cli("start", status=2).stderr
     with socket.create_server(("127.0.0.1", site.port)):
         error = site.configure().cli("start", status=1).stderr

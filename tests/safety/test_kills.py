@@ -163,15 +163,16 @@ def test_a_reload_that_removes_a_task_fails_its_lined_up_jobs_and_no_worker(site
     assert site.metric("workerd_worker_restarts_total", reason="crash") == 0
 
 
-def test_a_reload_moves_callbacks_that_were_not_started_to_one_new_process(site):
+def test_a_stopped_worker_holds_up_no_callback(site):
     address = f"127.0.0.1:{site.port}"  # the daemon's own, which refuses every POST
-    site.start(outbound={"allow": [address]}).run("echo", callback=f"http://{address}/")
-    [sender] = until(lambda: kills.titled(site, "workerd callbacks: idle"))
+    site.start(outbound={"allow": [address]})
+    first = site.run("echo", callback=f"http://{address}/")["id"]
+    until(lambda: site.show(first)["callbacks"][0]["state"] == "scheduled")
+    [sender] = site.workers(pool="workerd")
     os.kill(sender, signal.SIGSTOP)
-    site.run("echo", callback=f"http://{address}/")
-    until(lambda: site.counts()["running"])
-    site.ask("reload")
-    assert len(set(kills.titled(site, "workerd callbacks")) - {sender}) <= 1
+    second = site.run("echo", callback=f"http://{address}/")["id"]
+    until(lambda: site.show(second)["callbacks"][0]["state"] == "scheduled")
+    assert len(site.workers(pool="workerd")) == 2
 
 
 def test_a_restart_waits_for_a_web_process_that_was_still_starting(site):

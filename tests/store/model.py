@@ -7,6 +7,7 @@ import json
 import time
 from collections import Counter, defaultdict
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from random import Random
 
 from msgspec.structs import replace
@@ -21,11 +22,12 @@ from workerd.core.catalog import (
     Retention,
     Task,
 )
-from workerd.core.demand import RATE_SLACK, Demand
 from workerd.core.errors import StoreError
 from workerd.core.job import ENDED, Chore, Error, Job, State, Timer, WaitsFor
+from workerd.core.pools import alone
 from workerd.core.request import decode
 from workerd.core.validate import Validator
+from workerd.scheduling.demand import Demand, Holding, Route
 from workerd.store import actions
 from workerd.store.db import results, rows
 from workerd.store.jobs import after_end, chores, cycles, outcomes, ready_queue, retention, timers
@@ -67,7 +69,9 @@ class Daemon:
             pool=Pool(queues=["default", "narrow"] if number == 2 else []),
             retention=Retention(succeeded=20, failed=60),
         )
+        self.catalog.lanes = {"shared": "shared", CALLBACK_TASK: CALLBACK_TASK}
         self.claimer = Claimer()
+        self.limits = {}  # by queue, as its last claims granted them
         self.tickets = {}  # by seq
         self.started = set()  # seqs that the store knows to be running
         self.stale = []  # tickets that were taken from it
@@ -192,12 +196,23 @@ class Model:
 
     def claiming(self, daemon, workers):
         costs = self.random.choice([{}, {"plain": 0.02, "patient": 0.01}])
-        demand = Demand(0.05 * workers, costs=costs, seats={CALLBACK_TASK: 2})
-        return lambda tx: daemon.claimer.claim(tx, demand).tickets
+        served = tuple(daemon.catalog.pool.queues)
+        routes = {"": Route(workers, queues=served), "shared": Route(3, True, served)}
+        routes[CALLBACK_TASK] = Route(2, True)
+        by_task = {task: daemon.catalog.lanes.get(task, "") for task in daemon.catalog.tasks}
+        by_task |= {alone("shared"): "", alone(CALLBACK_TASK): ""}
+        if daemon.catalog.host != "host0":
+            del by_task["pinned"]
+        weights = Counter()
+        for ticket in daemon.tickets.values():
+            weights[ticket.route, ticket.queue] += ticket.weight
+        holdings = [Holding(*key, weight) for key, weight in weights.items()]
+        return lambda tx: daemon.claimer.claim(tx, Demand(routes, by_task, costs, holdings))
 
     def claim(self, daemon, workers=None):
-        def hold(tickets):
-            for ticket in tickets:
+        def hold(claim):
+            daemon.limits |= claim.limits
+            for ticket in claim.tickets:
                 assert all(ticket.seq not in each.tickets for each in self.daemons), "given twice"
                 assert ticket.queue not in paused
                 assert ticket.due_at <= self.now
@@ -207,7 +222,9 @@ class Model:
                     served = daemon.catalog.pool.queues or list(QUEUES)
                     assert ticket.queue in (*served, CALLBACK_QUEUE)
                 daemon.tickets[ticket.seq] = ticket
-                self.claims[ticket.queue][ticket.seq, ticket.token] = self.now
+                self.claims[ticket.queue][ticket.seq, ticket.token] = ticket.not_before
+                if ticket.task == "once":
+                    daemon.started.add(ticket.seq)
 
         paused = self.paused
         self.commit(daemon, self.claiming(daemon, workers or self.random.randint(1, 5)), hold)
@@ -235,8 +252,6 @@ class Model:
 
     def finish(self, daemon, endings=ENDINGS, most=4):
         tickets = self.some(daemon.tickets.values(), most)
-        if unconfirmed := [t for t in tickets if t.task == "once" and t.seq not in daemon.started]:
-            self.sight(daemon, unconfirmed)
         ends = [self.outcome(ticket, self.random.choice(endings)) for ticket in tickets]
         self.let_go(daemon, tickets)
         self.commit(daemon, lambda tx: outcomes.record_outcomes(tx, ends))
@@ -421,7 +436,7 @@ class Model:
             for job in jobs
             if job.state == State.QUEUED and job.seq not in held
         ]
-        self.check_limits(jobs, [by_seq[seq] for seq in held])
+        self.check_limits(jobs)
         self.check_waits(jobs, by_seq, edges)
 
     def check_holdings(self, hosts, by_seq):
@@ -438,13 +453,16 @@ class Model:
         assert all(by_seq[seq].state == State.QUEUED for seq in held - running)
         return held
 
-    def check_limits(self, jobs, held):
-        in_use = Counter(job.queue for job in held)
+    def check_limits(self, jobs):
         for name, queue in QUEUES.items():
-            assert in_use[name] <= (queue.slots or len(held))
-            times = list(self.claims[name].values())[-12:]
-            for count, first in enumerate(reversed(times), 1) if queue.rate else ():
-                assert count <= 1.01 + (times[-1] - first + RATE_SLACK) * queue.rate
+            in_use = 0  # each host lines its jobs up on no more workers than it was granted
+            for daemon in self.daemons if queue.slots else ():
+                if count := sum(ticket.queue == name for ticket in daemon.tickets.values()):
+                    assert daemon.limits[name].slots >= 1
+                    in_use += min(count, daemon.limits[name].slots)
+            assert in_use <= (queue.slots or 0)
+            times = sorted(self.claims[name].values())[-12:] if queue.rate else ()
+            assert all(later - first > 0.999 / queue.rate for first, later in pairwise(times))
         active = [job for job in jobs if job.state in (State.QUEUED, State.RUNNING)]
         assert all(job.lock_turn == 0 for job in active if job.lock_key)
         holders = Counter(job.lock_key for job in jobs if job.lock_turn == 0)

@@ -2,9 +2,9 @@ from contextlib import closing
 
 import pytest
 
+from tests.store.demand import workers_for
 from workerd.core.attempt import Ending, Outcome
 from workerd.core.catalog import Catalog, Queue, Task
-from workerd.core.demand import Demand
 from workerd.core.job import Job, Notes, State
 from workerd.store.db.sqlite import Sqlite
 from workerd.store.jobs.accept import accept
@@ -31,7 +31,7 @@ def test_success_is_seen_by_the_rest_of_a_transaction_that_had_loaded_the_job(be
     tx = begin()
     accept(tx, [Job("first", "t", "default", 0, "test", "null")])
     tx.by_id(["first"])
-    [ticket] = Claimer().claim(tx, Demand(budget=1)).tickets
+    [ticket] = Claimer().claim(tx, workers_for(tx.catalog, 1)).tickets
     record_outcomes(tx, [Outcome(ticket, Ending.SUCCEEDED, 0, 0, pid=1)])
     settle(tx)
     dependent = Job("second", "t", "default", 0, "test", "null", Notes(after=["first"]))
@@ -45,26 +45,17 @@ def test_jobs_that_come_back_in_any_order_are_claimed_again_in_their_own(begin):
     for together in (ids[:4], ids[4:]):
         tx.now += 1
         accept(tx, [Job(id, "t", "default", 0, "test", "null") for id in together])
-    tickets = Claimer().claim(tx, Demand(budget=6, horizon=1)).tickets
+    tickets = Claimer().claim(tx, workers_for(tx.catalog, 6)).tickets
     for of_one_worker in (tickets[::2], tickets[1::2]):
         release(tx, of_one_worker)
         tx.flush()
-    assert [ticket.id for ticket in Claimer().claim(tx, Demand(budget=99)).tickets] == ids
-
-
-def test_a_claim_says_when_a_limit_holds_a_running_queue_back(begin):
-    tx = begin(slots=2)
-    paced = []
-    for ids in ("a", "bc", "d"):  # within the slots; past them; with none free
-        accept(tx, [Job(id, "t", "default", 0, "test", "null") for id in ids])
-        paced.append(Claimer().claim(tx, Demand(budget=9)).paced)
-    assert paced == [False, True, False]
+    assert [ticket.id for ticket in Claimer().claim(tx, workers_for(tx.catalog, 99)).tickets] == ids
 
 
 def test_a_repeat_gets_a_reply_to_a_job_that_a_worker_already_has(begin):
     first = begin()
     accept(first, [Job("a", "t", "default", 0, "test", "null")])
-    [ticket] = Claimer().claim(first, Demand(budget=1)).tickets
+    [ticket] = Claimer().claim(first, workers_for(first.catalog, 1)).tickets
     assert not accept(first, [Job("a", "t", "default", 0, "test", "null", Notes(reply=True))])
     first.close()
     second = begin()
@@ -77,7 +68,7 @@ def test_a_repeat_gets_a_reply_to_a_job_that_a_worker_already_has(begin):
 def test_a_host_that_meets_an_expiry_recalls_the_job_from_the_host_that_holds_it(begin):
     holder = begin("holder")
     accept(holder, [Job("a", "t", "default", 0, "test", "null", Notes(expires_at=holder.now + 1))])
-    [ticket] = Claimer().claim(holder, Demand(budget=1)).tickets
+    [ticket] = Claimer().claim(holder, workers_for(holder.catalog, 1)).tickets
     holder.close()
     other = begin("other", later=2)
     fire_timers(other, due_timers(other))

@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
+from tests.store.demand import workers_for
 from workerd.config.load import load_catalog
-from workerd.core.demand import Demand
 from workerd.store.db import rows
 from workerd.store.db.sqlite import Sqlite
 from workerd.store.jobs.after_end import settle
@@ -55,8 +55,7 @@ class Host:
         return self.transact(second, lambda tx: self.schedules.tick(tx, names, 0))
 
     def claim(self, second):
-        demand = Demand(budget=100, horizon=1)
-        claim = self.transact(second, lambda tx: Claimer().claim(tx, demand))
+        claim = self.transact(second, lambda tx: Claimer().claim(tx, workers_for(tx.catalog, 100)))
         return [ticket.id for ticket in claim.tickets]
 
 

@@ -82,15 +82,18 @@ class Trial:
             until(lambda: not alive(pid) and self._answers(), what="the API to answer")
             self.pauses[victim].append(time.monotonic() - began)
         else:
-            title = "async_worker" if victim == "worker" else "workerd: template"
             old = set(tree(site.process.pid))
-            pid, began = self._random.choice(until(lambda: titled(site, title))), time.monotonic()
+            workers = until(lambda: site.workers(pool="default", runs="plain"))
+            pid, began = self._random.choice(workers), time.monotonic()
+            if victim == "template":
+                templates = titled(site, "workerd: template")
+                pid = next((each for each in templates if pid in tree(each)), pid)
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
             until(lambda: not alive(pid))
             self.kills.append(ledger.Kill(time.monotonic(), {pid}))
             self._resumed(victim, began, old)
-            until(lambda: len(titled(site, "workerd: template")) == 1, what="one template")
+            until(lambda: len(titled(site, "workerd: template")) <= 2, what="a template a pool")
 
     def _answers(self):
         with contextlib.suppress(OSError):

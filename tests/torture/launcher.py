@@ -16,6 +16,12 @@ from pathlib import Path
 from random import Random
 
 _STORE, _MASTER, _SPOOL = "workerd.store.", "workerd.master.", "workerd.spool."
+
+
+def _starts_once(dispatcher, result):
+    return result.claim and any(ticket.task == "once" for ticket in result.claim.tickets)
+
+
 # Each step of a job's way: the function, whether to die after it, and which calls count.
 STEPS = {
     "claimed": (_SPOOL + "pickup:Pickup._is_undisturbed", False, None),
@@ -30,8 +36,8 @@ STEPS = {
     "between unlinks": ("os:unlink", True, lambda path: b"/.claimed/" in os.fsencode(path)),
     "reason written": (_SPOOL + "rejected:explain", True, None),
     "bad jobs copied": (_SPOOL + "rejected:keep_parts", True, None),
-    "before dispatch": (_MASTER + "pools.dispatch:Dispatcher._place", False, lambda _, some: some),
-    "stored as running": (_MASTER + "pools.dispatch:Dispatcher._on_report", False, None),
+    "before dispatch": (_MASTER + "pools.dispatch:Dispatcher._send", False, None),
+    "stored as running": (_MASTER + "pools.dispatch:Dispatcher.deliver", False, _starts_once),
     "dispatched": (_MASTER + "pools.worker:Worker.send", True, None),
     "outcome heard": (_MASTER + "pools.dispatch:Dispatcher.on_outcomes", True, None),
     "outcome written": (_STORE + "jobs.outcomes:record_outcomes", True, lambda _, some: some),

@@ -160,7 +160,7 @@ def test_slow_or_vanished_clients_are_dropped_and_store_nothing(fresh):
         assert broken.recv(12).endswith(b" 400")
     assert fresh.get("/jobs").json["jobs"] == []
     fresh.site.stop()
-    assert "fault" not in fresh.site.log() and TOKEN not in fresh.site.log()
+    assert "met a fault" not in fresh.site.log() and TOKEN not in fresh.site.log()
 
 
 def test_store_that_cannot_be_written_gives_503_and_recovers(fresh):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.rig import alive, outcomes, until
+from tests.rig import outcomes
 
 SHELL = ["sh", "-c", "{script}"]
 CATALOG = {
@@ -44,13 +44,41 @@ def test_stdout_can_be_json_or_only_a_log(shared):
     ("task", "script", "cause"),
     [
         ("json", "echo Warning", "no json result"),
-        ("limited", "printf '\\377'", "no text result"),
+        ("limited", "head -c 300000 /dev/zero", "limits.result"),
         ("limited", "seq 300000", "limits.result"),
     ],
 )
-def test_stdout_that_is_no_result_fails_the_job_with_no_rerun(shared, task, script, cause):
+def test_stdout_that_is_no_result_is_left_out_of_a_job_that_succeeds(shared, task, script, cause):
     job = shell(shared, script, task)
-    assert (job["state"], job["attempts"]) == ("failed", 1) and cause in job["error"]["message"]
+    assert (job["state"], job["attempts"], job["result"]) == ("succeeded", 1, None)
+    assert cause in job["result_omitted"] and job["error"] is None
+
+
+def test_a_dependent_is_not_given_null_for_a_result_that_was_left_out(shared):
+    needs = [shell(shared, script, "json")["id"] for script in ("echo Oops", "echo null")]
+    job = shared.run("evaluate", "result = workerd.current_job().results", after=needs)
+    assert job["result"] == {needs[1]: None}
+
+
+def test_bytes_that_are_not_utf8_are_replaced_in_a_text_result(shared):
+    assert shell(shared, "printf 'caf\\351 ok'")["result"] == "caf\ufffd ok"
+
+
+def test_a_failed_commands_error_has_the_last_lines_of_its_stderr(shared):
+    error = shell(shared, "seq 5000 >&2; echo 'no space left' >&2; echo unrelated; exit 3")["error"]
+    assert error["message"] == "sh exited with status 3: 4997\n4998\n4999\n5000\nno space left"
+
+
+def test_a_command_that_signals_its_process_group_runs_once(shared):
+    job = shell(shared, "trap '' TERM; kill 0; echo done")
+    assert (job["state"], job["attempts"], job["result"]) == ("succeeded", 1, "done\n")
+
+
+@pytest.mark.parametrize("kept", ["2>/dev/null", ">/dev/null"])
+def test_a_command_ends_only_when_nothing_holds_its_output(shared, kept):
+    late = shared.folder / f"late{len(kept)}"
+    job = shell(shared, f"(sleep 1.3; touch {late}) {kept} &")
+    assert job["state"] == "succeeded" and late.exists() and job["background"] is None
 
 
 def test_the_arguments_are_json_on_stdin_with_the_fixed_ones(shared):
@@ -89,11 +117,6 @@ def test_status_75_tries_again_within_the_stated_retries(shared):
 def test_a_command_knows_its_job_and_inherits_no_other_descriptor(shared):
     job = shell(shared, "echo $WORKERD_JOB_ID $WORKERD_TASK $WORKERD_FD; ls /proc/$$/fd")
     assert job["result"].split() == [job["id"], "shell", "3", "0", "1", "2", "3"]
-
-
-def test_a_process_that_a_command_leaves_ends_with_it(shared):
-    pid = int(shell(shared, "setsid sleep 600 >/dev/null 2>&1 & echo $!")["result"])
-    until(lambda: not alive(pid))
 
 
 def test_a_command_reports_progress_and_works_in_turns(shared):

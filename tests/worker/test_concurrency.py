@@ -26,7 +26,7 @@ def test_a_thousand_jobs_await_at_once_on_two_workers_each_with_its_own_log(site
     site.start({"join": {"call": "crowd:join", "concurrency": 500}})
     site.drop([{"id": f"j{n}", "task": "join"} for n in range(1010)])
     until(lambda: site.counts()["running"] == 1000 <= len(site.lines()))
-    assert [site.lines().count(str(pid)) for pid in site.workers()] == [500, 500]
+    assert [site.lines().count(str(pid)) for pid in site.workers(runs="async")] == [500, 500]
     site.release()
     site.wait_for_count(1010)
     for id in ("j0", "j499", "j500", "j1009"):
@@ -35,14 +35,15 @@ def test_a_thousand_jobs_await_at_once_on_two_workers_each_with_its_own_log(site
 
 def test_a_timeout_or_a_cancel_ends_one_job_and_spares_its_neighbours(site):
     site.start({"nap": {"concurrency": 9, "timeout": 2}}, workers=1)
-    worker = site.workers()
+    site.run("nap")
+    worker = site.workers(runs="async")
     slow, cancelled, quick = naps(site, [60, 60, 1])
     site.wait(cancelled, "running")
     until(lambda: site.output(cancelled))
     site.ask("cancel", ids=[cancelled])
     jobs = [site.wait(id) for id in (slow, cancelled, quick)]
     assert list(map(outcomes, jobs)) == [["timeout"], ["cancelled"], ["succeeded"]]
-    assert jobs[2]["result"] == quick and site.workers() == worker
+    assert jobs[2]["result"] == quick and site.workers(runs="async") == worker
 
 
 def test_after_a_crash_only_the_guilty_job_is_blamed(site):

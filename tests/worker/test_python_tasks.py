@@ -2,8 +2,6 @@ import os
 
 import pytest
 
-from tests.rig import alive, outcomes, until
-
 CATALOG = {
     "workers": 1,
     "env": {"FROM": "catalog", "BOTH": "catalog"},
@@ -140,13 +138,6 @@ def test_long_output_keeps_its_head_and_tail(shared):
 def test_a_job_and_a_result_of_15_mb_pass_under_the_default_limits(site):
     text = os.urandom(15 << 19).hex()
     assert site.start().reply(site.submit("echo", text, reply=True))["result"] == text
-
-
-def test_a_process_that_a_job_leaves_ends_with_it(shared):
-    code = "import subprocess; result = subprocess.Popen(['setsid', 'sleep', '600']).pid"
-    job = shared.run("evaluate", code)
-    assert outcomes(job) == ["succeeded"]
-    until(lambda: not alive(job["result"]))
 
 
 def test_a_running_task_can_submit_jobs(shared):

@@ -9,26 +9,30 @@ import os
 import select
 import signal
 import socket
-import time
 
 from workerd.api.context import Ended, RunningJob, Terminated, TurnOver, current_job
-from workerd.core.jsontext import encode
-from workerd.linux import processes
+from workerd.core.jsontext import Omitted, check_limits, encode
+from workerd.linux import libc, lifeline, processes
 from workerd.linux.files import write_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    Limits = dict[str, int]
+
 TRY_AGAIN = 75  # EX_TEMPFAIL
-_LINGER = 1.0  # for the last output of a child's own children, such as `tee`
+_LAST_LINES, _LAST_BYTES = 5, 1000  # of stderr, for an error
 _DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)  # which Python ignores
 
 
 def run_program(
-    file: str, argv: list[str], env: dict[str, str], args: Any, form: str, limit: int
+    file: str, argv: list[str], env: dict[str, str], args: Any, form: str, limits: Limits
 ) -> Any:
-    """For a command and for a script. `form` says what stdout holds, in up to `limit` bytes."""
+    """For a command and for a script. `form` says what stdout holds, within `limits`.
+
+    It has ended when it has exited and no process holds its stdout or stderr.
+    """
     job = current_job()
     env = env | {
         "WORKERD_FD": "3",
@@ -40,32 +44,23 @@ def run_program(
         env["WORKERD_DUE_AT"] = f"{job.due_at:.3f}"
     with contextlib.ExitStack() as ours:
         with contextlib.ExitStack() as theirs:
-            stdin = os.memfd_create("args")
-            theirs.callback(os.close, stdin)
-            if args is not None:
-                write_all(stdin, encode(args).encode() + b"\n")
-                os.lseek(stdin, 0, os.SEEK_SET)
-            stdout, stdout_end = os.pipe()
-            ours.callback(os.close, stdout)
-            theirs.callback(os.close, stdout_end)
+            stdin = libc.memory_file("args", b"" if args is None else encode(args).encode() + b"\n")
+            (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
+            for descriptor in (stdin, stdout_end, stderr_end):
+                theirs.callback(os.close, descriptor)
+            for descriptor in (stdout, stderr):
+                ours.callback(os.close, descriptor)
             requests, requests_end = socket.socketpair()
             ours.enter_context(requests).setblocking(True)
             theirs.enter_context(requests_end).setblocking(True)
-            moves = ((stdin, 0), (stdout_end, 1), (requests_end.fileno(), 3))
-            actions = [(os.POSIX_SPAWN_DUP2, *move) for move in moves]
-            try:
-                pid = os.posix_spawn(
-                    file, argv, env, file_actions=actions, setsigdef=_DEFAULT_SIGNALS
-                )
-            except OSError as error:
-                hint = "; a script needs a #! line, ended without CR, that names an interpreter"
-                hint *= error.errno in (errno.ENOEXEC, errno.ENOENT) and os.path.exists(file)
-                raise Ended("exit", f"{file} cannot be run: {error.strerror}{hint}") from None
-        session = _Session(job, requests, limit)
+            pid = _spawn(file, argv, env, [stdin, stdout_end, stderr_end, requests_end.fileno()])
+        exit_notice = libc.exit_notice(pid)
+        ours.callback(os.close, exit_notice)
+        session = _Session(job, (stdout, stderr, exit_notice), requests, limits["result"])
         try:
-            session.follow(pid, stdout)
+            session.follow()
         except Terminated:  # the command got the same signal; let it clean up
-            session.follow(pid, stdout)
+            session.follow()
             raise
         finally:
             if session.broken:
@@ -73,89 +68,113 @@ def run_program(
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     if session.broken:
         raise Ended("exit", session.broken, retry=False)
-    check_exit(argv[0], code)
+    check_exit(argv[0], code, session.last_of_stderr)
     if session.turn_over:
         raise TurnOver
-    return result_of(session.stdout, form, limit)
+    return result_of(session.stdout, form, limits)
 
 
-def check_exit(name: str, code: int) -> None:
-    if code:
-        ending = {"signal": processes.signal_name(-code)} if code < 0 else {"exit_status": code}
-        message = f"{name} {processes.describe_exit(code)}"
-        raise Ended("exit", message, retry=True if code == TRY_AGAIN else None, **ending)
-
-
-def result_of(stdout: bytes | bytearray, form: str, limit: int) -> Any:
+def _spawn(file: str, argv: list[str], env: dict[str, str], descriptors: list[int]) -> int:
+    """In a process group of its own, so that its `kill 0` spares the worker."""
+    actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in enumerate(descriptors)]
     try:
-        if form == "none":
-            return None
-        if len(stdout) > limit:
-            raise ValueError(f"it is over {limit:,} bytes (limits.result)")
+        pid = os.posix_spawn(
+            file, argv, env, file_actions=actions, setpgroup=0, setsigdef=_DEFAULT_SIGNALS
+        )
+    except OSError as error:
+        message = f"{file} cannot be run: {error.strerror}"
+        if error.errno in (errno.ENOEXEC, errno.ENOENT) and os.path.exists(file):
+            message += "; a script needs a #! line, ended without CR, that names an interpreter"
+        raise Ended("exit", message) from None
+    lifeline.extend_to(pid)
+    return pid
+
+
+def check_exit(name: str, code: int, stderr: bytes = b"") -> None:
+    if not code:
+        return
+    ending = {"signal": processes.signal_name(-code)} if code < 0 else {"exit_status": code}
+    message = f"{name} {processes.describe_exit(code)}"
+    lines = filter(str.strip, stderr[-_LAST_BYTES:].decode(errors="replace").splitlines())
+    if last := list(lines)[-_LAST_LINES:]:
+        message += ": " + "\n".join(last)
+    raise Ended("exit", message, retry=True if code == TRY_AGAIN else None, **ending)
+
+
+def result_of(stdout: bytes | bytearray, form: str, limits: Limits) -> Any:
+    """The program has succeeded, whatever it printed."""
+    if form == "none":
+        return None
+    if len(stdout) > limits["result"]:
+        return Omitted(f"its stdout is over {limits['result']:,} bytes (limits.result)")
+    result: Any
+    try:
         if form == "text":
-            return stdout.decode()
-        return json.loads(stdout) if stdout.strip() else None
+            result = stdout.decode(errors="replace")
+        else:
+            result = json.loads(stdout) if stdout.strip() else None
+        check_limits(encode(result), limits["result"], limits["nesting"])
     except (ValueError, RecursionError) as error:
-        message = f"the command ran, but its stdout is no {form} result: {error}"
-        raise Ended(
-            "exit", f"{message}; `result: none` only logs it", False, exit_status=0
-        ) from None
+        return Omitted(f"its stdout is no {form} result: {error}")
+    return result
 
 
 class _Session:
     """Serves one running command."""
 
-    def __init__(self, job: RunningJob, requests: socket.socket, limit: int) -> None:
-        self._job, self._requests, self._limit = job, requests, limit
+    def __init__(
+        self, job: RunningJob, awaited: tuple[int, int, int], requests: socket.socket, limit: int
+    ) -> None:
+        """`awaited` are its stdout, its stderr and the notice of its exit."""
+        self._job = job
+        self._stdout, self._stderr, self._exit_notice = awaited
+        self._awaited = set(awaited)
+        self._requests = requests
+        self._limit = limit
         self._pending = b""
+        self._poll = select.poll()
+        for descriptor in (*awaited, requests.fileno()):
+            self._poll.register(descriptor, select.POLLIN)
         self.stdout = bytearray()
+        self.last_of_stderr = b""
         self.turn_over = False
         self.broken = ""
 
-    def follow(self, pid: int, stdout: int) -> None:
-        exit_notice, requests = os.pidfd_open(pid), self._requests.fileno()
-        poll, watched, deadline = select.poll(), {exit_notice, stdout, requests}, None
-        for descriptor in watched:
-            poll.register(descriptor, select.POLLIN)
-        try:
-            while watched and not self.broken:
-                wait = None if deadline is None else (deadline - time.monotonic()) * 1000
-                if wait is not None and wait <= 0:
-                    break
-                if watched == {requests}:  # all but a last request has been read
-                    wait = 0
-                if not (ready := poll.poll(wait)):
-                    break
-                for descriptor, _ in ready:
-                    if descriptor == exit_notice:
-                        deadline = time.monotonic() + _LINGER
-                    elif self._read(descriptor, descriptor == stdout):
-                        continue
-                    poll.unregister(descriptor)
-                    watched.remove(descriptor)
-        finally:
-            os.close(exit_notice)
+    def follow(self) -> None:
+        """In the end, only a last request may be left to read."""
+        while not self.broken and (ready := self._poll.poll(None if self._awaited else 0)):
+            for descriptor, _ in ready:
+                if descriptor == self._exit_notice or not self._read(descriptor):
+                    self._poll.unregister(descriptor)
+                    self._awaited.discard(descriptor)
 
-    def _read(self, descriptor: int, is_stdout: bool) -> bool:
+    def _read(self, descriptor: int) -> bool:
         try:
             data = os.read(descriptor, 1 << 16)
         except ConnectionError:
             return False
-        if is_stdout and data:
-            os.set_blocking(1, True)
+        if not data:
+            return False
+        if descriptor == self._stdout:
             write_all(1, data)
             if len(self.stdout) <= self._limit:
                 self.stdout += data
-        elif data:
-            *lines, self._pending = (self._pending + data).split(b"\n")
-            try:
-                if len(self._pending) > self._limit + 100:
-                    raise ValueError("it is over limits.result")
-                for line in filter(bytes.strip, lines):
-                    self._serve(*line.decode().split(None, 1))
-            except (ValueError, TypeError, RecursionError) as error:
-                self.broken = f"the command wrote a bad request to descriptor 3: {error}"
-        return bool(data)
+        elif descriptor == self._stderr:
+            write_all(2, data)
+            self.last_of_stderr = (self.last_of_stderr + data)[-_LAST_BYTES:]
+        else:
+            self._read_requests(data)
+        return True
+
+    def _read_requests(self, data: bytes) -> None:
+        *lines, self._pending = (self._pending + data).split(b"\n")
+        try:
+            if len(self._pending) > self._limit + 100:
+                raise ValueError("it is over limits.result")
+            for line in filter(bytes.strip, lines):
+                self._serve(*line.decode().split(None, 1))
+        except (ValueError, TypeError, RecursionError) as error:
+            self.broken = f"the command wrote a bad request to descriptor 3: {error}"
 
     def _serve(self, verb: str, rest: str = "") -> None:
         job = self._job

@@ -12,6 +12,7 @@ from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Catalog
 from workerd.core.errors import UsageError, printable, unknown
 from workerd.core.job import State
 from workerd.core.parsing.since import read_since
+from workerd.core.pools import discovers
 from workerd.operate import act
 from workerd.store.queries.reader import Filter, Reader
 
@@ -41,7 +42,7 @@ def filter_of(args: Namespace) -> Filter:
 
 def explain_no_match(chosen: Filter, catalog: Catalog) -> None:
     """Only a hint, since the store may have jobs of names that the catalog has dropped."""
-    if chosen.task and chosen.task not in catalog.tasks and not catalog.discover:
+    if chosen.task and chosen.task not in catalog.tasks and not discovers(catalog):
         print(unknown("task", chosen.task, catalog.tasks.keys() - {CALLBACK_TASK}), file=sys.stderr)
     if chosen.queue and chosen.queue not in catalog.queues:
         names = catalog.queues.keys() - {CALLBACK_QUEUE}

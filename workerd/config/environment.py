@@ -5,21 +5,21 @@ import pwd
 import sys
 from fnmatch import fnmatchcase
 
-from workerd.core.catalog import Catalog
+from workerd.core.catalog import Catalog, Pool
 from workerd.core.errors import CatalogError
 from workerd.protocol.control import JOBS_SOCKET
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def task_environment(catalog: Catalog) -> dict[str, str]:
+def task_environment(catalog: Catalog, pool: Pool) -> dict[str, str]:
     try:
         account = pwd.getpwuid(os.geteuid())
         user, home = account.pw_name, account.pw_dir
     except KeyError:  # a container's arbitrary uid
         user, home = str(os.geteuid()), catalog.state
     # Resolved now, so that commands too stay on one release until the next reload.
-    virtualenv = catalog.virtualenv and os.path.realpath(catalog.virtualenv)
+    virtualenv = pool.virtualenv and os.path.realpath(pool.virtualenv)
     programs = f"{virtualenv}/bin" if virtualenv else os.path.dirname(sys.executable)
     env = {
         "PATH": _SYSTEM_PATH
@@ -38,7 +38,7 @@ def task_environment(catalog: Catalog) -> dict[str, str]:
         env["VIRTUAL_ENV"] = virtualenv
     for pattern in catalog.pass_env:
         env |= {name: value for name, value in os.environ.items() if fnmatchcase(name, pattern)}
-    for written in (*map(_read_env_file, catalog.env_file), catalog.env):
+    for written in (*map(_read_env_file, pool.env_file), pool.env):
         env |= {_as_utf8(name): _as_utf8(value) for name, value in written.items()}
     return env
 

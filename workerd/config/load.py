@@ -1,5 +1,6 @@
 """Load a catalog with its includes, and check what spans several keys."""
 
+import copy
 import os
 import re
 import time
@@ -13,20 +14,24 @@ from workerd.core import placeholders
 from workerd.core.catalog import (
     CALLBACK_QUEUE,
     CALLBACK_TASK,
+    DEFAULT_POOL,
     DEFAULT_QUEUE,
+    OWN_POOL,
     Catalog,
+    Pool,
     PoolSize,
     Queue,
     Task,
 )
 from workerd.core.errors import CatalogError, quoted, unknown
+from workerd.core.pools import discovers, pool_of, route_of
 from workerd.core.request import Rejection, Request, decode
 from workerd.core.validate import Validator
 
 _NAME = re.compile(r"\w[\w.:-]{0,199}")
 _PLACES = re.compile(rb"^(?:spool|state|store|user|host): .*", re.MULTILINE)
 _SHORTEST_LEASE = 6
-_SECTIONS = ("queues", "tasks", "schedules")
+_SECTIONS = ("pools", "queues", "tasks", "schedules")
 _KINDS = ("call", "command", "builtin")
 _CALLBACK = Task(
     builtin="callback",  # not for catalogs to name
@@ -64,7 +69,21 @@ class Loader:
         catalog.queues = {DEFAULT_QUEUE: Queue(), **catalog.queues, CALLBACK_QUEUE: Queue()}
         catalog.tasks[CALLBACK_TASK] = _CALLBACK
         if not lenient or self._builder.faulty & {"", "spool", "state", "store"}:
-            self._check_tasks(complete=not catalog.discover)
+            self._check_tasks(complete=not discovers(catalog))
+        self._written_tasks = dict(catalog.tasks)
+        self._assign_lanes()
+
+    def before_discovery(self) -> "Loader":
+        """A copy, to which what the code declares can be added anew."""
+        other = copy.copy(self)
+        other.catalog = msgspec.structs.replace(self.catalog, tasks=dict(self._written_tasks))
+        other._builder = Builder(self.catalog.folder)
+        other._builder.places = dict(self._builder.places)
+        return other
+
+    def _assign_lanes(self) -> None:
+        routes = {name: route_of(name, task) for name, task in self.catalog.tasks.items()}
+        self.catalog.lanes = {name: route for name, route in routes.items() if route}
 
     def _read(self, file: str, only: re.Pattern[bytes] | None = None) -> Catalog:
         self._builder.file = file
@@ -95,18 +114,15 @@ class Loader:
 
     def _check_settings(self) -> None:
         catalog, complain = self.catalog, self._builder.complain
-        if not ({"tasks", "discover", "include"} & self._builder.places.keys()):
+        if not ({"tasks", "discover", "include", "pools"} & self._builder.places.keys()):
             complain("", "it has no `tasks:`; `workerd init` writes an example")
         for section in _SECTIONS:
             for name in getattr(catalog, section):
                 if not _NAME.fullmatch(name) or name in (CALLBACK_TASK, CALLBACK_QUEUE):
                     complain(f"{section}.{name}", "use a name of letters, digits and . _ : -")
-        size = catalog.pool.size
-        if isinstance(size, PoolSize) and size.min > size.max:
-            complain("pool.size", f"min ({size.min}) is above max ({size.max})")
-        for name in catalog.pool.queues:
-            if name not in catalog.queues and name != DEFAULT_QUEUE:
-                complain("pool.queues", unknown("queue", name, catalog.queues))
+        self._check_pool("pool", catalog.pool)
+        for name, pool in catalog.pools.items():
+            self._check_pool(f"pools.{name}", pool)
         if catalog.limits.nesting > 400:
             complain("limits.nesting", "it can be 400 at most")
         if catalog.store and not catalog.store.startswith(("postgresql://", "postgres://")):
@@ -130,30 +146,67 @@ class Loader:
             if problem := check_timezone(catalog.timezone):
                 complain("timezone", problem)
 
+    def _check_pool(self, key: str, pool: Pool) -> None:
+        complain, size = self._builder.complain, pool.size
+        if key == f"pools.{DEFAULT_POOL}":
+            complain(key, "the default pool's settings go under `pool:`")
+        if key == f"pools.{OWN_POOL}":
+            complain(key, "that pool is workerd's own, for the built-ins; choose another name")
+        if isinstance(size, PoolSize) and size.min > size.max:
+            complain(f"{key}.size", f"min ({size.min}) is above max ({size.max})")
+        for name in pool.queues:
+            if name not in self.catalog.queues and name != DEFAULT_QUEUE:
+                complain(f"{key}.queues", unknown("queue", name, self.catalog.queues))
+        self._check_env(f"{key}.env", pool.env)
+
     def _check_env(self, key: str, env: dict[str, str]) -> None:
         for name in env:
             if not re.fullmatch(r"[^=:\s\0]+", name):
                 problem = f"{quoted(name)} is not a variable's name; write `NAME: value`"
                 self._builder.complain(key, problem)
 
-    def add_discovered(self, found: dict[str, dict[str, Any]]) -> None:
-        """Add the tasks that the template found. What the catalog states about one wins."""
-        builder = self._builder
-        for name, options in found.items():
-            key = f"tasks.{name}"
-            builder.file = builder.places[key] = options.pop("place")
-            node = yaml.representer.SafeRepresenter().represent_data(options)
-            task = builder.build(node, Task, key)
-            if not _NAME.fullmatch(name):
-                builder.complain(key, "use a name of letters, digits and . _ : -")
-            if task is not INVALID:
-                entry = self.catalog.tasks.get(name, Task())
-                stated = {field: getattr(entry, field) for field in entry.stated}
-                self.catalog.tasks[name] = msgspec.structs.replace(
-                    task, stated=task.stated + entry.stated, **stated
-                )
-        builder.file = self.catalog.file
-        self._check_tasks(complete=True)
+    def add_discovered(
+        self, found: dict[str, dict[str, dict[str, Any]]], complete: bool = True
+    ) -> None:
+        """Add the tasks that each pool's code declares. What the catalog states about one wins.
+
+        Without `complete`, some code could not be imported, and its tasks are still unknown.
+        """
+        pools: dict[str, str] = {}  # by task
+        for pool, tasks in found.items():
+            for name, options in tasks.items():
+                self._add_discovered_task(name, {**options, "pool": pool})
+                if pools.setdefault(name, pool) != pool:
+                    problem = f"the pools {pools[name]} and {pool} both discover it"
+                    self._builder.complain(f"tasks.{name}", f"{problem}; give it a `pool`")
+        self._builder.file = self.catalog.file
+        if not complete:
+            self._add_stand_ins()
+        if pools or discovers(self.catalog):
+            self._check_tasks(complete)
+        self._assign_lanes()
+
+    def _add_discovered_task(self, name: str, options: dict[str, Any]) -> None:
+        builder, key = self._builder, f"tasks.{name}"
+        builder.file = builder.places[key] = options.pop("place")
+        node = yaml.representer.SafeRepresenter().represent_data(options)
+        task = builder.build(node, Task, key)
+        if not _NAME.fullmatch(name):
+            builder.complain(key, "use a name of letters, digits and . _ : -")
+        if task is not INVALID:
+            entry = self._written_tasks.get(name, Task())
+            stated = {field: getattr(entry, field) for field in entry.stated}
+            self.catalog.tasks[name] = msgspec.structs.replace(
+                task, stated=task.stated + entry.stated, **stated
+            )
+
+    def _add_stand_ins(self) -> None:
+        """So that ticks and `on_failure` still make their jobs, which then wait for the code."""
+        catalog = self.catalog
+        names = [task.on_failure for task in catalog.tasks.values()]
+        names += [str(schedule.job.get("task", "")) for schedule in catalog.schedules.values()]
+        for name in filter(None, names):
+            catalog.tasks.setdefault(name, Task())
 
     def _check_tasks(self, complete: bool) -> None:
         for name, task in self.catalog.tasks.items():
@@ -186,6 +239,10 @@ class Loader:
                 f"{key}.queue",
                 unknown("queue", task.queue, catalog.queues.keys() - {CALLBACK_QUEUE}),
             )
+        if task.pool != DEFAULT_POOL and pool_of(task) != task.pool:
+            complain(f"{key}.pool", "it has no effect here: workerd runs this built-in itself")
+        elif task.pool != DEFAULT_POOL and task.pool not in catalog.pools:
+            complain(f"{key}.pool", unknown("pool", task.pool, [DEFAULT_POOL, *catalog.pools]))
         if task.concurrency > 1 and task.command:
             complain(f"{key}.concurrency", "only an async Python task can share a worker")
         if complete and task.on_failure and task.on_failure not in catalog.tasks:

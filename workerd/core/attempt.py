@@ -10,6 +10,7 @@ from workerd.core.catalog import Task
 from workerd.core.job import Background, Error, Notes, State
 
 MAX_CRASHES = 3
+MAX_SHARED_DEATHS = 2  # then it runs alone; one death, as by the OOM killer, says nothing
 MAX_LOSSES = 10  # a dying daemon is rarely a job's doing, but such a job must still end
 MAX_ASKED_RETRIES = 25  # for `Retry` in a task that states no `retries`
 
@@ -40,10 +41,13 @@ class Ticket(Struct, gc=False):
     parent: int | None = None
     queue: str = ""
     token: int = 0
-    cost: float = 0.0  # the seconds of a worker that it is expected to take
-    context: dict[str, Any] | None = None  # for `current_job()`
+    route: str = ""  # the workers that it is for
+    weight: float = 1.0  # the share of a worker that it is expected to take: see `Demand`
+    context: dict[str, Any] | None = None  # for the worker, and `current_job()`
     shares: bool = False  # runs beside others in one worker's event loop
-    next_start: float = 0.0  # of its queue's rate, as its claim left it
+    claimed_at: float = 0.0  # by the monotonic clock
+    not_before: float = 0.0  # by the store's clock: the time that its queue's rate gave it
+    next_start: float = 0.0  # ... and the time after that
 
 
 class Outcome(Struct, gc=False):
@@ -92,7 +96,8 @@ def verdict(task: Task, notes: Notes, outcome: Outcome, random: Random) -> tuple
             notes.expires_at = None  # it did start in time
             return State.QUEUED, 0
         case Ending.CRASH | Ending.INTERRUPTED:
-            notes.solo |= outcome.suspect
+            notes.shared_deaths += outcome.suspect
+            notes.solo |= notes.shared_deaths >= MAX_SHARED_DEATHS
             notes.losses += outcome.lost
             notes.crashes += outcome.ending is Ending.CRASH
             spent = notes.crashes >= MAX_CRASHES or notes.losses >= MAX_LOSSES

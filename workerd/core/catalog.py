@@ -14,6 +14,8 @@ from workerd.core.parsing import values
 
 MB = 1 << 20
 DEFAULT_QUEUE = "default"
+DEFAULT_POOL = "default"
+OWN_POOL = "workerd"  # runs the built-ins and sends the callbacks
 CALLBACK_TASK = "workerd.callback"
 CALLBACK_QUEUE = "workerd.callbacks"
 PATH = object()  # marks text that is resolved against the catalog's folder
@@ -51,6 +53,7 @@ class Task(Struct, kw_only=True):
     builtin: Annotated[Builtin, "A built-in task"] = ""
     args: Annotated[dict[str, Any], "Fixed arguments; a job that gives one is rejected"] = {}
     queue: Annotated[str, "The queue of jobs that name none"] = DEFAULT_QUEUE
+    pool: Annotated[str, "The pool whose workers run it"] = DEFAULT_POOL
     priority: Annotated[int, "The priority of jobs that give none"] = 0
     timeout: Annotated[Period, "How long one attempt may run"] = 3600
     retries: Annotated[Count, "Further attempts after an error or a timeout"] = 0
@@ -67,8 +70,8 @@ class Task(Struct, kw_only=True):
     result: Annotated[Literal["text", "json", "none"], "What a command's stdout holds"] = "text"
     allow_options: Annotated[bool, "Let a job's value start a command's argument with `-`"] = False
     roots: Annotated[list[Path], "Folders that paths given to a built-in must lie in"] = []
-    env: Annotated[dict[str, str], "Environment variables, over the catalog's"] = {}
-    cwd: Annotated[Path, "The working folder; default: the catalog's"] = ""
+    env: Annotated[dict[str, str], "Environment variables, over the pool's"] = {}
+    cwd: Annotated[Path, "The working folder; default: the pool's"] = ""
     hosts: Annotated[list[str], "With several hosts: the only ones that run this task"] = []
     stated: list[str] = []  # the keys that were written, which win over a decorator's
     place: str = ""  # FILE:LINE
@@ -97,7 +100,7 @@ class Schedule(Struct, kw_only=True):
 
 
 class PoolSize(Struct, kw_only=True):
-    min: Annotated[Positive, "Workers kept when idle"] = 1
+    min: Annotated[Count, "Workers kept when idle; it may be 0"] = 1
     max: Annotated[Positive, "Workers while jobs wait"]
 
 
@@ -111,6 +114,14 @@ class Pool(Struct, kw_only=True):
     stop_timeout: Annotated[Duration, "How long a stop waits for running jobs"] = 60
     start_timeout: Annotated[Period, "How long importing the task code may take"] = 60
     queues: Annotated[list[str], "With several hosts: the only queues this one serves"] = []
+    preload: Annotated[bool, "Import the app once, before the fork, to share its memory"] = False
+    path: Annotated[list[Path], "Where task modules are imported from; default: the catalog's"] = []
+    virtualenv: Annotated[Path, "The environment whose Python it runs; default: the catalog's"] = ""
+    discover: Annotated[list[str], "Modules or packages to find this pool's tasks in"] = []
+    env: Annotated[dict[str, str], "Environment variables, over the catalog's"] = {}
+    env_file: Annotated[list[Path], "Files of `NAME=value` lines, in place of the catalog's"] = []
+    cwd: Annotated[Path, "The working folder of its tasks; default: the catalog's"] = ""
+    stated: list[str] = []
 
 
 class Log(Struct, kw_only=True):
@@ -172,7 +183,7 @@ class Catalog(Struct, kw_only=True):
     lease: Annotated[Period, "With `store`: how long a host that is silent keeps its jobs"] = 12
     host: Annotated[str, "This daemon's name in records; default: the host name"] = ""
     path: Annotated[list[Path], "Where task modules are imported from"] = []
-    virtualenv: Annotated[Path, "The app's environment, whose packages win in workers"] = ""
+    virtualenv: Annotated[Path, "The app's environment, whose Python the workers run"] = ""
     include: Annotated[list[Path], "Patterns of files with more tasks, queues and schedules"] = []
     env: Annotated[dict[str, str], "Environment variables of every task"] = {}
     env_file: Annotated[list[Path], "Files of `NAME=value` lines, under `env`"] = []
@@ -181,7 +192,8 @@ class Catalog(Struct, kw_only=True):
     timezone: Annotated[str, "The zone of schedules; default: the host's"] = ""
     discover: Annotated[list[str], "Modules or packages to find tasks in"] = []
     log: Annotated[Log, "The daemon's log"] = field(default_factory=Log)
-    pool: Annotated[Pool, "The workers"] = field(default_factory=Pool)
+    pool: Annotated[Pool, "The default pool of workers"] = field(default_factory=Pool)
+    pools: Annotated[dict[str, Pool], "More pools by name, each with its own workers and code"] = {}
     metrics: Annotated[Metrics, "The Prometheus endpoint"] = field(default_factory=Metrics)
     http: Annotated[Http | None, "The HTTP API and dashboard; off unless present"] = None
     retention: Annotated[Retention, "How long what has ended is kept"] = field(

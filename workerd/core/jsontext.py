@@ -11,6 +11,13 @@ _NOT_BRACKETS_OR_COMMAS = re.compile(r"[^\[\]{},]+")
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
+class Omitted:
+    """Stands for the result of a job that has succeeded, if that cannot be kept."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
 def encode(value: object) -> str:
     """Compact JSON. Raises ValueError for whatever would not come back as it went in."""
     if value is None:

@@ -4,6 +4,8 @@ import os
 import struct
 import time
 
+from workerd.linux import libc
+
 _LEASE, _POOL = struct.Struct("qd"), struct.Struct("q")
 # Together, these stay well within the time that others wait after a lease's end: `leases.MARGIN`.
 _GRACE = 0.5  # so that a master that runs acts first
@@ -17,7 +19,7 @@ def now() -> float:
 class Fence:
     def __init__(self, descriptor: int | None = None) -> None:
         if descriptor is None:
-            descriptor = os.memfd_create("fence")
+            descriptor = libc.memory_file("fence")
             os.ftruncate(descriptor, _LEASE.size + _POOL.size)
         self.descriptor = descriptor
 

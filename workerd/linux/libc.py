@@ -1,10 +1,14 @@
-"""The few system calls that Python's standard library lacks."""
+"""The few system calls that Python's standard library lacks, in all builds or in some."""
 
 import ctypes
 import os
 
+from workerd.linux.files import write_all
+
 _libc = ctypes.CDLL(None, use_errno=True)
-_PR_SET_DUMPABLE, _PR_SET_KEEPCAPS, _PR_SET_CHILD_SUBREAPER = 4, 8, 36
+_PR_SET_DUMPABLE, _PR_SET_KEEPCAPS, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 8, 15, 36
+_MFD_CLOEXEC = 1
+_SYS_PIDFD_OPEN = 434  # the same on every common architecture; glibc names it only since 2.36
 _CAPABILITY_VERSION_3, _CAP_LEASE = 0x20080522, 28
 
 
@@ -13,6 +17,29 @@ def call(name: str, *arguments: object) -> int:
     if returned < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return returned
+
+
+def memory_file(name: str, content: bytes = b"") -> int:
+    """A file with no path, ready to be read from its start."""
+    descriptor = call("memfd_create", name.encode(), _MFD_CLOEXEC)
+    write_all(descriptor, content)
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    return descriptor
+
+
+def exit_notice(pid: int) -> int:
+    """A descriptor that becomes readable when the process has ended."""
+    return call("syscall", *map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0)))
+
+
+def flush_c_streams() -> None:
+    """C code has buffers of its own, which Python's `flush` does not reach."""
+    _libc.fflush(None)
+
+
+def set_thread_name(name: str) -> None:
+    """For the main thread, this is the name that `top` shows and `pgrep -x` matches."""
+    call("prctl", _PR_SET_NAME, name.encode(), *map(ctypes.c_ulong, (0, 0, 0)))
 
 
 def become_subreaper() -> None:

@@ -1,11 +1,12 @@
 """Find, signal and reap a process's descendants. Workers use this, so it needs no library."""
 
 import contextlib
-import fcntl
 import os
 import select
 import signal
 from collections.abc import Collection
+
+from workerd.linux import libc
 
 _HAS_CHILDREN_FILE = os.path.exists("/proc/thread-self/children")
 
@@ -28,12 +29,26 @@ def _parent(name: str) -> int | None:
     return None
 
 
+def tree(root: int) -> list[int]:
+    """`root` and all its descendants, whatever group or session they moved to."""
+    found = [root]
+    for pid in found:
+        found += children(pid)
+    return found
+
+
+def name_of(pid: int) -> str | None:
+    """The program's name, without its arguments. None once the process has ended."""
+    try:
+        with open(f"/proc/{pid}/stat", errors="replace") as file:
+            head, _, tail = file.read().rpartition(") ")
+    except OSError:
+        return None
+    return None if tail.startswith(("Z", "X")) else head.partition("(")[2]
+
+
 def signal_tree(root: int, number: int) -> None:
-    """Signal `root` and all its descendants, whatever group or session they moved to."""
-    tree = [root]
-    for pid in tree:
-        tree += children(pid)
-    for pid in tree:
+    for pid in tree(root):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
 
@@ -54,7 +69,7 @@ def end_children(keep: Collection[int] = ()) -> None:
 
 
 def wait_for_exit(pid: int, seconds: float | None) -> bool:
-    descriptor = os.pidfd_open(pid)
+    descriptor = libc.exit_notice(pid)
     try:
         poll = select.poll()
         poll.register(descriptor, select.POLLIN)
@@ -72,16 +87,6 @@ def reap() -> list[tuple[int, int]]:
     return ended
 
 
-def die_with(lifeline: int) -> None:
-    """Have the kernel kill this process group when the pipe's write end closes."""
-    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
-    with contextlib.suppress(BlockingIOError):
-        os.read(lifeline, 1)
-        os._exit(1)  # it had closed already
-
-
 def signal_name(number: int) -> str:
     try:
         return signal.Signals(number).name
@@ -97,18 +102,3 @@ def resident_bytes(pid: int | str = "self") -> int:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/statm", "rb", buffering=0) as file:
         return int(file.read(200).split()[1]) * os.sysconf("SC_PAGE_SIZE")
     return 0
-
-
-def usable_cpus(own: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> int:
-    """The CPUs this process may run on, within the quota of its container, service or slice."""
-    cpus, groups = len(os.sched_getaffinity(0)), [""]
-    with contextlib.suppress(OSError), open(own) as file:
-        for line in file:
-            if line.startswith("0::"):
-                groups = line[3:].rstrip("/\n").split("/")
-    for depth in range(1, len(groups) + 1):
-        path = f"{root}{'/'.join(groups[:depth])}/cpu.max"
-        with contextlib.suppress(OSError, ValueError), open(path) as file:  # "max" is no quota
-            quota, period = map(int, file.read().split())
-            cpus = min(cpus, -(-quota // period))
-    return cpus

@@ -1,4 +1,4 @@
-"""What passes between the loop, which runs the pool, and the writer, which writes the store."""
+"""What passes between the loop, which runs the pools, and the writer, which writes the store."""
 
 import contextlib
 import os
@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from workerd.core.attempt import BackgroundReport, Outcome, ProgressReport, Ticket
 from workerd.core.catalog import Catalog
-from workerd.core.demand import Demand
 from workerd.core.errors import WorkerdError
+from workerd.scheduling.demand import Demand
 from workerd.store.jobs.claim import Claim
 
 
@@ -46,14 +46,12 @@ class CommitResult(Struct):
 
     catalog: Catalog  # whose limits the claim keeps to
     claim: Claim | None
-    demand: Demand | None  # the one that the claim answers
     clock_offset: float  # the store's time less the monotonic clock
     stored: list[ProgressReport] = []
     refused: list[ProgressReport] = []  # the job is no longer this host's
     cancelling: set[int] = set()
     recalled: set[int] = set()
     cancelling_background: set[int] = set()
-    seconds: float = 0  # how long the writer's cycle took
 
     def __bool__(self) -> bool:
         requests = self.cancelling or self.recalled or self.cancelling_background

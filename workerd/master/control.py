@@ -26,7 +26,7 @@ _OPS: dict[str, dict[str, Any]] = {
     "totals": {},
     "reload": {},
     "stop": {"now": bool},
-    "scale": {"size": _Size},
+    "scale": {"size": _Size, "pool": str | None},
     "submit": {"body": bytes, "source": str},
     "wait": {"id": str, "seconds": _Seconds},
     **{

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import workerd
 from workerd.config.load import Loader
-from workerd.core.attempt import Ending
+from workerd.core.catalog import DEFAULT_POOL
 from workerd.core.errors import WorkerdError
+from workerd.core.pools import pools_of
 from workerd.linux import processes
 from workerd.linux.fence import Fence
 from workerd.master.channel import Call, Channel
@@ -24,9 +25,10 @@ from workerd.master.monitoring.endpoint import Endpoint, listen
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
 from workerd.master.monitoring.status import Status
-from workerd.master.pools import deadlines
 from workerd.master.pools.dispatch import Dispatcher
-from workerd.master.pools.pool import Done, Pool
+from workerd.master.pools.pools import Done, Pools, Purpose
+from workerd.master.pools.worker_state import Reason
+from workerd.master.recovery import Recovery
 from workerd.master.reload import Reloader
 from workerd.master.systemd import Notifier
 from workerd.master.writer.calls import Calls
@@ -66,15 +68,19 @@ class Master:
         self.log = log = Log(catalog.log, f"{catalog.state}/workerd.log" if detached else "")
         self.loop = loop = Loop()
         self.metrics = metrics = Metrics()
-        self.pool = Pool(loop, log, metrics, [self._locks.workers_lock])
-        self.pool.fence = Fence() if catalog.store else None
+        self._fence = Fence() if catalog.store else None
+        inherited = {"lock": self._locks.workers_lock}
+        if self._fence:
+            inherited["fence"] = self._fence.descriptor
+        self.pools = Pools(loop, log, metrics, inherited)
         self._channel = Channel()
-        self.pool.crew = self._dispatcher = Dispatcher(
-            self.pool, self._channel, AttemptStats(log, metrics), catalog
+        self.pools.crew = self._dispatcher = Dispatcher(
+            loop, log, self.pools, self._channel, AttemptStats(log, metrics), catalog
         )
         self._status = status = Status(
             catalog.host,
-            self.pool,
+            self.pools,
+            self._dispatcher.background,
             metrics,
             lambda: self._intake.lingering(),
             {
@@ -83,16 +89,20 @@ class Master:
                 "log": lambda: log.problem,
             },
         )
-        self._load(loader, self._on_started)  # first: the task code is imported meanwhile
-        self._reloader = Reloader(catalog, loop, self.pool, notifier, self._load, self._on_reloaded)
+        # First, since the task code is imported meanwhile.
+        self._load(loader, Purpose.START, self._on_started)
+        self._reloader = Reloader(
+            catalog, loop, self.pools, notifier, self._load, self._on_reloaded
+        )
+        self._recovery = Recovery(loop, self.pools, self._load, self._on_recovered)
         self._make_writer()
         self._control = ControlServer(loop, catalog.state, self._on_call)
         metrics.sources += [
-            lambda: metric_definitions.pool_families(self.pool),
-            lambda: metric_definitions.work_families(metrics, self.catalog),
+            lambda: metric_definitions.pool_metrics(self.pools, metrics),
+            lambda: metric_definitions.work_metrics(metrics, self.catalog),
             lambda: metric_definitions.store_metrics(self.catalog),
             lambda: self._scheduler.metrics(self.catalog),
-            lambda: metric_definitions.health_families(status.health(), log.dropped),
+            lambda: metric_definitions.health_metrics(status.health(), log.dropped),
         ]
         self._sockets = [self._control]
         if not catalog.spool:
@@ -124,7 +134,7 @@ class Master:
         if catalog.spool:
             steps.append(self._replies)
         db, host_id = open_database(catalog, write=True), self._locks.host_id
-        if fence := self.pool.fence:
+        if fence := self._fence:
             from workerd.master.cluster.membership import Cluster
 
             self._cluster = Cluster(
@@ -154,8 +164,9 @@ class Master:
     def serve(self, on_ready: Callable[[], object]) -> None:
         self._when_ready += [self._announce, on_ready]
         try:
-            while not (self.pool.stopping and not self.pool.workers):
+            while not (self.pools.stopping and not self.pools.workers):
                 self.loop.turn(self._dispatcher.step())
+                self._recovery.plan()
                 while self._when_ready and self._settled():
                     self._when_ready.pop(0)()
             self._finish()
@@ -164,21 +175,21 @@ class Master:
                 socket.close()
             if self._web:
                 self._web.close()
-            self.pool.close()
+            self.pools.close()
             deadline = time.monotonic() + 1
-            while self.loop.children and time.monotonic() < deadline and not self.pool.workers:
+            while self.loop.children and time.monotonic() < deadline and not self.pools.workers:
                 self.loop.turn(deadline)
             processes.end_children()
             self._locks.release()
             self.log.flush()
 
     def _settled(self) -> bool:
-        return self.pool.ready and not self.pool.stopping and (not self._web or self._web.ready)
+        pools_are_up = self.pools.is_settled and not self.pools.stopping
+        return pools_are_up and (not self._web or self._web.ready)
 
     def _finish(self) -> None:
         if self._writer.thread.is_alive():
-            self._dispatcher.urgent = True
-            self._dispatcher.step()
+            self._dispatcher.flush()
             self._replies.closing = self._writer.stopping = True
             self._channel.ring()
             self._writer.thread.join(10)
@@ -194,7 +205,7 @@ class Master:
             raise self._failure
         self.log.info("workerd stopped")
 
-    def _load(self, loader: Loader, done: Done) -> None:
+    def _load(self, loader: Loader, purpose: Purpose, done: Done) -> None:
         loader.catalog.outbound.secret_file = secret_file(loader.catalog)
         if loader.catalog.http and not self._web:
             from workerd.master.web_process import Web  # a plain catalog does not pay for it
@@ -204,13 +215,14 @@ class Master:
             self._status.checks["http"] = lambda: web.problem
         if self._web:
             self._web.prepare(loader.catalog)
-        self.pool.load(loader, done)
+        self.pools.load(loader, purpose, done)
 
     def _on_started(self, error: WorkerdError | None) -> None:
         if error:
-            self._failure = None if self.pool.stopping else error
-            self.pool.stop()
-        elif not self.pool.stopping:
+            self._failure = None if self.pools.stopping else error
+            self.pools.stop()
+        elif not self.pools.stopping:
+            self._dispatcher.use_catalog(self.catalog)
             if self._cluster:
                 self._cluster.start(self._status.details, self._writer)
             self._writer.thread.start()
@@ -225,7 +237,7 @@ class Master:
             "workerd is ready",
             version=version,
             pid=os.getpid(),
-            workers=self.pool.target,
+            workers=self.pools.target,
             spool=spool,
         )
         self._notifier.send("READY=1", status=self._status.summary())
@@ -235,29 +247,35 @@ class Master:
         return time.monotonic() - (self._writer.busy_since or math.inf) > seconds
 
     def _store_problem(self) -> str:
-        return (
-            self._writer.problem
-            or (self._cluster.problem if self._cluster else "")
-            or "a write hangs" * self._stalled(_STALLED_AFTER)
-        )
+        if problem := self._writer.problem or (self._cluster and self._cluster.problem):
+            return problem
+        return "a write hangs" if self._stalled(_STALLED_AFTER) else ""
 
     def _spool_problem(self) -> str:
         return self._intake.problem or self._replies.problem or self._file_thread.problem
 
-    def _on_reloaded(self, waiting: list[Done], error: WorkerdError | None) -> None:
+    def _take_up_catalog(self, error: WorkerdError | None) -> None:
+        """Follow the pools to the catalog that they have loaded, unless that failed."""
         if self._web:
             (self._web.discard if error else self._web.apply)()
+        if not error:
+            assert self.pools.loader
+            self.catalog = self._writer.catalog = self.pools.loader.catalog
+            self._dispatcher.use_catalog(self.catalog)
+
+    def _on_recovered(self, error: WorkerdError | None) -> None:
+        self._take_up_catalog(error)
+        if not error:
+            self.log.info("tasks that could not run have been loaded")
+
+    def _on_reloaded(self, waiting: list[Done], error: WorkerdError | None) -> None:
+        self._take_up_catalog(error)
         if error:
             self.log.error("reload failed; the old catalog and code go on", error=str(error))
         else:
-            assert self.pool.template
-            self.catalog = self._dispatcher.catalog = self._writer.catalog = (
-                self.pool.template.catalog
-            )
-            self._channel.ring()
             self.log.reopen(self.catalog.log)
             self.log.info("reloaded")
-        if not self.pool.stopping:
+        if not self.pools.stopping:
             self._notifier.send("READY=1", status=self._status.summary())
         for done in waiting:
             if error:
@@ -267,22 +285,20 @@ class Master:
 
     def stop(self, now: bool = False) -> None:
         """Drain. A second call, or the end of `stop_timeout`, cuts running jobs off."""
-        again, self._intake.open = self.pool.stopping, False
+        again, self._intake.open = self.pools.stopping, False
         self._scheduler.open = False
         if self._cluster:
             self._cluster.drain()
         if not again:
-            seconds = self.catalog.pool.stop_timeout
-            self.log.info("stopping", running=sum(bool(each.jobs) for each in self.pool.workers))
-            self._notifier.stopping(seconds)
-            self.pool.stop()
-            self.loop.later(seconds, self.stop)
+            timeouts = {name: pool.stop_timeout for name, pool in pools_of(self.catalog).items()}
+            self.log.info("stopping", running=sum(bool(each.jobs) for each in self.pools.workers))
+            self._notifier.stopping(max(timeouts.values()))
+            self.pools.stop()
+            for name, pool in self.pools.by_name.items():
+                cut_off = partial(self._dispatcher.interrupt, pool.workers, Reason.STOP, kill=False)
+                self.loop.later(timeouts.get(name, timeouts[DEFAULT_POOL]), cut_off)
         if again or now:
-            for worker in self.pool.workers:
-                for ticket in list(worker.jobs.values()):
-                    deadlines.end(worker, worker.run_of(ticket), Ending.INTERRUPTED)
-                if now or not worker.jobs:
-                    worker.kill()
+            self._dispatcher.interrupt(self.pools.workers, Reason.STOP, kill=now)
 
     def _on_call(self, call: Call) -> None:
         if call.op == "status":
@@ -292,12 +308,18 @@ class Master:
         elif call.op == "reload":
             self._reloader.request(partial(call.answer, None))
         elif call.op == "stop":
-            if call.args["now"] or not self.pool.stopping:
+            if call.args["now"] or not self.pools.stopping:
                 self.stop(call.args["now"])
             call.answer(os.getpid(), None)
         elif call.op == "scale":
-            self.pool.scale(call.args["size"])
-            self._when_ready.append(partial(call.answer, None, None))
+            self._scale(call)
         else:
-            self._dispatcher.mail.calls.append(call)
-            self._dispatcher.urgent = True
+            self._dispatcher.pass_on(call)
+
+    def _scale(self, call: Call) -> None:
+        try:
+            self.pools.scale(call.args.get("pool") or DEFAULT_POOL, call.args["size"])
+        except WorkerdError as error:
+            call.answer(None, error)
+        else:
+            self._when_ready.append(partial(call.answer, None, None))

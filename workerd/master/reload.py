@@ -8,7 +8,7 @@ from workerd.config.load import Loader
 from workerd.core.catalog import Catalog
 from workerd.core.errors import WorkerdError
 from workerd.master.loop import Loop
-from workerd.master.pools.pool import Done, Pool
+from workerd.master.pools.pools import Done, Pools, Purpose
 from workerd.master.systemd import Notifier
 
 _NEED_A_RESTART = (
@@ -28,14 +28,18 @@ class Reloader:
         self,
         first: Catalog,
         loop: Loop,
-        pool: Pool,
+        pools: Pools,
         notifier: Notifier,
-        load: Callable[[Loader, Done], None],
+        load: Callable[[Loader, Purpose, Done], None],
         on_end: Callable[[list[Done], WorkerdError | None], None],
     ) -> None:
         """`load` brings a catalog up. `on_end` hears how that went, and who asked for it."""
-        self._first, self._loop, self._pool, self._notifier = first, loop, pool, notifier
-        self._load, self._on_end = load, on_end
+        self._first = first
+        self._loop = loop
+        self._pools = pools
+        self._notifier = notifier
+        self._load = load
+        self._on_end = on_end
         self._waiting: list[Done] = []
 
     def request(self, done: Done = lambda _: None) -> None:
@@ -45,15 +49,15 @@ class Reloader:
             self._begin_when_free()
 
     def _begin_when_free(self) -> None:
-        if self._pool.loading:
+        if self._pools.is_loading:
             self._loop.later(0.02, self._begin_when_free)
             return
         end, self._waiting = partial(self._on_end, self._waiting), []
         try:
-            if self._pool.stopping:
+            if self._pools.stopping:
                 raise WorkerdError("the daemon is stopping")
             self._notifier.reloading()
-            self._load(self._read(), end)
+            self._load(self._read(), Purpose.RELOAD, end)
         except WorkerdError as error:
             end(error)
         except OSError as error:

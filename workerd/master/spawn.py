@@ -1,37 +1,29 @@
-"""Start a process that runs task code: a template, or a trial."""
+"""Start a Python process of the daemon's: a template, a trial or the web process."""
 
-import marshal
 import os
 import signal
-import sys
+from collections.abc import Mapping
 
-import msgspec
+from workerd.linux import libc
+from workerd.protocol import wire
 
-import workerd
-from workerd.core.catalog import Catalog, Task
-from workerd.linux.files import write_all
-
-_HOME = os.path.dirname(os.path.dirname(workerd.__file__))
 _RESETTABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
 
 def spawn(
-    module: str, catalog: Catalog, env: dict[str, str], descriptors: list[int], **setup: object
+    command: list[str],
+    env: Mapping[str, str],
+    descriptors: Mapping[str, int],
+    setup: Mapping[str, object] | None = None,
 ) -> int:
-    """Run `module`'s main() in a fresh Python, which reads its setup from stdin."""
-    plain = msgspec.to_builtins(catalog)
-    plain |= {"store": "", "blank_task": msgspec.to_builtins(Task())}  # the URL may hold a password
-    stdin = os.memfd_create("setup")
+    """The process finds `setup` on stdin, with the numbers of its `descriptors`."""
+    stdin = libc.memory_file("setup", wire.dumps({**(setup or {}), "descriptors": descriptors}))
     try:
-        write_all(stdin, marshal.dumps({**setup, "catalog": plain, "descriptors": descriptors}))  # type: ignore[arg-type, unused-ignore]
-        os.lseek(stdin, 0, os.SEEK_SET)
-        code = f"import sys; sys.path.append({_HOME!r}); from {module} import main; main()"
         return os.posix_spawn(
-            sys.executable,
-            [sys.executable, "-P", "-c", code],
+            command[0],
+            command,
             env,
-            file_actions=_handing_on(stdin, descriptors),
-            setsid=True,
+            file_actions=_handing_on(stdin, list(descriptors.values())),
             setsigdef=_RESETTABLE,
             setsigmask=(),
         )

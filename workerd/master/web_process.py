@@ -23,6 +23,7 @@ from workerd.master.monitoring.endpoint import listen
 from workerd.master.monitoring.log import Log
 from workerd.master.spawn import spawn
 from workerd.protocol import wire
+from workerd.protocol.launch import python_command
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
 
@@ -96,11 +97,13 @@ class Web:
             lifeline += os.pipe()
             ours, theirs = socket.socketpair()
             with theirs:
-                descriptors = [theirs.fileno(), lifeline[0], self._plan.server.fileno()]
-                descriptors.append(self._lock)  # so the next daemon waits until the port is free
-                pid = spawn(
-                    "workerd.web.process", self._plan.catalog, dict(os.environ), descriptors
-                )
+                descriptors = {
+                    "channel": theirs.fileno(),
+                    "lifeline": lifeline[0],
+                    "server": self._plan.server.fileno(),
+                    "lock": self._lock,  # so that the next daemon waits until the port is free
+                }
+                pid = spawn(python_command("workerd.web.process"), os.environ, descriptors)
         except OSError as error:
             for descriptor in lifeline:
                 os.close(descriptor)

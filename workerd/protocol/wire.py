@@ -11,6 +11,7 @@ import marshal
 import struct
 
 TOKEN = struct.Struct("=I")  # the number of the batch that holds the job
+FORK = struct.Struct("??")  # to a template: whether for commands, and whether first on its code
 LENGTH = struct.Struct("=I")
 
 # Messages to a worker
@@ -20,11 +21,36 @@ BATCH, GO_ON, CANCEL = range(3)
 HEAD = struct.Struct("=BHqdd")  # kind, length of the body, seq, started, ended
 MARKER_SIZE = 12
 MAX_BODY = 4096 - MARKER_SIZE - HEAD.size
-SUCCEEDED, FAILED, YIELDED, PART, READY, RETIRING, PROGRESS, CHECKPOINT, OUTPUT = range(9)
+(
+    # How an attempt ended:
+    SUCCEEDED,  # with the result
+    RESULT_OMITTED,  # a success, with the reason why it has no result
+    FAILED,
+    YIELDED,
+    TOO_LATE,  # it had expired, and was not started
+    # About a running job:
+    PROGRESS,
+    CHECKPOINT,
+    OUTPUT,
+    BACKGROUND,  # it leaves these processes running; its outcome follows
+    # About the worker:
+    LOADED,  # what it found in the task code
+    READY,
+    RETIRING,  # it takes no more jobs, and finishes those that it has
+    QUIT,  # and has no more to finish
+    ALIVE,  # its event loop is turning
+    PART,  # the start of the next frame's body
+) = range(15)
+
+_MARSHAL_VERSION = 4  # a pool's Python may be older or newer than the master's
+
+
+def dumps(value: object) -> bytes:
+    return marshal.dumps(value, _MARSHAL_VERSION)  # type: ignore[arg-type, unused-ignore]
 
 
 def message(*fields: object) -> bytes:
-    return with_length(marshal.dumps(fields))  # type: ignore[arg-type, unused-ignore]
+    return with_length(dumps(fields))
 
 
 def with_length(body: bytes) -> bytes:

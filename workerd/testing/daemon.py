@@ -7,6 +7,8 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
+import msgspec
+
 from workerd.api.client.spool import Spool
 from workerd.config.load import Loader
 from workerd.core.catalog import Log, Pool
@@ -24,6 +26,16 @@ def temporary_daemon(catalog: str, folder: str) -> Iterator[Spool]:
         yield Spool(f"{folder}/spool")
 
 
+def _for_a_test(pool: Pool) -> Pool:
+    """On the test's own Python, and under its variables."""
+    env = {name: value for name, value in pool.env.items() if name not in os.environ}
+    env_file = list(filter(os.path.exists, pool.env_file))
+    kept = {"path": pool.path, "discover": pool.discover, "cwd": pool.cwd}
+    return msgspec.structs.replace(
+        Pool(size=2, stop_timeout=0.5, env=env, env_file=env_file), **kept
+    )
+
+
 def _serve(file: str, folder: str) -> None:
     import signal
     import threading
@@ -37,7 +49,8 @@ def _serve(file: str, folder: str) -> None:
         catalog.store = catalog.user = catalog.submitters = catalog.virtualenv = ""
         catalog.metrics.listen = catalog.outbound.secret_file = ""
         catalog.http, catalog.schedules, catalog.log = None, {}, Log()
-        catalog.pool = Pool(size=2, stop_timeout=0.5)
+        catalog.pool = _for_a_test(catalog.pool)
+        catalog.pools = {name: _for_a_test(pool) for name, pool in catalog.pools.items()}
         for task in catalog.tasks.values():
             task.hosts = []
             task.stated = [*task.stated, "hosts"]

@@ -19,26 +19,32 @@ from workerd.api.client.batch import Batch
 from workerd.api.client.route import Route
 from workerd.api.context import RunningJob
 from workerd.config.load import Loader
+from workerd.config.worker_setup import worker_setup
 from workerd.core import catalog
 from workerd.core.errors import CatalogError, UsageError
-from workerd.core.job import Error, Job, Notes, State
+from workerd.core.job import Error, Job, Notes, State, noted
+from workerd.core.pools import pools_of
 from workerd.core.record import Record, record_of, record_of_rejection
 from workerd.core.request import Rejection, Request, decode
 from workerd.core.validate import Validator
 from workerd.protocol import wire
 from workerd.worker.attempt import Attempts
-from workerd.worker.tasks import Task, load_tasks
+from workerd.worker.tasks import Task, TaskCode
 
 
 @functools.cache
 def _load(file: str) -> tuple[catalog.Catalog, dict[str, Task]]:
     loader = Loader(file)
-    plain = msgspec.to_builtins(loader.catalog)
-    plain["tasks"].pop(catalog.CALLBACK_TASK)
-    plain |= {"virtualenv": "", "blank_task": msgspec.to_builtins(catalog.Task())}
-    tasks, found, problems = load_tasks(plain)
-    if problems:
-        raise CatalogError(*problems)
+    tasks: dict[str, Task] = {}
+    found = {}
+    for pool in pools_of(loader.catalog):
+        code = TaskCode(worker_setup(loader.catalog, pool), check=True)
+        code.load_commands()
+        code.load_python()
+        if code.problems:
+            raise CatalogError(*code.problems)
+        tasks |= code.tasks
+        found[pool] = code.found
     loader.add_discovered(found)
     return loader.catalog, tasks
 
@@ -123,8 +129,10 @@ class Inline(Route):
                     kind, body = attempt()
         finally:
             self._job = None
-            self._attempts.close()
+            self._attempts.loop.close()
         if kind == wire.SUCCEEDED:
             job.state, job.result = State.SUCCEEDED, body.decode() or None
+        elif kind == wire.RESULT_OMITTED:
+            job.state, noted(job).result_omitted = State.SUCCEEDED, body.decode()
         else:
             job.state, job.error = State.FAILED, json.dumps(json.loads(body)[0])

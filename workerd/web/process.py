@@ -20,7 +20,7 @@ from setproctitle import setproctitle, setthreadtitle
 
 from workerd.config.http import Tokens, load_certificate
 from workerd.core.catalog import Catalog, Http
-from workerd.linux import libc, processes
+from workerd.linux import libc, lifeline
 from workerd.operate import connect
 from workerd.protocol import wire
 from workerd.web.app import make_app
@@ -31,8 +31,9 @@ _GRACE = 0.4  # the master gives its children a second to exit
 
 
 def main() -> None:
-    channel, lifeline, server, _ = marshal.loads(sys.stdin.buffer.read())["descriptors"]
-    processes.die_with(lifeline)
+    descriptors = marshal.loads(sys.stdin.buffer.read())["descriptors"]
+    channel, server = descriptors["channel"], descriptors["server"]
+    lifeline.hold(descriptors["lifeline"])
     libc.drop_capabilities()
     setproctitle("workerd: web")
     setthreadtitle("workerd-web")

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import contextvars
 import json
+import sys
 from contextlib import ExitStack
 
 from workerd.api import hooks
 from workerd.api.context import CURRENT, Ended, RunningJob, Terminated, TurnOver
-from workerd.core.jsontext import check_limits, encode
+from workerd.core.jsontext import Omitted, check_limits, encode
 from workerd.core.parsing.values import too_slow
 from workerd.protocol import wire
 from workerd.worker.calling import refuse_generator
-from workerd.worker.failures import failure
+from workerd.worker.event_loop import EventLoop
+from workerd.worker.failures import deciding_error, failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
     from collections.abc import Callable
     from typing import Any
 
@@ -23,33 +25,26 @@ if TYPE_CHECKING:
 
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # `loads`, less its checks
 _NO_RESULT = (wire.SUCCEEDED, b"")
+_YIELDED = (wire.YIELDED, b"")
 
 
 class Attempts:
     def __init__(self, limits: dict[str, int]) -> None:
-        self._size, self._nesting = limits["result"], limits["nesting"]
-        self._loop: AbstractEventLoop | None = None
-
-    @property
-    def loop(self) -> AbstractEventLoop:
-        """One for the worker's life, so that async tasks can keep connections."""
-        if self._loop is None or self._loop.is_closed():
-            import asyncio
-
-            self._loop = asyncio.new_event_loop()
-        return self._loop
-
-    def close(self) -> None:
-        if self._loop:
-            self._loop.close()
+        self._size = limits["result"]
+        self._nesting = limits["nesting"]
+        self.loop = EventLoop()
 
     def run_hooks(self, functions: list[Callable[[], object]]) -> None:
         for hook in functions:
             if hasattr(type(returned := hook()), "__await__"):
-                self.loop.run_until_complete(_awaited(returned))
+                self.loop.run(returned)
 
     def run(self, task: Task, job: RunningJob, args: str) -> tuple[int, bytes]:
-        CURRENT.set(job)
+        """In a copy of the context, so that no variable that the job sets outlives it."""
+        return contextvars.copy_context().run(self._run, task, job, args)
+
+    def _run(self, task: Task, job: RunningJob, args: str) -> tuple[int, bytes]:
+        _begin(job)
         try:
             if hooks.AROUND and not task.is_command:
                 with _around(job):
@@ -64,29 +59,36 @@ class Attempts:
             if result is None:
                 return _NO_RESULT
             if hasattr(type(result), "__await__"):
-                result = self.loop.run_until_complete(_awaited(result))
-        except TurnOver:  # no error, so hooks do not see it
-            return wire.YIELDED, b""
+                result = self.loop.run(result)
+        except BaseException as error:
+            if _ends_the_turn(error):  # no error, so hooks do not see it
+                return _YIELDED
+            raise
         return self._success(result)
 
     async def run_shared(self, task: Task, job: RunningJob, args: str) -> tuple[int, bytes]:
+        """Call it in an asyncio task of its own, which has its own context."""
         import asyncio
 
-        CURRENT.set(job)
+        _begin(job)
         limit = asyncio.timeout(task.timeout)
         try:
             with _around(job):
                 try:
                     async with limit:
                         return self._success(await task.run(_scan(args, 0)[0]))
-                except TurnOver:
-                    return wire.YIELDED, b""
+                except BaseException as error:
+                    if _ends_the_turn(error):
+                        return _YIELDED
+                    raise
         except BaseException as error:
             if limit.expired():
                 return failure(Ended("timeout", too_slow(task.timeout)))
             return _ending(task, args, error)
 
     def _success(self, result: Any) -> tuple[int, bytes]:
+        if type(result) is Omitted:
+            return wire.RESULT_OMITTED, result.reason.encode()
         try:
             return wire.SUCCEEDED, check_limits(encode(result), self._size, self._nesting)
         except ValueError as error:
@@ -95,8 +97,10 @@ class Attempts:
             raise Ended("exception", message, retry=False) from None
 
 
-async def _awaited(awaitable: Any) -> Any:
-    return await awaitable
+def _begin(job: RunningJob) -> None:
+    CURRENT.set(job)
+    if decimal := sys.modules.get("decimal"):  # jobs change its variable in place
+        decimal.setcontext(decimal.getcontext().copy())
 
 
 def _around(job: RunningJob) -> ExitStack:
@@ -106,9 +110,14 @@ def _around(job: RunningJob) -> ExitStack:
         return stack.pop_all()
 
 
+def _ends_the_turn(error: BaseException) -> bool:
+    return issubclass(type(deciding_error(error)), TurnOver)
+
+
 def _ending(task: Task, args: str, error: BaseException) -> tuple[int, bytes]:
-    if isinstance(error, Terminated):
-        raise error
-    if task.python and isinstance(error, TypeError):
+    deciding = deciding_error(error)
+    if issubclass(type(deciding), Terminated):
+        raise deciding
+    if task.python and type(error) is TypeError:
         error = task.python.explain(_scan(args, 0)[0], error)
     return failure(error)

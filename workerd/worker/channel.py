@@ -5,6 +5,7 @@ from __future__ import annotations
 import marshal
 import os
 import socket
+import time
 from _thread import allocate_lock
 from collections import deque
 
@@ -13,29 +14,35 @@ from workerd.protocol import wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     # seq, id, task, args, attempt, context, shares
     Order = tuple[int, str, str, str, int, dict[str, Any] | None, bool]
+    Report = tuple[int, int, bytes, float]  # the frame's kind, seq and body, and when it started
 
 
 class Closed(BaseException):
     """The master has no more work for this worker."""
 
 
+def is_too_late(context: dict[str, Any]) -> bool:
+    """Whether a job has expired on its way here."""
+    return "start_by" in context and bool(time.monotonic() > context["start_by"])
+
+
 class Channel:
-    def __init__(
-        self, messages: int, tokens: int, frames: int, marker: bytes, catalog: dict[str, Any]
-    ) -> None:
+    def __init__(self, messages: int, tokens: int, frames: int, setup: dict[str, Any]) -> None:
         self.messages = socket.socket(fileno=messages)
         self.tokens = socket.socket(fileno=tokens)
         for each in (self.messages, self.tokens):
             each.setblocking(True)  # whatever default timeout the app has set
         self.frames = frames
-        self.spool: str = catalog["spool"]
+        self.spool: str = setup["spool"]
         self.cancelled: list[int] = []
-        self._limits = catalog["limits"]
-        self._marker = marker
+        self.on_cancel: Callable[[], object] = lambda: None  # a checkpoint may be what reads one
+        self._limits = setup["limits"]
+        self._marker: bytes = setup["marker"]
         self._buffer = bytearray()
         self._batches: deque[tuple[bytes, list[Order]]] = deque()
         self._token, self._orders = b"", iter(())  # type: tuple[bytes, Any]
@@ -72,6 +79,7 @@ class Channel:
                 self._answers[key] = value
             else:
                 self.cancelled.append(key)
+                self.on_cancel()
 
     def send(
         self, kind: int, seq: int = 0, body: bytes = b"", started: float = 0, ended: float = 0

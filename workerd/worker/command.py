@@ -14,23 +14,27 @@ if TYPE_CHECKING:
 
 
 class Command:
-    def __init__(self, settings: dict[str, Any], cwd: str, catalog: dict[str, Any]) -> None:
-        self._settings, self._limit = settings, catalog["limits"]["result"]
+    def __init__(self, settings: dict[str, Any], cwd: str, setup: dict[str, Any]) -> None:
+        self._settings = settings
+        self._folders = [cwd, setup["release_folder"]]
+        self._limits = setup["limits"]
         self._env = {**os.environ, **settings["env"]}
-        name = placeholders.fill(settings["command"][:1], None, True)[0]
+        self._program = ""
+
+    def find_program(self) -> None:
+        name = placeholders.fill(self._settings["command"][:1], None, True)[0]
         search = self._env.get("PATH", "")
-        folders = [cwd, os.path.realpath(catalog["folder"])] if "/" in name else search.split(":")
+        folders = self._folders if "/" in name else search.split(":")
         files = [path for each in folders if os.path.isfile(path := os.path.join(each, name))]
         self._program = next((path for path in files if os.access(path, os.X_OK)), "")
-        if files and not self._program:
+        if self._program:
+            return
+        if files:
             raise ValueError(f"{files[0]} is not executable; chmod +x it, or name its interpreter")
-        if not files:
-            where = (
-                f"in {cwd}"
-                if "/" in name
-                else f"on PATH ({search}); give its path, or set env.PATH"
-            )
-            raise ValueError(f'the command "{name}" was not found {where}')
+        where = f"in {folders[0]}"
+        if "/" not in name:
+            where = f"on PATH ({search}); give its path, or set env.PATH"
+        raise ValueError(f'the command "{name}" was not found {where}')
 
     def run(self, args: Any) -> Any:
         settings = self._settings
@@ -40,4 +44,9 @@ class Command:
             argv = placeholders.fill(settings["command"], args, settings["allow_options"])
         except ValueError as error:
             raise Ended("rejected", str(error), retry=False) from None
-        return run_program(self._program, argv, self._env, args, settings["result"], self._limit)
+        try:
+            if not self._program:
+                self.find_program()
+        except ValueError as error:
+            raise Ended("exit", str(error)) from None
+        return run_program(self._program, argv, self._env, args, settings["result"], self._limits)

@@ -3,62 +3,67 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import signal
 import socket
 import sys
 from time import monotonic
 
-from setproctitle import setproctitle, setthreadtitle
-
 from workerd.api import hooks
 from workerd.api.context import Ended, RunningJob, Terminated
 from workerd.linux import libc, processes
+from workerd.linux.title import set_title
 from workerd.protocol import wire
+from workerd.worker import shutdown, threads
 from workerd.worker.attempt import Attempts
-from workerd.worker.channel import Channel, Closed
+from workerd.worker.channel import Channel, Closed, is_too_late
+from workerd.worker.children import Children
 from workerd.worker.failures import failure, format_traceback
-from workerd.worker.surroundings import Surroundings
+from workerd.worker.surroundings import Surroundings, keep_info_logs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-    from workerd.worker.channel import Order
-    from workerd.worker.tasks import Task
+    from workerd.worker.channel import Order, Report
+    from workerd.worker.snapshot import Snapshot
+    from workerd.worker.tasks import TaskCode
 
-_ANY_CHILD = os.WEXITED | os.WNOHANG | os.WNOWAIT
-_QUICKER_THAN_A_FORK = 20e-6
+_TITLE = "async_worker"
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
+
+
+def show(doing: str) -> None:
+    set_title(f"{_TITLE}: {doing}")
+    if doing == "starting":
+        libc.set_thread_name(_TITLE)
 
 
 class Runner:
     def __init__(
-        self, channel: Channel, tasks: dict[str, Task], catalog: dict[str, Any], title: str
+        self, channel: Channel, code: TaskCode, setup: dict[str, Any], runs_commands: bool
     ) -> None:
-        self._channel, self._tasks, self._title = channel, tasks, title
-        self._attempts = Attempts(catalog["limits"])
-        self._jobs_left: float = catalog["pool"]["max_jobs"] or float("inf")
-        self._max_memory: int | None = catalog["pool"]["max_memory"]
+        self._channel = channel
+        self._code = code
+        self._setup = setup
+        self._runs_commands = runs_commands
+        self._attempts = Attempts(setup["limits"])
+        self._jobs_left: float = setup["max_jobs"] or math.inf
+        self._max_memory: int | None = setup["max_memory"]
         self._doing = ""
-        self._terminated = self._forked = False
-        self._own_children: list[int] = []
+        self._terminated = False
+        self._is_a_fork = False  # of the task's making
+        self._has_background = False
 
-    def serve(self) -> NoReturn:
+    def serve(self, snapshot: Snapshot | None) -> NoReturn:
         try:
-            self._show("starting")
-            signal.signal(signal.SIGTERM, self._on_term)
-            libc.become_subreaper()
-            self._attempts.run_hooks(hooks.START)
-            os.register_at_fork(after_in_child=self._on_fork)
-            self._own_children = processes.children(os.getpid())
-            self._surroundings = Surroundings(self._channel.frames)
-            self._show("idle")
-            self._channel.send(wire.READY, os.getpid())
+            self._start(snapshot)
             with contextlib.suppress(Closed):
-                self._channel.send(wire.RETIRING, body=self._work().encode())
-            self._attempts.run_hooks(hooks.EXIT)
-            sys.stdout.flush()
+                self._channel.send(wire.QUIT, body=self._work().encode())
+            if not self._setup["only_load"]:
+                self._attempts.run_hooks(hooks.EXIT)
+            shutdown.run_exit_functions()
         except BaseException as error:
             with contextlib.suppress(BaseException):  # for a timeout, this shows where it hung
                 sys.stdout.flush()
@@ -68,27 +73,52 @@ class Runner:
             if self._terminated:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 signal.raise_signal(signal.SIGTERM)
-            os._exit(1)
+            if not self._has_background:
+                os._exit(1)
+        if self._has_background:
+            shutdown.wait_for_background(self._setup["descriptors"].get("lock"))
         os._exit(0)
+
+    def _start(self, snapshot: Snapshot | None) -> None:
+        code = self._code
+        loaded = (list(code.tasks), code.found, code.problems, code.found_all)
+        self._channel.send(wire.LOADED, body=wire.dumps(loaded))
+        if code.problems and not code.tasks:
+            os._exit(1)
+        signal.signal(signal.SIGTERM, self._on_term)
+        if self._setup["preload"]:
+            shutdown.spare_what_is_shared()
+        self._attempts.loop.adopt()
+        if not self._setup["only_load"]:
+            self._attempts.run_hooks(hooks.START)
+        if snapshot:
+            snapshot.finish()
+        self._attempts.loop.keep_tasks()
+        keep_info_logs()
+        threads.track()
+        os.register_at_fork(after_in_child=self._on_fork)
+        self._children = Children(has_libraries=not self._runs_commands)
+        self._surroundings = Surroundings(self._channel.frames)
+        self._show("idle")
+        self._channel.send(wire.READY, os.getpid())
 
     def _on_term(self, *_: object) -> None:
         self._terminated = True
         raise Terminated
 
     def _on_fork(self) -> None:
-        if not self._forked:
-            self._forked = True
+        if not self._is_a_fork:
+            self._is_a_fork = True
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            setthreadtitle("python")  # `pgrep -x async_worker` finds workers only
+            libc.set_thread_name("python")  # `pgrep -x async_worker` finds workers only
 
     def _show(self, doing: str) -> None:
         self._doing = doing
-        setproctitle(f"{self._title}: {doing}")
-        setthreadtitle(self._title)
+        show(doing)
 
     def _work(self) -> str:
         """Returns why this worker should be replaced."""
-        channel = self._channel
+        channel, tasks = self._channel, self._code.tasks
         while True:
             try:
                 order = channel.next_order(_DONT_WAIT)
@@ -100,7 +130,10 @@ class Runner:
             if order is None:  # ... or made it non-blocking
                 return "leftovers"
             seq, id, name, args, attempt, context, shares = order
-            task, started = self._tasks[name], monotonic()
+            if context and is_too_late(context):
+                channel.send(wire.TOO_LATE, seq)
+                continue
+            task, started = tasks[name], monotonic()
             if name != self._doing:
                 self._show(name)
             try:
@@ -109,49 +142,48 @@ class Runner:
                 kind, body = failure(Ended("exception", f"the task's folder is gone: {error}"))
             else:
                 if shares:
-                    if reason := self._share(task, order):
-                        return reason
-                    continue
-                job = RunningJob(channel, seq, id, name, attempt, context)
-                kind, body = self._attempts.run(task, job, args)
+                    kind, seq, body, started = self._share(order)
+                else:
+                    job = RunningJob(channel, seq, id, name, attempt, context)
+                    kind, body = self._attempts.run(task, job, args)
+                    self._check_self()
+                    threads.wait_for(job)
+                    self._jobs_left -= 1
             ended = monotonic()
-            clean = self._clean_up(task, ended - started)
+            is_clean = self._clean_up(seq)
             channel.send(kind, seq, body, started, ended)
-            self._jobs_left -= 1
-            if reason := self._spent() or ("" if clean else "leftovers"):
+            if reason := self._spent() or ("" if is_clean else "leftovers"):
                 return reason
 
-    def _share(self, task: Task, first: Order) -> str:
+    def _share(self, first: Order) -> Report:
         from workerd.worker.sharing import Sharing
 
-        def may_take_more() -> bool:
+        def reason_to_retire() -> str:
             self._jobs_left -= 1
-            return not self._spent()
+            return self._spent()
 
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # no one job should get the exception
-        Sharing(self._channel, self._attempts, task, may_take_more).run(first)
+        last = Sharing(self._channel, self._attempts, self._code.tasks, reason_to_retire).run(first)
         signal.signal(signal.SIGTERM, self._on_term)
-        clean = self._clean_up(task, float("inf"))
-        return self._spent() or ("" if clean else "leftovers")
+        self._check_self()
+        return last
 
-    def _clean_up(self, task: Task, seconds: float) -> bool:
-        """Returns whether the process is fit for another job."""
-        if self._forked:  # the task forked, and its child came back here
+    def _check_self(self) -> None:
+        if self._is_a_fork:  # the task forked, and its child came back here
             os._exit(0)
         if self._terminated:  # the task caught it
             raise Terminated
-        clean = self._surroundings.leave()
-        if seconds < _QUICKER_THAN_A_FORK:
-            return clean
-        try:
-            os.waitid(os.P_ALL, 0, _ANY_CHILD)
-        except ChildProcessError:
-            return clean
-        if set(processes.children(os.getpid())) <= set(self._own_children):
-            return clean
-        # What a job starts ends with it. Python code may still refer to it, so the worker goes too.
-        processes.end_children(self._own_children)
-        return clean and task.is_command
+
+    def _clean_up(self, seq: int) -> bool:
+        """Returns whether the process is fit for another job."""
+        is_clean = self._attempts.loop.reset()
+        is_clean &= self._surroundings.leave()
+        if pids := self._children.left_running():
+            self._has_background = True
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it must outlast them
+            self._channel.send(wire.BACKGROUND, seq, wire.dumps(pids))
+            return False
+        return is_clean
 
     def _spent(self) -> str:
         if self._jobs_left <= 0:

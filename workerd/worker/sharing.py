@@ -1,8 +1,10 @@
-"""Run many jobs of one async task at once, each with its own timeout, log and `current_job()`."""
+"""Run many async jobs at once, each with its own timeout, log and `current_job()`."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import contextvars
 import socket
 import sys
 from collections.abc import Callable
@@ -10,41 +12,62 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, TextIO
 
 from workerd.api.context import CURRENT, RunningJob
+from workerd.linux import libc
 from workerd.protocol import wire
-from workerd.worker.channel import Closed
+from workerd.worker import threads
+from workerd.worker.channel import Closed, is_too_late
 
 if TYPE_CHECKING:
     from workerd.worker.attempt import Attempts
-    from workerd.worker.channel import Channel, Order
+    from workerd.worker.channel import Channel, Order, Report
     from workerd.worker.tasks import Task
+
+_PULSE = 0.5
 
 
 class Sharing:
-    """Lasts until no job is left running. The master decides how many there are."""
+    """Lasts until no job is left running.
+
+    The master decides how many there are, and sends only tasks with one folder and environment.
+    """
 
     def __init__(
-        self, channel: Channel, attempts: Attempts, task: Task, may_take_more: Callable[[], bool]
+        self,
+        channel: Channel,
+        attempts: Attempts,
+        tasks: dict[str, Task],
+        reason_to_retire: Callable[[], str],
     ) -> None:
-        self._channel, self._attempts, self._task = channel, attempts, task
-        self._may_take_more = may_take_more
-        self._loop = attempts.loop
+        self._channel = channel
+        self._attempts = attempts
+        self._tasks = tasks
+        self._reason_to_retire = reason_to_retire
+        self._loop = attempts.loop.get()
+        self._context = contextvars.copy_context()
         self._running: dict[int, asyncio.Task[None]] = {}
-        self._all_done = self._loop.create_future()
-        self._open = True
+        self._last: asyncio.Future[Report] = self._loop.create_future()
+        self._is_open = True
 
-    def run(self, first: Order) -> None:
+    def run(self, first: Order) -> Report:
+        """Returns the report of the job that ended last, to be sent once the process is clean."""
         channel, loop = self._channel, self._loop
         # Log handlers hold on to the streams, so it is their `write` that must change.
         streams = (sys.stdout, sys.stderr)
         for stream in streams:
             stream.write = self._writer(stream)  # type: ignore[method-assign, assignment, unused-ignore]
+        channel.on_cancel = lambda: loop.call_soon_threadsafe(self._cancel)
         loop.add_reader(channel.tokens, self._take)
         loop.add_reader(channel.messages, self._listen)
+        self._next_pulse = loop.call_later(_PULSE, self._pulse)
         self._begin(first)
+        self._cancel()
         try:
-            loop.run_until_complete(self._all_done)
+            report: Report = self._attempts.loop.run(self._last)
+            return report
         finally:
             self._take_no_more()
+            channel.on_cancel = lambda: None
+            self._next_pulse.cancel()
             loop.remove_reader(channel.messages)
             for stream in streams:
                 del stream.write
@@ -54,45 +77,61 @@ class Sharing:
 
         def write(text: str) -> int:
             job: Any = CURRENT.get(None)
-            if job is None or job._seq not in self._running:
+            if job is None:
                 return plain(text)
             self._channel.send(wire.OUTPUT, job._seq, text.encode(errors="backslashreplace"))
             return len(text)
 
         return write
 
+    def _pulse(self) -> None:
+        self._channel.send(wire.ALIVE)
+        self._next_pulse = self._loop.call_later(_PULSE, self._pulse)
+
     def _take_no_more(self) -> None:
-        self._open = False
+        self._is_open = False
         self._loop.remove_reader(self._channel.tokens)
 
     def _take(self) -> None:
         try:
-            while self._open and (order := self._channel.next_order(socket.MSG_DONTWAIT)):
-                self._begin(order)
+            while self._is_open and (order := self._channel.next_order(socket.MSG_DONTWAIT)):
+                seq, _, _, _, _, context, _ = order
+                if context and is_too_late(context):
+                    self._channel.send(wire.TOO_LATE, seq)
+                else:
+                    self._begin(order)
         except Closed:
             self._take_no_more()
-        self._listen()
 
     def _listen(self) -> None:
         try:
             self._channel.read_messages(socket.MSG_DONTWAIT)
         except Closed:
             self._loop.remove_reader(self._channel.messages)
+
+    def _cancel(self) -> None:
         while self._channel.cancelled:
             if running := self._running.get(self._channel.cancelled.pop()):
                 self._loop.call_soon(running.cancel)  # once it has begun, so that it reports
 
     def _begin(self, order: Order) -> None:
-        self._running[order[0]] = self._loop.create_task(self._attempt(order))
-        if not self._may_take_more():
+        attempt = self._attempt(order)
+        self._running[order[0]] = self._loop.create_task(attempt, context=self._context.copy())
+        if reason := self._reason_to_retire():
             self._take_no_more()
+            self._channel.send(wire.RETIRING, body=reason.encode())
 
     async def _attempt(self, order: Order) -> None:
         seq, id, name, args, attempt, context, _ = order
         job, started = RunningJob(self._channel, seq, id, name, attempt, context), monotonic()
-        kind, body = await self._attempts.run_shared(self._task, job, args)
+        kind, body = await self._attempts.run_shared(self._tasks[name], job, args)
+        while threads.are_busy(job):
+            with contextlib.suppress(asyncio.CancelledError):  # only the master can end a thread
+                await asyncio.sleep(threads.PERIOD)
         del self._running[seq]
-        if not self._running:  # before the report, after which any task's job may come
+        if self._running:
+            libc.flush_c_streams()
+            self._channel.send(kind, seq, body, started, monotonic())
+        else:
             self._take_no_more()
-            self._all_done.set_result(None)
-        self._channel.send(kind, seq, body, started, monotonic())
+            self._last.set_result((kind, seq, body, started))

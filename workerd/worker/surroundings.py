@@ -3,21 +3,47 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps each call in a slow enum lookup
+import logging
+import marshal
 import os
 import signal
 import sys
 import time
 from _thread import _count as count_threads
 
+from workerd.linux import libc
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from threading import Thread
+    from typing import Any
 
     from workerd.worker.tasks import Task
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGCHLD, signal.SIGALRM, signal.SIGPIPE)
-_THREAD_GRACE = 1.0
 _MOST_BACKGROUND_THREADS = 64
+
+
+def read_setup() -> dict[str, Any]:
+    """What the parent left on stdin. Also settles what the app's import finds around it."""
+    setup: dict[str, Any] = marshal.loads(sys.stdin.buffer.read())
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    for descriptor in setup["descriptors"].values():
+        os.set_inheritable(descriptor, False)
+    libc.drop_capabilities()
+    os.umask(0o022)
+    os.chdir(setup["cwd"] if os.path.isdir(setup["cwd"]) else "/")  # each task says if it is gone
+    return setup
+
+
+def keep_info_logs() -> None:
+    """If the app has not set logging up. No handler is added, so a later `basicConfig` works."""
+    root = logging.getLogger()
+    if not root.handlers and root.level == logging.WARNING and logging.lastResort:
+        root.setLevel(logging.INFO)
+        logging.lastResort.setLevel(logging.INFO)
 
 
 class Surroundings:
@@ -31,11 +57,10 @@ class Surroundings:
         self._expected = dict(self._raw)
         self._handlers = list(map(_signal.getsignal, _SIGNALS))
         self._task: Task | None = None
-        self.stdout, self.stderr = sys.stdout, sys.stderr
-        self._stdin, self._nothing = sys.stdin, os.dup(0)
+        self._streams = (sys.stdin, sys.stdout, sys.stderr)
+        self._nothing = os.dup(0)
         self._blocked = _signal.pthread_sigmask(signal.SIG_BLOCK, ())
-        self._thread_count = self._first_count = count_threads()
-        self._own_threads = set(_foreground_threads())
+        self._most_threads = count_threads() + _MOST_BACKGROUND_THREADS
 
     def enter(self, task: Task) -> None:
         os.chdir(task.cwd)
@@ -48,51 +73,31 @@ class Surroundings:
 
     def leave(self) -> bool:
         """Flush and restore. Returns False if only a new worker can put things right."""
+        stdin, stdout, stderr = sys.stdin, sys.stdout, sys.stderr = self._streams
         try:
             os.dup2(self._nothing, 0)
             os.dup2(self._output, 1)
             os.dup2(self._output, 2)
             os.set_blocking(1, True)
-        except OSError:
+            stdout.flush()
+            stderr.flush()
+        except (ValueError, OSError):  # closed
             return False
-        if count_threads() != self._thread_count and not self._threads_end():
-            return False
+        libc.flush_c_streams()
         os.umask(0o022)
         _signal.alarm(0)
         if self._raw != self._expected:
             self._restore_env()
-        sys.stdin, sys.stdout, sys.stderr = self._stdin, self.stdout, self.stderr
-        try:
-            self.stdout.flush()
-            self.stderr.flush()
-        except (ValueError, OSError):  # closed
-            return False
         return (
             list(map(_signal.getsignal, _SIGNALS)) == self._handlers
             and _signal.pthread_sigmask(signal.SIG_BLOCK, ()) == self._blocked
-            and not self._stdin.closed
+            and not stdin.closed
+            and count_threads() <= self._most_threads
         )
-
-    def _threads_end(self) -> bool:
-        """Libraries keep daemon threads and executors for good. Any other thread is the job's."""
-        deadline = time.monotonic() + _THREAD_GRACE
-        for thread in set(_foreground_threads()) - self._own_threads:
-            thread.join(max(deadline - time.monotonic(), 0))
-            if thread.is_alive():
-                return False
-        self._thread_count = count_threads()
-        return self._thread_count - self._first_count <= _MOST_BACKGROUND_THREADS
 
     def _restore_env(self) -> None:
         for name in os.environ.keys() - self._env.keys():
             del os.environ[name]
         os.environ.update(self._env)
         self._expected = dict(self._raw)
-
-
-def _foreground_threads() -> list[Thread]:
-    threading = sys.modules.get("threading")
-    if threading is None:
-        return []
-    pooled = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())
-    return [each for each in threading.enumerate() if not each.daemon and each not in pooled]
+        time.tzset()

@@ -1,17 +1,21 @@
-"""Load the catalog's tasks: import each callable, find each command."""
+"""Load a pool's tasks: import each callable, find each command."""
 
 from __future__ import annotations
 
 import os
+import sys
 
 from workerd.worker.calling import PythonCall, is_async
 from workerd.worker.failures import describe, format_traceback
-from workerd.worker.imports import set_up_imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+    from workerd.worker.snapshot import Snapshot
+
+    Setup = dict[str, Any]  # see `config/worker_setup.py`
 
 _NOT_ASYNC = "concurrency needs an `async def` task; raise pool.size instead"
 
@@ -19,103 +23,137 @@ _NOT_ASYNC = "concurrency needs an `async def` task; raise pool.size instead"
 class Task:
     """A task ready to run. `run` takes a job's arguments, decoded."""
 
-    def __init__(self, name: str, settings: dict[str, Any], catalog: dict[str, Any]) -> None:
+    def __init__(self, name: str, settings: dict[str, Any], setup: Setup, check: bool) -> None:
+        """Without `check`, a folder or a program that has gone fails only the jobs that need it."""
         self.name = name
-        self.settings = settings
         self.timeout: float = settings["timeout"]
         self.env: dict[str, str] = settings["env"]
-        self.cwd: str = os.path.realpath(settings["cwd"] or catalog["folder"])
+        self.cwd: str = settings["cwd"] or setup["cwd"]
         self.is_command = bool(settings["command"])
         self.python: PythonCall | None = None
         self.declared: dict[str, Any] | None = None  # the options of its decorator
         self.run: Callable[[Any], Any]
-        if not os.path.isdir(self.cwd):
+        if check and not os.path.isdir(self.cwd):
             raise ValueError(f"cwd: there is no folder {self.cwd}")
         shares = settings["concurrency"] > 1
         if self.is_command:
             from workerd.worker.command import Command
 
-            self.run = Command(settings, self.cwd, catalog).run
+            command = Command(settings, self.cwd, setup)
+            if check:
+                command.find_program()
+            self.run = command.run
         elif settings["builtin"]:
             from workerd.builtins import prepare
 
-            self.run = prepare(settings, catalog)
-            if shares and settings["builtin"] != "callback" and not is_async(self.run):
+            self.run = prepare(settings, setup)
+            if check and shares and settings["builtin"] != "callback" and not is_async(self.run):
                 raise ValueError(_NOT_ASYNC)
         else:
             self.python = PythonCall(name, settings["call"], settings["args"])
             self.run, self.declared = self.python.run, self.python.declared
-            if shares and not self.python.is_async:
+            if check and shares and not self.python.is_async:
                 raise ValueError(_NOT_ASYNC)
 
 
-def load_tasks(
-    catalog: dict[str, Any],
-) -> tuple[dict[str, Task], dict[str, dict[str, Any]], list[str]]:
-    """The tasks, the options of those that were discovered, and every problem met."""
-    tasks, found, problems = {}, {}, []
-    try:
-        set_up_imports(catalog["path"], catalog["virtualenv"])
-    except ValueError as error:
-        return {}, {}, [f"{catalog['file']}: virtualenv: {error}"]
-    try:
-        django = _set_up_django()
-    except BaseException as error:
-        return {}, {}, [f"{catalog['file']}: Django cannot be set up: {_explain(error, catalog)}"]
-    if catalog["discover"]:
+class TaskCode:
+    """The tasks that could be loaded, and every problem met."""
+
+    def __init__(self, setup: Setup, check: bool) -> None:
+        self._setup = setup
+        self._check = check
+        self.tasks: dict[str, Task] = {}
+        self.found: dict[str, dict[str, Any]] = {}  # by task, the options that the code declares
+        self.problems: list[str] = []
+        self.found_all = True
+
+    def load_commands(self) -> None:
+        for name, settings in self._setup["tasks"].items():
+            if settings["runner"] == "command":
+                self._add(name, settings)
+
+    def load_python(self, snapshot: Snapshot | None = None) -> None:
+        setup = self._setup
+        sys.path[:0] = setup["path"]
+        try:
+            if setup["runs_app"]:
+                _set_up_django()
+        except BaseException as error:
+            self._note(f"{setup['file']}: Django cannot be set up", error)
+            self.found_all = not setup["discover"]
+            return
+        if setup["discover"]:
+            self._discover(snapshot)
+        for name in dict.fromkeys([*setup["tasks"], *self.found]):
+            settings = setup["tasks"].get(name, setup["blank_task"])
+            has_code = name in self.found or settings["call"] or settings["builtin"]
+            if has_code and settings["runner"] != "command":  # the master reports one without
+                self._add(name, settings)
+        if setup["runs_app"]:
+            _finish_django()
+
+    def _discover(self, snapshot: Snapshot | None) -> None:
         from workerd.worker.discover import discover, list_modules
 
+        setup, names = self._setup, self._setup["discover"]
         try:
-            found = discover(list_modules(catalog["discover"]))
+            modules = snapshot.discovered(lambda: list_modules(names)) if snapshot else None
+            found = discover(modules or list_modules(names))
         except BaseException as error:
-            problems.append(f"{catalog['file']}: discover: {_explain(error, catalog)}")
-    for name in dict.fromkeys([*catalog["tasks"], *found]):
-        settings = catalog["tasks"].get(name, catalog["blank_task"])
-        runs = name in found or any(settings[key] for key in ("call", "command", "builtin"))
-        if settings["builtin"] == "multi" or not runs:
-            continue  # the store runs the first; the master reports the second
+            self._note(f"{setup['file']}: discover", error)
+            self.found_all = False
+            return
+        unlisted = found.keys() - setup["tasks_of_others"] if setup["takes_unlisted"] else ()
+        self.found = {
+            name: options
+            for name, options in found.items()
+            if name in setup["tasks"] or name in unlisted
+        }
+
+    def _add(self, name: str, settings: dict[str, Any]) -> None:
         try:
-            task = Task(name, _merged(settings, found.get(name), catalog), catalog)
-            if task.declared and name not in found:  # `call` names a decorated function
-                found[name] = task.declared
-                task = Task(name, _merged(settings, task.declared, catalog), catalog)
-            tasks[name] = task
+            task = self._task(name, settings)
+            if task.declared and name not in self.found:  # `call` names a decorated function
+                self.found[name] = task.declared
+                task = self._task(name, settings)
+            self.tasks[name] = task
         except BaseException as error:
-            place = settings["place"] or found[name]["place"]
-            problems.append(f"{place}: tasks.{name}: {_explain(error, catalog)}")
-    if django:
-        django.disconnect()
-    return tasks, found, problems
+            self._note(f"{settings['place'] or self.found[name]['place']}: tasks.{name}", error)
+
+    def _task(self, name: str, settings: dict[str, Any]) -> Task:
+        """What the catalog states wins over what the code declares."""
+        if options := self.found.get(name):
+            from workerd.worker.discover import parsed
+
+            stated = {key: settings[key] for key in settings["stated"]}
+            settings = {**settings, **parsed(options, self._setup["release_folder"]), **stated}
+        return Task(name, settings, self._setup, self._check)
+
+    def _note(self, place: str, error: BaseException) -> None:
+        if trace := format_traceback(error):
+            cause = f"{describe(error)}\n{trace.rstrip()}"
+        elif isinstance(error, ModuleNotFoundError):
+            cause = f"{error}; looked in path: {', '.join(self._setup['path'])}"
+        else:
+            cause = str(error) if type(error) is ValueError else describe(error)
+        self.problems.append(f"{place}: {cause}")
 
 
-def _merged(
-    settings: dict[str, Any], options: dict[str, Any] | None, catalog: dict[str, Any]
-) -> dict[str, Any]:
-    """What the catalog states wins over what the code declares."""
-    if not options:
-        return settings
-    from workerd.worker.discover import parsed
+def _set_up_django() -> None:
+    if os.environ.get("DJANGO_SETTINGS_MODULE"):
+        from importlib.util import find_spec
 
-    stated = {key: settings[key] for key in settings["stated"]}
-    return {**settings, **parsed(options, catalog["folder"]), **stated}
+        if find_spec("django"):  # else the variable is meant for commands
+            from workerd.django import lifecycle
+
+            lifecycle.set_up()
 
 
-def _set_up_django() -> Any:
-    if not os.environ.get("DJANGO_SETTINGS_MODULE"):
-        return None
-    from importlib.util import find_spec
+def _finish_django() -> None:
+    """The app's own import may have set it up."""
+    apps = sys.modules.get("django.apps")
+    if apps and apps.apps.ready:
+        from workerd.django import lifecycle
 
-    if not find_spec("django"):  # the variable is meant for commands
-        return None
-    from workerd.django import lifecycle
-
-    lifecycle.set_up()
-    return lifecycle
-
-
-def _explain(error: BaseException, catalog: dict[str, Any]) -> str:
-    if trace := format_traceback(error):
-        return f"{describe(error)}\n{trace.rstrip()}"
-    if isinstance(error, ModuleNotFoundError):
-        return f"{error}; looked in path: {', '.join(catalog['path'])}"
-    return str(error) if type(error) is ValueError else describe(error)
+        lifecycle.add_hooks()
+        lifecycle.disconnect()

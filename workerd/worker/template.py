@@ -1,67 +1,49 @@
-"""The template: a fresh process that imports the task code once, then forks and reaps workers.
+"""The template: a fresh process on a pool's Python, which forks and reaps the pool's workers.
 
-So the master's threads, sockets and database connection never meet a fork, and a reload is simply
-a new template. It outlives a killed master just long enough to end every process below it.
+So the master's threads, sockets and database connection never meet a fork. It imports the app only
+with `preload`. It outlives a killed master just long enough to end every process below it.
 """
 
 from __future__ import annotations
 
 import contextlib
 import gc
-import marshal
+import importlib
 import os
 import select
 import signal
 import socket
 import sys
 
-from setproctitle import setproctitle
-
-from workerd.linux import fence, libc, processes
+from workerd.linux import fence, libc, lifeline, processes
+from workerd.linux.title import set_title
 from workerd.protocol import wire
+from workerd.worker import fork_safety
 from workerd.worker.channel import Channel
-from workerd.worker.runner import Runner
-from workerd.worker.tasks import load_tasks
+from workerd.worker.runner import Runner, show
+from workerd.worker.snapshot import Snapshot
+from workerd.worker.surroundings import read_setup
+from workerd.worker.tasks import TaskCode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-    from workerd.worker.tasks import Task
-
-_TITLES = {b"w": "async_worker", b"c": "workerd callbacks"}
-
-
-def read_setup() -> dict[str, Any]:
-    """What the parent left on stdin. Also settles what every task finds around it."""
-    setup: dict[str, Any] = marshal.loads(sys.stdin.buffer.read())
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
-    os.umask(0o022)
-    os.chdir(setup["catalog"]["folder"])
-    return setup
-
 
 def main() -> NoReturn:
-    setproctitle("workerd: template")
+    set_title("workerd: template")
+    libc.set_thread_name("workerd-forks")
     setup = read_setup()
-    for descriptor in setup["descriptors"]:
-        os.set_inheritable(descriptor, False)
-    master, lifeline = socket.socket(fileno=setup["descriptors"][0]), setup["descriptors"][1]
     libc.become_subreaper()
-    libc.drop_capabilities()
-    processes.die_with(lifeline)  # an import may hang
-    tasks, found, problems = load_tasks(setup["catalog"])
-    os.close(lifeline)
+    lifeline.hold(setup["descriptors"]["lifeline"])  # an import may hang
+    if any(task["runner"] == "async" for task in setup["tasks"].values()):
+        importlib.import_module("workerd.worker.sharing")  # so that its memory is shared
+    forker = _Forker(setup)
+    os.close(setup["descriptors"]["lifeline"])
+    gc.collect()
+    gc.freeze()  # collections in workers then leave the shared pages alone
     try:
-        sys.stdout.flush()
-        master.sendall(wire.message("loaded", found, problems))
-        if not problems:
-            gc.collect()
-            gc.freeze()  # collections in workers then leave the shared pages alone
-            _Forker(master, tasks, setup).serve()
+        forker.serve()
     except ConnectionError:
         pass
     finally:
@@ -70,14 +52,33 @@ def main() -> NoReturn:
 
 
 class _Forker:
-    def __init__(
-        self, master: socket.socket, tasks: dict[str, Task], setup: dict[str, Any]
-    ) -> None:
-        self._master, self._tasks, self._setup = master, tasks, setup
-        self._workers: dict[int, int] = {}  # pids, by pidfd
-        self._own_children = processes.children(os.getpid())  # started by an import
-        self._fence = fence.Fence(setup["descriptors"].pop()) if setup["fenced"] else None
+    def __init__(self, setup: dict[str, Any]) -> None:
+        self._setup = setup
+        descriptors = setup["descriptors"]
+        self._master = socket.socket(fileno=descriptors["master"])
+        self._workers: dict[int, int] = {}  # pids, by their exit notices
+        self._fence = fence.Fence(descriptors["fence"]) if "fence" in descriptors else None
         self._poll = select.poll()
+        self._preloaded = self._preload() if setup["preload"] else None
+
+    def _load_python(self, is_first: bool) -> tuple[TaskCode, Snapshot | None]:
+        code, snapshot = TaskCode(self._setup, is_first), None
+        if self._setup["runs_app"]:
+            snapshot = Snapshot(self._setup["descriptors"]["snapshot"])
+        code.load_python(snapshot)
+        sys.stdout.flush()
+        return code, snapshot
+
+    def _preload(self) -> TaskCode:
+        sockets = fork_safety.open_sockets()
+        code, snapshot = self._load_python(self._setup["is_first"])
+        if snapshot:
+            snapshot.finish()
+        gc.collect()  # closes what nothing refers to
+        if unsafe := fork_safety.problems(self._setup["file"], sockets):
+            code.problems += unsafe
+            code.tasks.clear()
+        return code
 
     def serve(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -90,10 +91,10 @@ class _Forker:
                 if descriptor in self._workers:
                     self._reap(descriptor)
                     continue
-                role, descriptors, _, _ = socket.recv_fds(self._master, 1, 4)
-                if not role:
+                request, descriptors, _, _ = socket.recv_fds(self._master, wire.FORK.size, 4)
+                if not request:
                     return
-                self._fork(_TITLES[role], descriptors)
+                self._fork(request, descriptors)
                 break  # descriptor numbers may have changed hands
 
     def _enforce(self, lease: fence.Fence) -> None:
@@ -104,23 +105,23 @@ class _Forker:
         gone = select.poll()
         gone.register(self._master, select.POLLHUP)
         while lease.breached():
-            for pid in set(processes.children(os.getpid())).difference(self._own_children):
+            for pid in processes.children(os.getpid()):
                 processes.signal_tree(pid, signal.SIGKILL)
             if gone.poll(100):
                 return
 
-    def _fork(self, title: str, descriptors: list[int]) -> None:
+    def _fork(self, request: bytes, descriptors: list[int]) -> None:
         try:
             pid = os.fork()
         except OSError as error:
-            self._master.sendall(wire.message("forked", None, error.strerror))
+            self._master.sendall(wire.message("forked", 0, error.strerror))
         else:
             if not pid:
                 try:
-                    self._become_worker(title, *descriptors)
+                    self._become_worker(request, descriptors)
                 finally:
                     os._exit(1)
-            exit_notice = os.pidfd_open(pid)
+            exit_notice = libc.exit_notice(pid)
             self._workers[exit_notice] = pid
             self._poll.register(exit_notice, select.POLLIN)
             self._master.sendall(wire.message("forked", pid, None))
@@ -133,31 +134,41 @@ class _Forker:
         os.close(exit_notice)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         # Its job's slot is free only once all that the job started has gone too.
-        processes.end_children([*self._workers.values(), *self._own_children])
+        processes.end_children(self._workers.values())
         self._master.sendall(wire.message("exited", pid, code))
 
-    def _become_worker(
-        self, title: str, messages: int, tokens: int, frames: int, lifeline: int
-    ) -> None:
+    def _become_worker(self, request: bytes, descriptors: list[int]) -> None:
+        runs_commands, is_first = wire.FORK.unpack(request)
+        messages, tokens, frames, own_lifeline = descriptors
         os.setsid()
-        processes.die_with(lifeline)
+        lifeline.hold(own_lifeline)
+        libc.become_subreaper()
+        show("starting")
+        self._close_what_is_the_templates()
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        code, snapshot = self._preloaded, None
+        if runs_commands:
+            os.close(self._setup["descriptors"]["snapshot"])
+            code = TaskCode(self._setup, is_first)
+            code.load_commands()
+        elif code is None:
+            code, snapshot = self._load_python(is_first)
+        os.dup2(frames, 1)  # only now, so that what an import prints goes to the daemon's log
+        os.dup2(frames, 2)
+        channel = Channel(messages, tokens, frames, self._setup)
+        Runner(channel, code, self._setup, runs_commands).serve(snapshot)
+
+    def _close_what_is_the_templates(self) -> None:
         self._master.close()
         if self._fence:
             os.close(self._fence.descriptor)
         for descriptor in self._workers:
             os.close(descriptor)
-        for descriptor in (messages, tokens, frames, lifeline):
-            os.set_inheritable(descriptor, False)
-        os.dup2(frames, 1)
-        os.dup2(frames, 2)
-        locks = self._setup["descriptors"][2:]
+        lock = [self._setup["descriptors"].get("lock", -1)]
 
-        def let_go_of_locks() -> None:  # a task's own forks must not delay the next daemon
-            while locks:
-                with contextlib.suppress(OSError):
-                    os.close(locks.pop())
+        def let_go_of_lock() -> None:  # a task's own forks must not delay the next daemon
+            with contextlib.suppress(OSError, IndexError):
+                os.close(lock.pop())
 
-        os.register_at_fork(after_in_child=let_go_of_locks)
-        catalog = self._setup["catalog"]
-        channel = Channel(messages, tokens, frames, self._setup["marker"], catalog)
-        Runner(channel, self._tasks, catalog, title).serve()
+        os.register_at_fork(after_in_child=let_go_of_lock)

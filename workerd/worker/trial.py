@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
 
 from workerd.api import hooks
 from workerd.api.context import RunningJob
-from workerd.linux import libc, processes
+from workerd.linux import libc, lifeline, processes
 from workerd.linux.files import write_all
 from workerd.protocol import wire
+from workerd.worker import shutdown, threads
 from workerd.worker.attempt import Attempts
-from workerd.worker.surroundings import Surroundings
-from workerd.worker.tasks import load_tasks
-from workerd.worker.template import read_setup
+from workerd.worker.children import Children
+from workerd.worker.surroundings import Surroundings, keep_info_logs, read_setup
+from workerd.worker.tasks import TaskCode
 
 
 class _Terminal:
@@ -31,24 +33,34 @@ class _Terminal:
 
 def main() -> None:
     setup = read_setup()
-    catalog, (report, lifeline) = setup["catalog"], setup["descriptors"]
-    for descriptor in setup["descriptors"]:
-        os.set_inheritable(descriptor, False)
+    id, name, args, runs_commands = setup["job"]
     libc.become_subreaper()
-    processes.die_with(lifeline)
+    lifeline.hold(setup["descriptors"]["lifeline"])
     os.dup2(2, 1)
-    libc.drop_capabilities()
-    tasks, _, problems = load_tasks(catalog)
-    assert not problems, problems
-    id, name, args = setup["job"]
-    attempts = Attempts(catalog["limits"])
+    code = TaskCode(setup, check=True)
+    if runs_commands:
+        code.load_commands()
+    else:
+        code.load_python()
+    task, attempts = code.tasks[name], Attempts(setup["limits"])
+    attempts.loop.adopt()
     attempts.run_hooks(hooks.START)
-    surroundings = Surroundings(os.dup(1))
-    surroundings.enter(tasks[name])
-    job = RunningJob(_Terminal(catalog["spool"]), 0, id, name, 1, None)
-    ending = attempts.run(tasks[name], job, args)
+    attempts.loop.keep_tasks()
+    keep_info_logs()
+    threads.track()
+    children, surroundings = Children(not runs_commands), Surroundings(os.dup(1))
+    surroundings.enter(task)
+    job = RunningJob(_Terminal(setup["spool"]), 0, id, name, 1, None)
+    ending = attempts.run(task, job, args)
+    threads.wait_for(job)
+    attempts.loop.reset()
     surroundings.leave()
+    write_all(setup["descriptors"]["report"], wire.message(*ending))
+    while left := children.left_running():
+        print(f"waiting for the processes that it left running: {left}", file=sys.stderr)
+        with contextlib.suppress(ProcessLookupError):
+            processes.wait_for_exit(left[0], None)
     attempts.run_hooks(hooks.EXIT)
+    shutdown.run_exit_functions()
     processes.end_children()
-    write_all(report, wire.message(*ending))
     os._exit(0)

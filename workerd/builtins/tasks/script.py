@@ -19,7 +19,6 @@ from workerd.builtins.program import check_exit, result_of, run_program
 from workerd.builtins.roots import Roots
 from workerd.core.errors import printable, quoted
 from workerd.core.jsontext import encode
-from workerd.core.parsing.values import show_size
 
 
 def prepare(task: Settings, catalog: Settings) -> Run:
@@ -33,16 +32,18 @@ def prepare(task: Settings, catalog: Settings) -> Run:
         if not os.path.isfile(path):
             raise Fail(f"args.path: there is no file {quoted(path, 300)}")
         argv = [path, *_words(given.get("args"), options_allowed)]
-        data, form, limit = given.get("args", {}), task["result"], catalog["limits"]["result"]
+        data, form, limits = given.get("args", {}), task["result"], catalog["limits"]
         if not path.lower().endswith(".py"):
             if not os.access(path, os.X_OK):
                 raise Fail(f"{quoted(path, 300)} is not named *.py, so it needs execute permission")
-            return run_program(path, argv, dict(os.environ), data, form, limit)
-        output = _Output(limit, keep=form != "none")
+            return run_program(path, argv, dict(os.environ), data, form, limits)
+        output = _Output(limits["result"], keep=form != "none")
         if status := _run_python(argv, encode(data).encode(), output):
-            sys.stdout.write(output.kept().decode(errors="replace"))  # it may tell what went wrong
+            sys.stdout.write(
+                output.getvalue().decode(errors="replace")
+            )  # it may tell what went wrong
             check_exit(path, status)
-        return result_of(output.kept(), form, limit)
+        return result_of(output.getvalue(), form, limits)
 
     return script
 
@@ -67,25 +68,16 @@ class _Output(io.BytesIO):
         super().__init__()
         self._limit = limit
         self._keep = keep
-        self._overflowed = False
 
     def write(self, data: Any) -> int:
         if not self._keep:
             return os.write(1, data)
-        self._overflowed |= self.tell() + len(data) > self._limit
-        self._check()
-        return super().write(data)
+        if self.tell() <= self._limit:
+            super().write(data)
+        return len(data)
 
     def close(self) -> None:
         """A script may close its stdout; what it printed is still needed."""
-
-    def kept(self) -> bytes:
-        self._check()  # the script may have caught the first refusal
-        return self.getvalue()
-
-    def _check(self) -> None:
-        if self._overflowed:
-            raise Fail(f"the script printed more than limits.result, {show_size(self._limit)}")
 
 
 def _run_python(argv: list[str], stdin: bytes, output: _Output) -> int:

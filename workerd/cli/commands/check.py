@@ -10,7 +10,7 @@ from workerd.config.http import check_files
 from workerd.config.load import Loader
 from workerd.core.catalog import CALLBACK_TASK
 from workerd.core.errors import CatalogError
-from workerd.master.pools.template import load_task_code
+from workerd.master.pools.rollout import load_task_code
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -27,6 +27,7 @@ from workerd.core.catalog import Catalog, Limits, Task
 from workerd.core.errors import UsageError
 from workerd.core.jsontext import encode
 from workerd.core.parsing import values
+from workerd.core.pools import discovers
 from workerd.core.request import OPTIONS, Rejection, Request
 from workerd.core.validate import Validator
 
@@ -136,6 +137,6 @@ def _validator(catalog: Catalog | None, task: str, queue: str) -> Validator:
     """Takes on trust the names that only the daemon can know."""
     if catalog is None:
         return Validator(Catalog(tasks={task: Task()}, queues=dict.fromkeys([queue])))  # type: ignore[arg-type]
-    if catalog.discover and task not in catalog.tasks:
+    if discovers(catalog) and task not in catalog.tasks:
         catalog = msgspec.structs.replace(catalog, tasks={**catalog.tasks, task: Task()})
     return Validator(catalog)

@@ -8,6 +8,7 @@ import signal
 import sys
 import time
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from workerd.account import become_user
 from workerd.cli import output
@@ -15,16 +16,18 @@ from workerd.cli.job_arguments import add_job_arguments, args_of, print_result
 from workerd.config.environment import task_environment
 from workerd.config.find import find_catalog
 from workerd.config.load import Loader
-from workerd.core.catalog import Catalog
+from workerd.config.worker_setup import worker_command, worker_setup
+from workerd.core.catalog import DEFAULT_POOL, Catalog
 from workerd.core.errors import UsageError, WorkerdError
 from workerd.core.ids import new_id
 from workerd.core.job import Job
 from workerd.core.jsontext import encode
 from workerd.core.parsing.values import too_slow
+from workerd.core.pools import Runner, pool_of, pools_of, runner_of
 from workerd.core.request import Request, decode
 from workerd.core.validate import Validator
 from workerd.linux import libc, processes
-from workerd.master.pools.template import load_task_code
+from workerd.master.pools.rollout import load_task_code
 from workerd.master.spawn import spawn
 from workerd.protocol import wire
 
@@ -38,7 +41,7 @@ def run(args: Namespace) -> int:
     loader = Loader(find_catalog(args.config))
     catalog = loader.catalog
     become_user(catalog, make_folders=False)
-    load_task_code(loader)
+    load_task_code(loader, only_for=args.task)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
         request = decode(encode({"task": args.task, "args": args_of(args)}).encode())
@@ -53,37 +56,48 @@ def run(args: Namespace) -> int:
         raise UsageError(job.reason)
     if job.notes and job.notes.gathers:
         raise UsageError("a multi job only makes other jobs; try one of those, or submit it")
-    result, error_details = _attempt(catalog, job)
+    ending = _attempt(catalog, job)
+    failure = ending.get("error")
     if args.json:
-        state = "failed" if error_details else "succeeded"
-        output.print_json({"state": state, "result": result, "error": error_details})
-    if error_details:
-        raise WorkerdError(error_details.get("traceback") or error_details["message"])
-    if not args.json and catalog.tasks[job.task].result != "none":
-        print_result(result)
+        state = "failed" if failure else "succeeded"
+        output.print_json({"state": state, "result": None, "error": None, **ending})
+    if failure:
+        raise WorkerdError(failure.get("traceback") or failure["message"])
+    if "result_omitted" in ending:
+        print(f"it succeeded, with no result: {ending['result_omitted']}", file=sys.stderr)
+    elif not args.json and catalog.tasks[job.task].result != "none":
+        print_result(ending["result"])
     return 0
 
 
-def _attempt(catalog: Catalog, job: Job) -> tuple[object, dict[str, str] | None]:
-    """The result or the error. What the job prints goes to stderr, apart from its result."""
+def _attempt(catalog: Catalog, job: Job) -> dict[str, Any]:
+    """Those fields of a record that say how it ended. What the job prints goes to stderr."""
     libc.become_subreaper()
+    task = catalog.tasks[job.task]
+    pool = pool_of(task) or DEFAULT_POOL
     (report, their_report), (their_lifeline, _lifeline) = os.pipe(), os.pipe()
-    env, theirs = task_environment(catalog), [their_report, their_lifeline]
-    pid = spawn("workerd.worker.trial", catalog, env, theirs, job=(job.id, job.task, job.args))
+    order = (job.id, job.task, job.args, runner_of(task) is Runner.COMMAND)
+    pid = spawn(
+        worker_command(catalog, pool, "workerd.worker.trial"),
+        task_environment(catalog, pools_of(catalog)[pool]),
+        {"report": their_report, "lifeline": their_lifeline},
+        worker_setup(catalog, pool) | {"job": order},
+    )
     os.close(their_report)
-    timeout = catalog.tasks[job.task].timeout
-    deadline, buffer = time.monotonic() + timeout, bytearray()
+    deadline, buffer = time.monotonic() + task.timeout, bytearray()
     try:
         while select.select([report], [], [], max(deadline - time.monotonic(), 0))[0]:
             if not (data := os.read(report, 1 << 16)):
                 death = processes.describe_exit(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-                return None, {"kind": "crash", "message": f"its worker {death}"}
+                return {"error": {"kind": "crash", "message": f"its worker {death}"}}
             buffer += data
             for kind, body in map(marshal.loads, wire.split_messages(buffer)):
+                processes.wait_for_exit(pid, max(deadline - time.monotonic(), 0))
+                if kind == wire.RESULT_OMITTED:
+                    return {"result_omitted": body.decode()}
                 value = json.loads(body or "null")
-                return (None, value[0]) if kind == wire.FAILED else (value, None)
-        message = too_slow(timeout)
-        return None, {"kind": "timeout", "message": message}
+                return {"error": value[0]} if kind == wire.FAILED else {"result": value}
+        return {"error": {"kind": "timeout", "message": too_slow(task.timeout)}}
     finally:
         sys.stderr.flush()
         processes.end_children()

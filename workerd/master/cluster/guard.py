@@ -14,7 +14,7 @@ class LeaseGuard:
         self._dispatcher = dispatcher
         self._log = log
         self._number = 0  # of the lease that the pools' jobs were claimed in
-        dispatcher.suspended = True
+        dispatcher.suspend()
 
     def check(self) -> None:
         if not self._dispatcher.suspended and self._lease.state.current_number() != self._number:
@@ -32,5 +32,4 @@ class LeaseGuard:
         if number == self._lease.state.current_number():
             self._fence.set_pool_lease(number)
             self._number = number
-            self._dispatcher.suspended = False
-            self._dispatcher.urgent = True
+            self._dispatcher.resume()

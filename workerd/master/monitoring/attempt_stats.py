@@ -3,20 +3,18 @@
 from collections import defaultdict
 
 from workerd.core.attempt import Ending, Outcome
-from workerd.core.demand import HORIZON, OVERHEAD
 from workerd.core.events import INFO, WARNING
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
 
-_SHORT = HORIZON / 2
+_OVERHEAD = 10e-6  # a worker's own time for each job
 _MEMORY = 0.9  # the weight that an estimate keeps against one more attempt
 
 
 class AttemptStats:
     def __init__(self, log: Log, metrics: Metrics) -> None:
         self._log, self._metrics = log, metrics
-        self._estimates: dict[str, float] = {}
-        self.costs: dict[str, float] = {}  # replaced, never changed: the writer reads it
+        self.costs: dict[str, float] = {}  # by task, in seconds; the writer only looks up
         self.clock_offset = 0.0
 
     def enter(self, outcomes: list[Outcome]) -> None:
@@ -58,14 +56,6 @@ class AttemptStats:
         self._log.event(WARNING if error else INFO, "attempt ended", fields)
 
     def _learn(self, task: str, durations: list[float]) -> None:
-        mean = sum(durations) / len(durations)
+        mean = sum(durations) / len(durations) + _OVERHEAD
         kept = _MEMORY ** len(durations)
-        estimate = self._estimates[task] = self._estimates.get(task, mean) * kept + mean * (
-            1 - kept
-        )
-        cost, known = estimate + OVERHEAD, self.costs.get(task)
-        if estimate >= _SHORT:
-            if known:
-                self.costs = {name: each for name, each in self.costs.items() if name != task}
-        elif not known or not 0.8 < cost / known < 1.25:
-            self.costs = self.costs | {task: cost}
+        self.costs[task] = self.costs.get(task, mean) * kept + mean * (1 - kept)

@@ -10,7 +10,8 @@ from workerd.core.errors import StoreError
 from workerd.core.job import State
 from workerd.linux.processes import resident_bytes
 from workerd.master.monitoring.metrics import RESTART_REASONS, Histogram, MetricDefinition, Metrics
-from workerd.master.pools.pool import Pool
+from workerd.master.pools.pools import Pools
+from workerd.master.pools.worker_state import IN_SERVICE
 from workerd.store.queries.reader import QueueStatus, Reader
 
 _QUEUE_GAUGES: dict[str, tuple[str, Callable[[QueueStatus], float]]] = {
@@ -22,24 +23,42 @@ _QUEUE_GAUGES: dict[str, tuple[str, Callable[[QueueStatus], float]]] = {
 }
 
 
-def pool_families(pool: Pool) -> Iterator[MetricDefinition]:
-    workers = [worker for worker in list(pool.workers) if worker.ready and not worker.callbacks]
-    busy = sum(bool(worker.jobs) for worker in workers)
-    states = {("idle",): len(workers) - busy, ("busy",): busy}
-    yield MetricDefinition("gauge", "workers", "Workers by state.", ("state",), states)
-    yield MetricDefinition(
-        "gauge", "workers_target", "The size the pool should have.", (), {(): pool.target}
-    )
-    memory = {
-        ("master",): resident_bytes(),
-        ("workers",): sum(resident_bytes(worker.pid or 0) for worker in workers),
+def pool_metrics(pools: Pools, metrics: Metrics) -> Iterator[MetricDefinition]:
+    """Each figure is given by pool, and under a name of its own for all pools together."""
+    by_name = pools.by_name.copy()
+    counts = {(name, state): 0 for name in by_name for state in ("idle", "busy")}
+    memory = {(name,): 0 for name in by_name}
+    for name, pool in by_name.items():
+        for worker in list(pool.workers):
+            if worker.jobs or worker.state in IN_SERVICE:
+                counts[name, "busy" if worker.jobs else "idle"] += 1
+                memory[name,] += resident_bytes(worker.pid or 0)
+    targets = {(name,): pool.target for name, pool in by_name.items()}
+    restarts = {
+        (name, why): metrics.exits[name, why] for name in by_name for why in RESTART_REASONS
     }
-    yield MetricDefinition("gauge", "memory_bytes", "Resident memory.", ("process",), memory)
+    figures = [
+        MetricDefinition("gauge", "workers", "Workers by state.", ("state",), counts),
+        MetricDefinition("gauge", "workers_target", "Workers that there should be.", (), targets),
+        MetricDefinition("counter", "worker_restarts", "Workers replaced.", ("reason",), restarts),
+    ]
+    for figure in figures:
+        yield figure._replace(name=f"pool_{figure.name}", labels=("pool", *figure.labels))
+        by_pool = metrics.exits.copy() if figure.kind == "counter" else {}  # removed pools too
+        totals: dict[tuple[str, ...], float] = {}
+        for key, value in {**figure.values, **by_pool}.items():
+            assert not isinstance(value, Histogram)
+            totals[key[1:]] = totals.get(key[1:], 0) + value
+        yield figure._replace(values=totals)
+    yield MetricDefinition("gauge", "pool_memory_bytes", "Resident memory.", ("pool",), memory)
+    whole = {("master",): resident_bytes(), ("workers",): sum(memory.values())}
+    yield MetricDefinition("gauge", "memory_bytes", "Resident memory.", ("process",), whole)
+    healthy = {(name,): float(not pool.problem) for name, pool in by_name.items()}
+    text = "1 while the pool can run all of its tasks."
+    yield MetricDefinition("gauge", "pool_healthy", text, ("pool",), healthy)
 
 
-def work_families(metrics: Metrics, catalog: Catalog) -> Iterator[MetricDefinition]:
-    restarts = {(reason,): metrics.restarts[reason] for reason in RESTART_REASONS}
-    yield MetricDefinition("counter", "worker_restarts", "Workers replaced.", ("reason",), restarts)
+def work_metrics(metrics: Metrics, catalog: Catalog) -> Iterator[MetricDefinition]:
     tasks = [name for name, task in catalog.tasks.items() if task.builtin != "multi"]
     attempts = {(task, str(end)): metrics.attempts[task, end] for task in tasks for end in Ending}
     yield MetricDefinition(
@@ -97,7 +116,7 @@ def store_metrics(catalog: Catalog) -> Iterator[MetricDefinition]:
     )
 
 
-def health_families(problems: dict[str, str], dropped_lines: int) -> Iterator[MetricDefinition]:
+def health_metrics(problems: dict[str, str], dropped_lines: int) -> Iterator[MetricDefinition]:
     parts = {(part,): float(not problem) for part, problem in problems.items()}
     yield MetricDefinition(
         "gauge", "healthy", "1 while this part of the daemon works.", ("part",), parts

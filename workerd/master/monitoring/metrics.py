@@ -46,13 +46,17 @@ class MetricDefinition(NamedTuple):
 class Metrics:
     def __init__(self) -> None:
         self.attempts: Counter[tuple[str, str]] = Counter()  # by task and ending
-        self.restarts: Counter[str] = Counter()
+        self.exits: Counter[tuple[str, str]] = Counter()  # of workers, by pool and reason
         self.durations: defaultdict[str, Histogram] = defaultdict(Histogram)  # by task
         self.waits: defaultdict[str, Histogram] = defaultdict(Histogram)  # by queue
         self.rejected = 0
         self.sources: list[
             Callable[[], Iterable[MetricDefinition]]
         ] = []  # called off the loop, at a scrape
+
+    def count_exit(self, pool: str, reason: str) -> None:
+        if reason in RESTART_REASONS:
+            self.exits[pool, str(reason)] += 1
 
     def totals(self) -> Totals:
         by_ending = Counter[str]()

@@ -6,9 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 import workerd
+from workerd.core.catalog import DEFAULT_POOL
+from workerd.core.pools import Runner
 from workerd.linux import processes
 from workerd.master.monitoring.metrics import Metrics
+from workerd.master.pools.background import BackgroundProcesses
 from workerd.master.pools.pool import Pool
+from workerd.master.pools.pools import Pools
+from workerd.master.pools.worker import Worker
+from workerd.master.pools.worker_state import COUNTED
 
 Check = Callable[[], str]  # what is wrong; empty if nothing is
 
@@ -17,55 +23,84 @@ class Status:
     def __init__(
         self,
         host: str,
-        pool: Pool,
+        pools: Pools,
+        background: BackgroundProcesses,
         metrics: Metrics,
         lingering: Callable[[], list[str]],
         checks: dict[str, Check],
     ) -> None:
-        self._host, self._pool, self._metrics, self._lingering = host, pool, metrics, lingering
-        self.checks = {**checks, "pool": self._check_pool}  # by part
+        self._host = host
+        self._pools = pools
+        self._background = background
+        self._metrics = metrics
+        self._lingering = lingering
+        self.checks = {**checks, "pool": self._check_pools}  # by part
         self.ready = False
 
     def _state(self) -> str:
-        return "stopping" if self._pool.stopping else "ready" if self.ready else "starting"
+        if self._pools.stopping:
+            return "stopping"
+        return "ready" if self.ready else "starting"
 
-    def _check_pool(self) -> str:
-        return self._pool.problem if self._state() == "ready" else self._state()
+    def _check_pools(self) -> str:
+        if self._state() != "ready":
+            return self._state()
+        problems = {name: pool.problem for name, pool in self._pools.by_name.copy().items()}
+        return "; ".join(
+            problem if name == DEFAULT_POOL else f"{name}: {problem}"
+            for name, problem in problems.items()
+            if problem
+        )
 
     def health(self) -> dict[str, str]:
         """By part, what is wrong with it. Any thread may ask."""
         return {part: check() for part, check in self.checks.copy().items()}
 
     def summary(self) -> str:
-        pool, metrics = self._pool, self._metrics
-        busy = sum(bool(worker.jobs) for worker in pool.workers if not worker.callbacks)
+        pools, metrics = self._pools, self._metrics
+        busy = sum(bool(worker.jobs) for worker in pools.workers)
         attempts = f"{metrics.attempts.total():,} attempts, {metrics.totals().failed:,} failed"
         problems = filter(None, self.health().values())
-        return "; ".join([f"{busy} of {pool.target} workers busy", attempts, *problems])
+        return "; ".join([f"{busy} of {pools.target} workers busy", attempts, *problems])
 
     def details(self) -> dict[str, Any]:
-        now = time.monotonic()
-        workers = [
-            {
-                "pid": worker.pid,
-                "state": "busy" if worker.jobs else "idle" if worker.ready else "starting",
-                "job": worker.head.id if worker.jobs else None,
-                "task": worker.head.task if worker.jobs else None,
-                "running": len(worker.jobs) if worker.sharing else min(len(worker.jobs), 1),
-                "seconds": round(now - worker.since, 3),
-                "jobs_done": worker.done,
-                "memory": processes.resident_bytes(worker.pid),
-            }
-            for worker in self._pool.workers
-            if worker.pid and not worker.callbacks and (worker.jobs or not worker.retiring)
-        ]
+        workers = [w for w in self._pools.workers if w.pid and (w.jobs or w.state in COUNTED)]
         return {
             "pid": os.getpid(),
             "version": workerd.__version__,
             "host": self._host,
             "state": self._state(),
             "problems": {part: problem for part, problem in self.health().items() if problem},
-            "workers": workers,
-            "workers_target": self._pool.target,
+            "pools": {name: _of_pool(pool) for name, pool in self._pools.by_name.items()},
+            "workers": list(map(_of_worker, workers)),
+            "workers_target": self._pools.target,
+            "background": self._background.status(),
             "lingering": self._lingering(),
         }
+
+
+def _of_pool(pool: Pool) -> dict[str, Any]:
+    return {
+        "min": pool.least,
+        "max": pool.size,
+        "workers": sum(worker.state in COUNTED for worker in pool.workers),
+        "busy": sum(bool(worker.jobs) for worker in pool.workers),
+        "problem": pool.problem or None,
+    }
+
+
+def _of_worker(worker: Worker) -> dict[str, Any]:
+    state = "idle" if worker.has_booted else "starting"
+    shares = worker.role.runner is Runner.ASYNC
+    return {
+        "pid": worker.pid,
+        "pool": worker.code.pool,
+        "runs": str(worker.role.runner),
+        "state": "busy" if worker.jobs else state,
+        "job": worker.head.id if worker.jobs else None,
+        "task": worker.head.task if worker.jobs else None,
+        "running": len(worker.jobs) if shares else min(len(worker.jobs), 1),
+        "seconds": round(time.monotonic() - worker.since, 3),
+        "jobs_done": worker.done,
+        "memory": processes.resident_bytes(worker.pid or 0),
+    }

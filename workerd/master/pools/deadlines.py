@@ -1,150 +1,230 @@
-"""Watch started jobs: report on the long ones, time them out, and explain a worker's death."""
+"""Watch busy workers: report on long jobs, time them out, cancel them, and explain a death."""
 
 import math
 import time
 from collections.abc import Collection
+from functools import partial
+from typing import Protocol
 
-from workerd.core.attempt import Ending, Outcome, ProgressReport
-from workerd.core.demand import SECONDS_PER_BYTE
+from workerd.core.attempt import Ending, Outcome, ProgressReport, Ticket
 from workerd.core.job import Error
-from workerd.core.parsing.values import show_duration
+from workerd.core.pools import Runner
 from workerd.linux.processes import describe_exit, signal_name
-from workerd.master.pools.worker import GRACE, Run, Worker
+from workerd.master.loop import Loop, Timer
+from workerd.master.pools.feeder import LINE
+from workerd.master.pools.worker import GRACE, Worker
+from workerd.master.pools.worker_state import Reason, WorkerEvent, WorkerState
 from workerd.protocol import wire
+from workerd.scheduling.demand import HORIZON
 
 SHORTEST_RUN = 0.01  # a job that ends sooner is never stored as running
-LEASE_LAPSED = "lease"  # a reason to retire
-_PROGRESS_PERIOD = 0.1
-_OUTPUT_PERIOD = 0.25
-_MOST_MISSES = 11
-_SECONDS_TO_MOVE = 30e-6  # one job, on a busy machine
-_REASONS = {Ending.TIMEOUT: "timeout", Ending.CANCELLED: "cancel", Ending.INTERRUPTED: "stop"}
+_TIME_FOR_A_LINE = 4 * LINE  # after which what is left of it is taken back
+_TIME_FOR_A_LOOP = 0.5  # the same for an event loop, to start its jobs
+_SHARED_LOOK_PERIOD = 0.02  # each look at an event loop goes through all of its jobs
+_MOST_MISSES = 11  # about 20 s in all
+_REASONS = {
+    Ending.TIMEOUT: Reason.TIMEOUT,
+    Ending.CANCELLED: Reason.CANCEL,
+    Ending.INTERRUPTED: Reason.STOP,
+}
 
 
-def _limit(worker: Worker, task: str) -> float:
-    return worker.template.catalog.tasks[task].timeout
+class Listener(Protocol):
+    def on_reports(self, worker: Worker, reports: list[ProgressReport]) -> None: ...
+    def take_back(self, worker: Worker) -> None: ...
 
 
-def patience(worker: Worker) -> float:
-    """How long to leave it its jobs.
+class _Watch:
+    """What is known of one worker."""
 
-    Moving them takes time too, and a worker that is short of CPU needs longer at each try. With
-    less than this, workers only pass a line to and fro.
-    """
-    to_move = len(worker.jobs) * _SECONDS_TO_MOVE + worker.batch_bytes * SECONDS_PER_BYTE
-    return to_move + _after_misses(worker)
-
-
-def _after_misses(worker: Worker) -> float:
-    return SHORTEST_RUN * float(2**worker.misses - 1)
+    def __init__(self) -> None:
+        self.timer: Timer | None = None
+        self.look_at = math.inf
+        self.start_by = math.inf  # for all the jobs that it was sent
+        self.done_when_sent = 0
+        self.misses = 0  # times in a row that it left its jobs untouched
 
 
-def _notable_after(worker: Worker, horizon: float) -> float:
-    head = worker.head
-    expected = 2 * head.cost if head.cost < horizon and len(worker.jobs) > 1 else 0
-    return min(max(SHORTEST_RUN, expected, patience(worker)), _limit(worker, head.task))
+class Deadlines:
+    def __init__(self, loop: Loop, listener: Listener) -> None:
+        self._loop = loop
+        self._listener = listener
+        self._watches: dict[Worker, _Watch] = {}
 
-
-def is_stuck(worker: Worker, now: float, horizon: float) -> bool:
-    """Whether its current job has run long enough for those behind it to go elsewhere."""
-    if worker.head.shares or (worker.stalled and worker.holding == 1):
-        return False
-    if now - worker.since >= _notable_after(worker, horizon):
-        worker.read()
-    return bool(worker.jobs) and now - worker.since >= _notable_after(worker, horizon)
-
-
-def miss(worker: Worker, now: float) -> bool:
-    """It left a job untouched: it may be starved of CPU, or stopped. Returns whether to shun it."""
-    if now - worker.since < SHORTEST_RUN:  # it has only just finished
-        return False
-    worker.misses += 1
-    worker.look_at = now + _after_misses(worker) / 4
-    if worker.misses >= _MOST_MISSES:
-        worker.kill()
-    return True
-
-
-def look(worker: Worker, now: float, horizon: float) -> list[ProgressReport]:
-    """Returns news for the store, and sets when to look again."""
-    if not worker.head.shares and not worker.stalled:
-        worker.look_at = worker.since + _notable_after(worker, horizon)
-        return []
-    reports, again = [], math.inf
-    for run in list(worker.runs.values()) if worker.head.shares else [worker.run_of(worker.head)]:
-        # A job that shares a worker is ended from inside, unless it blocks the event loop.
-        grace = GRACE if run.ticket.shares else 0
-        deadline = run.started + _limit(worker, run.ticket.task) + grace
-        if run.cancelled_at:
-            deadline = min(deadline, run.cancelled_at + grace)
-        if now >= deadline:
-            end(worker, run, run.ending or Ending.TIMEOUT)
+    def on_sent(self, worker: Worker) -> None:
+        watch = self._watches.get(worker) or self._watches.setdefault(worker, _Watch())
+        now = time.monotonic()
+        if worker.done > watch.done_when_sent:
+            watch.misses = 0
+            watch.start_by = math.inf
+        watch.done_when_sent = worker.done
+        if worker.role.runner is Runner.ASYNC:
+            watch.start_by = min(watch.start_by, now + _TIME_FOR_A_LOOP)
+            self.look_soon(worker)
         else:
-            again = min(again, deadline)
-        kept = min(run.output.total, 1 << 20)
-        due = math.inf if run.announced else run.started + SHORTEST_RUN
-        if run.progress:
-            due = min(due, run.told_at + _PROGRESS_PERIOD)
-        if run.output.total > run.output_told:  # each report carries all of it
-            due = min(due, run.told_at + _OUTPUT_PERIOD + kept * 2e-6)
-        if now >= due:
-            reports.append(sight(worker, run, now, output=True))
+            watch.start_by = now + _TIME_FOR_A_LINE + _rest_after(watch.misses)
+            self._look_by(worker, min(watch.start_by, _notable_at(worker, worker.head)))
+
+    def look_soon(self, worker: Worker) -> None:
+        self._look_by(worker, time.monotonic() + SHORTEST_RUN)
+
+    def forget(self, worker: Worker) -> None:
+        watch = self._watches.pop(worker, None)
+        if watch and watch.timer:
+            watch.timer.cancel()
+
+    def _look_by(self, worker: Worker, moment: float) -> None:
+        watch = self._watches.get(worker)
+        if watch and moment < watch.look_at:
+            if watch.timer:
+                watch.timer.cancel()
+            watch.look_at = moment
+            watch.timer = self._loop.later(moment - time.monotonic(), partial(self._look, worker))
+
+    def _look(self, worker: Worker) -> None:
+        watch = self._watches[worker]
+        watch.look_at = math.inf
+        started = self._take_back_if_late(worker, watch) if worker.jobs else 0
+        if not worker.jobs:
+            watch.start_by = math.inf
+            return
+        now, tickets = time.monotonic(), list(worker.jobs.values())[:started]
+        if worker.role.runner is Runner.ASYNC:
+            again = min(self._report(worker, tickets, now), self._end_overdue(worker, tickets, now))
+            again = max(now if started < len(worker.jobs) else again, now + _SHARED_LOOK_PERIOD)
+        elif started:
+            again = min(self._report(worker, tickets[:1], now), self._time_out(worker, now))
         else:
-            again = min(again, due)
-    worker.look_at = max(again, now + 0.02) if len(worker.runs) > 1 else again
-    return reports
+            again = now + SHORTEST_RUN
+        self._look_by(worker, min(again, watch.start_by))
+
+    def _take_back_if_late(self, worker: Worker, watch: _Watch) -> int:
+        """No job waits behind a long one, or for a worker that is stuck. Returns how many run."""
+        started, now = worker.count_started(), time.monotonic()
+        if started == len(worker.jobs):
+            watch.start_by = math.inf
+            watch.misses = 0
+            return started
+        shares = worker.role.runner is Runner.ASYNC
+        is_long = started and not shares and now >= _notable_at(worker, worker.head)
+        if not is_long and now < watch.start_by:
+            return started
+        watch.start_by = math.inf
+        self._listener.take_back(worker)
+        if worker.done == watch.done_when_sent and (shares or not worker.jobs):
+            self._rest(worker, watch)
+        return len(worker.jobs)
+
+    def _rest(self, worker: Worker, watch: _Watch) -> None:
+        """It may be starved of CPU, blocked, or stopped."""
+        watch.misses = min(watch.misses + 1, _MOST_MISSES)
+        if watch.misses == _MOST_MISSES and not worker.jobs:
+            worker.kill()
+        if worker.move(WorkerEvent.IGNORED_JOBS):
+            self._loop.later(_rest_after(watch.misses), partial(worker.move, WorkerEvent.RESTED))
+
+    def _report(self, worker: Worker, started: list[Ticket], now: float) -> float:
+        """Returns when the next report is due."""
+        reports, again = [], math.inf
+        for ticket in started:
+            run = worker.runs.get(ticket.seq)
+            due = run.next_report_at() if run and run.is_reported else _notable_at(worker, ticket)
+            if now >= due:
+                reports.append(worker.run_of(ticket).report(now))
+            else:
+                again = min(again, due)
+        if reports:
+            self._listener.on_reports(worker, reports)
+        return again
+
+    def _time_out(self, worker: Worker, now: float) -> float:
+        deadline = worker.since + worker.timeout_of(worker.head)
+        if now < deadline:
+            return deadline
+        end(worker, [worker.head], Ending.TIMEOUT)
+        return math.inf
+
+    def _end_overdue(self, worker: Worker, started: list[Ticket], now: float) -> float:
+        """A job that shares a worker is ended from inside. This is for one that will not be.
+
+        Its neighbours may finish first, unless the event loop is blocked.
+        """
+        overdue, again = [], math.inf
+        for run in map(worker.run_of, started):
+            deadline = min(run.started + run.timeout, run.ending_since) + GRACE
+            if now >= deadline:
+                overdue.append(run)
+            else:
+                again = min(again, deadline)
+        if not overdue or worker.state is WorkerState.TERMINATING:
+            return again
+        reason = _REASONS[overdue[0].ending or Ending.TIMEOUT]
+        is_blocked = now - worker.heard_at >= GRACE
+        if not is_blocked or len(worker.jobs) == 1:  # else any of them may be to blame
+            for run in overdue:
+                run.end_as(Ending.TIMEOUT, now - GRACE)
+        if is_blocked or len(overdue) == len(worker.jobs):
+            worker.move(WorkerEvent.TERMINATE, reason)
+        else:
+            worker.move(WorkerEvent.RETIRE, reason)
+        return min(again, now + GRACE / 8)
+
+    def cancel(self, worker: Worker, seqs: Collection[int]) -> None:
+        """Unstarted jobs must have been taken back."""
+        tickets = [ticket for ticket in worker.jobs.values() if ticket.seq in seqs]
+        if worker.role.runner is not Runner.ASYNC:
+            end(worker, tickets, Ending.CANCELLED)
+            return
+        for run in map(worker.run_of, tickets):
+            if run.ending is None:
+                run.end_as(Ending.CANCELLED, time.monotonic())
+                worker.tell(wire.CANCEL, run.ticket.seq)
+                self.look_soon(worker)
 
 
-def sight(worker: Worker, run: Run, now: float, output: bool) -> ProgressReport:
-    report = ProgressReport(run.ticket, run.started, worker.pid, progress=run.progress)
-    run.announced, run.progress = True, None
-    if output:
-        run.told_at = now
-        if run.output.total > run.output_told:
-            report.output, run.output_told = run.output.kept(), run.output.total
-    return report
+def _rest_after(misses: int) -> float:
+    return SHORTEST_RUN * float(2**misses - 1) / 2
 
 
-def end(worker: Worker, run: Run, ending: Ending) -> None:
-    """End a started job's process tree. Its outcome follows the worker's exit."""
-    run.ending = run.ending or ending
-    if not worker.signalled:
-        worker.retiring = _REASONS[ending]
-    worker.terminate()
+def _notable_at(worker: Worker, ticket: Ticket) -> float:
+    """When a job has run long enough to be stored as running. A short task's need not be."""
+    run = worker.runs.get(ticket.seq)
+    usual = 0 if ticket.weight == 1 else min(2 * ticket.weight, 1) * HORIZON
+    wait = min(max(SHORTEST_RUN, usual), worker.timeout_of(ticket))
+    return (run.started if run else worker.since) + wait
 
 
-def cancel(worker: Worker, seqs: Collection[int]) -> None:
-    """Unstarted jobs must have been taken back."""
-    for ticket in [worker.jobs[seq] for seq in seqs if seq in worker.jobs]:
-        run = worker.run_of(ticket)
-        if not ticket.shares:
-            end(worker, run, Ending.CANCELLED)
-        elif not run.ending:
-            run.ending, run.cancelled_at, worker.look_at = Ending.CANCELLED, time.monotonic(), 0
-            worker.tell(wire.CANCEL, ticket.seq)
+def end(
+    worker: Worker, tickets: list[Ticket], ending: Ending, reason: Reason | None = None
+) -> None:
+    """End started jobs, with the worker's whole process tree. Outcomes follow its exit."""
+    for ticket in tickets:
+        worker.run_of(ticket).end_as(ending, time.monotonic())
+    if tickets:
+        worker.move(WorkerEvent.TERMINATE, reason or _REASONS[ending])
 
 
 def account_for_death(worker: Worker, code: int) -> list[Outcome]:
     """An outcome for each job that a dead worker had started."""
-    outcomes, now, crowded = [], time.monotonic(), len(worker.jobs) > 1
-    for run in [worker.run_of(ticket) for ticket in worker.jobs.values()]:
-        outcome = Outcome(run.ticket, run.ending or Ending.CRASH, run.started, now, worker.pid)
-        death = f"its worker {describe_exit(code)}"
+    outcomes, now = [], time.monotonic()
+    was_crowded = len(worker.jobs) > 1
+    death = f"its worker {describe_exit(code)}"
+    for run in list(map(worker.run_of, worker.jobs.values())):
+        outcome = run.outcome(run.ending or Ending.CRASH, run.started, now)
         if run.ending is Ending.INTERRUPTED:
-            outcome.lost = worker.retiring == LEASE_LAPSED
+            outcome.lost = worker.reason is Reason.LEASE
             cause = "its host lost touch with the store" if outcome.lost else "the daemon stopped"
             outcome.error = Error("interrupted", f"{cause} before it ended")
-        elif run.ending is Ending.CANCELLED:
+        elif run.ending:
             pass
-        elif crowded or (worker.signalled and not run.ending):
-            outcome.ending, outcome.suspect = Ending.INTERRUPTED, crowded
+        elif was_crowded or worker.state is WorkerState.TERMINATING:
+            outcome.ending = Ending.INTERRUPTED
+            outcome.suspect = was_crowded
             outcome.error = Error("interrupted", f"{death} while it ran other jobs too")
-        elif run.ending is Ending.TIMEOUT:
-            limit = show_duration(_limit(worker, run.ticket.task))
-            outcome.error = Error("timeout", f"it did not end within its timeout of {limit}")
         elif code < 0:
             outcome.error = Error("crash", death, signal=signal_name(-code))
         else:
             outcome.error = Error("crash", death, exit_status=code)
-        outcomes.append(worker.conclude(run, outcome))
+        worker.forget(run.ticket)
+        outcomes.append(outcome)
     return outcomes

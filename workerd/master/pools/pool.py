@@ -1,267 +1,273 @@
-"""Keep the right number of workers alive, on the current code."""
+"""Keep the right number of one pool's workers alive, on its current code.
 
-import os
+A pool has workers for each role that its tasks need. Those of its main role are there from the
+start. The others come when jobs wait for them, and leave when they have been idle.
+"""
+
 import signal
 import time
-from collections.abc import Callable
+from collections import Counter
 from functools import partial
 from typing import Protocol
 
-from workerd.config.load import Loader
-from workerd.core.catalog import Catalog, PoolSize
-from workerd.core.errors import WorkerdError
+from workerd.core.catalog import OWN_POOL, Catalog, PoolSize, Task
+from workerd.core.pools import Runner, pool_of, runner_of
 from workerd.linux import processes
-from workerd.linux.fence import Fence
-from workerd.master.loop import Loop
+from workerd.linux.cpus import usable_cpus
+from workerd.master.loop import Loop, Timer
 from workerd.master.monitoring.log import Log
-from workerd.master.monitoring.metrics import RESTART_REASONS, Metrics
-from workerd.master.pools.template import Template
-from workerd.master.pools.worker import Listener, Worker
+from workerd.master.monitoring.metrics import Metrics
+from workerd.master.pools.code import Code
+from workerd.master.pools.rollout import PoolLoad, boot_failure
+from workerd.master.pools.worker import JobListener, Role, Worker
+from workerd.master.pools.worker_state import COUNTED, IN_SERVICE, Reason, WorkerEvent, WorkerState
 
-_MOST_BOOTING = 32  # more requests could fill the template's socket, and block the loop
-Done = Callable[[WorkerdError | None], object]
+PLAIN, COMMAND = Role(Runner.PLAIN), Role(Runner.COMMAND)
+_MOST_STARTING = 32  # more requests could fill the template's socket, and block the loop
+_LONGEST_PAUSE = 10.0
 
 
-class Crew(Listener, Protocol):
+class Crew(JobListener, Protocol):
     """Whoever gives the workers their jobs."""
 
+    def on_state(self, worker: Worker) -> None: ...
     def on_exit(self, worker: Worker, code: int) -> None: ...
+    def on_routes_changed(self) -> None:
+        """A pool's size has changed, or the tasks that it can run."""
 
 
 class Pool:
-    crew: Crew
-    fence: Fence | None = None  # with a shared store
-
-    def __init__(self, loop: Loop, log: Log, metrics: Metrics, locks: list[int]) -> None:
-        self._loop, self._log, self._metrics, self._locks = loop, log, metrics, locks
-        self.workers: list[Worker] = []
-        self.template: Template | None = None  # the one that serves
-        self.target = 0
-        self.problem = ""
-        self.stopping = False
-        self._bounds = (0, 0)
-        self._old_templates: list[Template] = []
-        self._candidate: tuple[Template, Done] | None = None
-        self._boot_failures = 0
-        self._paused = False  # after a failure to boot
-        self._shrinking = False
-
-    @property
-    def ready(self) -> bool:
-        """Every worker has booted, and none sits idle on old code."""
-        serving = [
-            w for w in self.workers if w.ready and not w.callbacks and (w.jobs or not w.retiring)
-        ]
-        return len(serving) >= self.target > 0
-
-    def load(self, loader: Loader, done: Done) -> None:
-        """Bring up new code. It replaces the old only once a worker has booted on it."""
-        template = Template(self._loop, loader, self._locks, self._on_loaded, self.fence)
-        template.on_exit = partial(self._on_template_exit, template)
-        self._candidate = (template, done)
+    def __init__(self, name: str, loop: Loop, log: Log, metrics: Metrics, crew: Crew) -> None:
+        self.name = name
+        self._loop = loop
+        self._log = log
+        self._metrics = metrics
+        self._crew = crew
+        self.load = PoolLoad()
+        self.workers: dict[Worker, None] = {}  # oldest first
+        self.leaving: set[Worker] = set()  # those of them that no longer count
+        self.roles: dict[str, Role] = {}  # by task
+        self.least = self.size = 0
+        self._written_size: object = ()  # as the catalog had it, so that `scale` outlasts a reload
+        self._main = PLAIN
+        self._wanted: Counter[Role] = Counter()
+        self._old_codes: list[Code] = []
+        self._failures: dict[Role, tuple[int, str]] = {}  # boots in a row that failed, and why
+        self._pauses: dict[Role, Timer] = {}
+        self._shrinking: Timer | None = None
 
     @property
-    def loading(self) -> bool:
-        return self._candidate is not None
+    def target(self) -> int:
+        return self._wanted.total()
 
-    def _on_loaded(self, error: WorkerdError | None) -> None:
-        if error:
-            self._give_up_candidate(error)
-        elif self._candidate:
-            self._spawn(self._candidate[0])
+    @property
+    def problem(self) -> str:
+        """Any thread may ask."""
+        causes = [*self.load.problems, *(cause for _, cause in list(self._failures.values()))]
+        headlines = list(dict.fromkeys(cause.partition("\n")[0] for cause in causes))
+        more = f"; and {len(headlines) - 3} more" if len(headlines) > 3 else ""
+        return "; ".join(headlines[:3]) + more
 
-    def _give_up_candidate(self, error: WorkerdError) -> None:
-        if self._candidate:
-            (template, done), self._candidate = self._candidate, None
-            template.close()
-            done(error)
+    @property
+    def is_settled(self) -> bool:
+        """Every worker that can boot has, and no first worker that is not needed remains."""
+        if any(_was_never_needed(worker) for worker in self.workers):
+            return False
+        serving = Counter(worker.role for worker in self.workers if worker.state in IN_SERVICE)
+        wanted = self._wanted.items()
+        return all(serving[role] >= count or role in self._failures for role, count in wanted)
 
-    def on_ready(self, worker: Worker) -> None:
-        if self._candidate and worker.template is self._candidate[0]:
-            (template, done), self._candidate = self._candidate, None
-            old, self.template = self.template, template
-            if old:
-                self._old_templates.append(old)
-            if not old or old.catalog.pool.size != template.catalog.pool.size:
-                self._bounds = _bounds(template.catalog)
-            self.target = min(max(self.target, self._bounds[0]), self._bounds[1])
-            done(None)  # first, so that the jobs taken back are claimed by the new catalog
-            for each in [w for w in self.workers if w.template is not template]:
-                self.retire(each, "reload")
-        self._boot_failures, self.problem = 0, ""
+    def concurrency_of(self, task: str) -> int:
+        assert self.load.code
+        return self.load.code.catalog.tasks[task].concurrency
+
+    def served(self) -> dict[str, Role]:
+        """The tasks whose jobs it can run now."""
+        broken = self._failures.keys() - {w.role for w in self.workers if w.state in IN_SERVICE}
+        return {task: role for task, role in self.roles.items() if role not in broken}
+
+    # New code, and a new size
+
+    def switch(self, load: PoolLoad, catalog: Catalog) -> None:
+        """Running jobs finish on the old code."""
+        self._drop_code(Reason.RELOAD)
+        self.load = load
+        tasks = {name: catalog.tasks[name] for name in load.served if name in catalog.tasks}
+        self.roles = {name: _role_of(t) for name, t in tasks.items() if pool_of(t) == self.name}
+        roles = set(self.roles.values())
+        self._main = PLAIN if PLAIN in roles else max(roles, default=PLAIN)
+        self._wanted = Counter({self._main: self._wanted[self._main]})
+        if load.code and load.code.settings.size != self._written_size:
+            self._written_size = size = load.code.settings.size
+            size = size or usable_cpus()
+            self._set_size(*((size.min, size.max) if isinstance(size, PoolSize) else (size, size)))
+        else:
+            self._set_size(self.least, self.size)
+        while load.workers:
+            worker = load.workers.pop()
+            becomes_main = worker.role == PLAIN and self._main != COMMAND
+            worker.join(self, self._crew, self._main if becomes_main else worker.role)
+            self.workers[worker] = None
+            self._loop.call(partial(self.on_state, worker))
         self.adjust()
+
+    def close(self, reason: Reason) -> None:
+        """Let every worker finish its jobs, and start no more."""
+        self._drop_code(reason)
+        self.roles = {}
+        self._wanted.clear()
+        self.adjust()
+
+    def close_templates(self) -> None:
+        """They end whatever still runs."""
+        self._drop_code(Reason.STOP)
+        while self._old_codes:
+            self._old_codes.pop().close()
+
+    def _drop_code(self, reason: Reason) -> None:
+        if self.load.code:
+            self._old_codes.append(self.load.code)
+        self.load = PoolLoad()
+        self._failures.clear()
+        for worker in self.workers:
+            worker.move(WorkerEvent.RETIRE, reason)
 
     def scale(self, size: int) -> None:
-        """Until a restart, or a reload that changes `pool.size`."""
-        self._bounds, self.target = (size, size), size
+        """Until a restart, or a reload that changes its `size`."""
+        self._set_size(size, size)
         self.adjust()
+        self._crew.on_routes_changed()
 
-    def grow(self, waiting: int) -> None:
-        booting = sum(not worker.ready for worker in self.workers)
-        if self.target < self._bounds[1] and waiting > booting:
-            self.target = min(self.target + waiting - booting, self._bounds[1])
-            self.adjust()
+    def _set_size(self, least: int, most: int) -> None:
+        self.least = 0 if self.name == OWN_POOL else least
+        self.size = most
+        for role, count in self._wanted.items():
+            self._wanted[role] = min(count, most)
+        if self.roles or not self.load.errors:
+            self._wanted[self._main] = max(self._wanted[self._main], self.least)
 
-    def retire(self, worker: Worker, reason: str) -> None:
-        if not worker.retiring:
-            worker.retiring = reason
-            self.crew.on_change(worker)
+    def grow(self, role: Role, missing: int) -> None:
+        """Jobs wait for so many more workers of this role."""
+        if self._wanted[role] < self.size:
+            starting = sum(w.role == role and w.state is WorkerState.STARTING for w in self.workers)
+            if missing > starting:
+                self._wanted[role] = min(self._wanted[role] + missing - starting, self.size)
+                self.adjust()
+
+    # Workers
 
     def adjust(self) -> None:
-        """Start and retire workers until there are `target`. Those still finishing a job count."""
-        for old in [
-            t for t in self._old_templates if all(w.template is not t for w in self.workers)
-        ]:
-            self._old_templates.remove(old)
+        """Start and retire workers until each role has as many as are wanted."""
+        in_use = {worker.code for worker in self.workers}
+        for old in [each for each in self._old_codes if each not in in_use]:
+            self._old_codes.remove(old)
             old.close()
-        template = self.template
-        if self.stopping or template is None:
+        code = self.load.code
+        if code is None:
             return
-        members = [w for w in self.workers if not w.callbacks and not self._is_canary(w)]
-        current = [worker for worker in members if not worker.retiring]
-        finishing = sum(bool(worker.retiring and worker.jobs) for worker in members)
-        surplus = len(current) + finishing - self.target
-        for worker in sorted(current, key=lambda each: each.holding):
-            if surplus > 0 and (not worker.holding or len(current) > self.target):
-                surplus -= 1
-                current.remove(worker)
-                self.retire(worker, "surplus")
-        if template.alive and not self._paused:
-            booting = sum(not worker.ready for worker in members)
-            for _ in range(min(self.target - len(members), _MOST_BOOTING - booting)):
-                self._spawn(template)
-        if not self._shrinking and (
-            self.target > self._bounds[0] or len(members) < len(self.workers)
-        ):
-            self._shrinking = True
-            self._loop.later(template.catalog.pool.idle_timeout / 4, self._shrink)
+        counted = [worker for worker in self.workers if worker.state in COUNTED]
+        have = Counter(worker.role for worker in counted)
+        if have - self._wanted:
+            for worker in sorted(counted, key=lambda each: len(each.jobs)):
+                if have[worker.role] > self._wanted[worker.role]:
+                    have[worker.role] -= 1
+                    worker.move(WorkerEvent.RETIRE, Reason.SURPLUS)
+        room = _MOST_STARTING - sum(worker.state is WorkerState.STARTING for worker in counted)
+        for role in list((self._wanted - have).elements())[:room]:
+            if role not in self._pauses:
+                self._start_worker(code, role)
+        if not self.workers and not self.target:
+            code.rest()
+        if self.target > self.least and not self._shrinking:
+            self._shrinking = self._loop.later(code.settings.idle_timeout / 4, self._shrink)
 
-    def _is_canary(self, worker: Worker) -> bool:
-        return self._candidate is not None and worker.template is self._candidate[0]
+    def _start_worker(self, code: Code, role: Role) -> None:
+        try:
+            worker = Worker(self._loop, code, role, self, is_first=False)
+        except OSError as error:
+            self._boot_failed(role, f"a worker cannot be started: {error.strerror}")
+        else:
+            worker.join(self, self._crew, role)
+            self.workers[worker] = None
 
     def _shrink(self) -> None:
-        assert self.template
-        self._shrinking = False
-        since = time.monotonic() - self.template.catalog.pool.idle_timeout
+        self._shrinking = None
+        now = time.monotonic()
         for worker in self.workers:
-            idle = not worker.holding and not worker.retiring and worker.since < since
-            if idle and (worker.callbacks or self.target > self._bounds[0]):
-                self.target -= not worker.callbacks
-                self.retire(worker, "idle")
+            role = worker.role
+            is_idle = worker.state in IN_SERVICE and not worker.jobs
+            is_spare = self._wanted[role] > (self.least if role == self._main else 0)
+            if is_idle and is_spare and now - worker.since > worker.code.settings.idle_timeout:
+                self._wanted[role] -= 1
+                worker.move(WorkerEvent.RETIRE, Reason.IDLE)
         self.adjust()
 
-    def callback_worker(self) -> Worker | None:
-        """Callbacks have a process of their own, so that no endpoint can hold up the pool."""
-        for worker in self.workers:
-            if worker.callbacks and not worker.retiring:
-                return worker
-        if not self.can_spawn:
-            return None
-        assert self.template
-        return self._spawn(self.template, callbacks=True)
+    def on_state(self, worker: Worker) -> None:
+        if worker not in self.workers:
+            return
+        if worker.state is WorkerState.SERVING and not worker.done:
+            self._booted(worker)
+        if worker.state not in COUNTED:
+            self.leaving.add(worker)
+        self._crew.on_state(worker)
+        self.adjust()
 
-    @property
-    def can_spawn(self) -> bool:
-        return bool(
-            self.template and self.template.alive and not self._paused and not self.stopping
-        )
+    def _booted(self, worker: Worker) -> None:
+        """An import that worked for the first worker can fail for this one."""
+        assert worker.loaded
+        runs_commands = worker.role == COMMAND
+        expected = {task for task, role in self.roles.items() if (role == COMMAND) == runs_commands}
+        if lost := expected.difference(worker.loaded.served):
+            self.load.lose(lost, worker.loaded.problems)
+            self.roles = {task: role for task, role in self.roles.items() if task not in lost}
+            self._log.error("tasks cannot run; their jobs wait", pool=self.name, error=self.problem)
+        if self._failures.pop(worker.role, None) or lost:
+            self._crew.on_routes_changed()
 
-    def _spawn(self, template: Template, callbacks: bool = False) -> Worker | None:
-        try:
-            worker = Worker(self._loop, template, self.crew, callbacks)
-        except OSError as error:
-            self._boot_failed(template, f"a worker cannot be started: {error.strerror}")
-            return None
-        self.workers.append(worker)
-        template.fork(worker.their_ends, callbacks, partial(self._on_fork, worker))
-        for descriptor in worker.their_ends:
-            os.close(descriptor)
-        return worker
-
-    def _on_fork(self, worker: Worker, pid: int | None, cause: str | None) -> None:
-        if pid:
-            worker.pid = pid
-            self._loop.children[pid] = partial(self._on_exit, worker)
-        else:
-            worker.stray.add(f"it could not be forked: {cause}".encode())
-            self._on_exit(worker, 1)
-
-    def _on_exit(self, worker: Worker, code: int) -> None:
-        if not worker.template.alive:  # which would have done this
-            processes.end_children(self._loop.children)
+    def on_exit(self, worker: Worker, code: int) -> None:
         had_jobs = bool(worker.jobs or worker.done)
-        self.workers.remove(worker)
-        self.crew.on_exit(worker, code)
-        worker.close()
-        reason = worker.retiring or "crash"
-        printed = worker.stray.kept().decode(errors="replace").strip()
-        if reason in RESTART_REASONS and not worker.callbacks:
-            self._metrics.restarts[reason] += 1
-        if reason != "crash":
-            self._log.info("worker retired", pid=worker.pid, reason=reason, output=printed or None)
-        elif worker.ready:
-            self._log.warning(
-                f"worker {processes.describe_exit(code)}", pid=worker.pid, output=printed or None
-            )
-        died_young = not had_jobs and time.monotonic() - worker.born < 1 and code != -signal.SIGKILL
-        if reason == "crash" and (not worker.ready or died_young):
-            cause = f"a worker {processes.describe_exit(code)} as it started"
-            self._boot_failed(worker.template, f"{cause}\n{printed}".strip())
+        was_starting = not worker.has_booted and worker.reason in (Reason.CRASH, Reason.TIMEOUT)
+        del self.workers[worker]
+        self.leaving.discard(worker)
+        self._crew.on_exit(worker, code)
+        self._metrics.count_exit(self.name, worker.reason)
+        self._log_exit(worker, code)
+        died_young = not had_jobs and time.monotonic() - worker.born < 1
+        crashed_itself = worker.reason is Reason.CRASH and code != -signal.SIGKILL
+        if worker.code is self.load.code and (was_starting or (died_young and crashed_itself)):
+            self._boot_failed(worker.role, boot_failure(worker, code))
         self.adjust()
 
-    def _boot_failed(self, template: Template, cause: str) -> None:
-        if self._candidate and template is self._candidate[0]:
-            self._give_up_candidate(WorkerdError(cause))
-        elif not self._paused and not self.stopping:
-            self._paused, self.problem = True, cause.partition("\n")[0]
-            wait = min(0.05 * 2**self._boot_failures, 10)
-            self._boot_failures = min(self._boot_failures + 1, 10)
-            self._log.error("workers cannot start", error=cause, restart_in=wait)
-            self._loop.later(wait, self._resume)
+    def _log_exit(self, worker: Worker, code: int) -> None:
+        printed = worker.stray.kept().decode(errors="replace").strip() or None
+        fields = {"pid": worker.pid, "pool": self.name}
+        if worker.reason is Reason.CRASH:
+            if worker.has_booted:
+                death = processes.describe_exit(code)
+                self._log.warning(f"worker {death}", **fields, output=printed)
+        elif printed or not _was_never_needed(worker):
+            self._log.info("worker retired", **fields, reason=str(worker.reason), output=printed)
 
-    def _resume(self) -> None:
-        self._paused = False
-        self._revive()
+    def _boot_failed(self, role: Role, cause: str) -> None:
+        if role not in self._pauses:
+            count = self._failures.get(role, (0, ""))[0]
+            self._failures[role] = (min(count + 1, 10), cause)
+            pause = min(0.05 * 2**count, _LONGEST_PAUSE)
+            self._pauses[role] = self._loop.later(pause, partial(self._try_again, role))
+            self._log.error("workers cannot start", pool=self.name, error=cause, restart_in=pause)
+            self._crew.on_routes_changed()
+
+    def _try_again(self, role: Role) -> None:
+        del self._pauses[role]
         self.adjust()
 
-    def _on_template_exit(self, template: Template) -> None:
-        if self._candidate and template is self._candidate[0]:
-            self._give_up_candidate(WorkerdError("the process that holds the task code has died"))
-        self._loop.reap()
-        orphans = set(processes.children(os.getpid()))
-        for worker in [each for each in self.workers if each.template is template]:
-            # The others are now our children. These it reaped, and did not live to report.
-            if worker.pid not in orphans and (
-                on_exit := self._loop.children.pop(worker.pid or 0, None)
-            ):
-                on_exit(-signal.SIGKILL)
-        if template is self.template and not self.stopping:
-            self._log.warning("template died", pid=template.pid)
-            self._revive()
 
-    def _revive(self) -> None:
-        """Replace a dead template, with the catalog that it had."""
-        template = self.template
-        if template and not template.alive and not self._candidate and not self.stopping:
-            try:
-                self.load(
-                    template.loader, lambda e: self._boot_failed(template, str(e)) if e else None
-                )
-            except (WorkerdError, OSError) as error:
-                self._boot_failed(template, str(error))
-
-    def stop(self) -> None:
-        self.stopping = True
-        self._give_up_candidate(WorkerdError("the daemon is stopping"))
-        for worker in list(self.workers):
-            self.retire(worker, "stop")
-
-    def close(self) -> None:
-        self._give_up_candidate(WorkerdError("the daemon is stopping"))
-        for template in filter(None, [self.template, *self._old_templates]):
-            template.close()
+def _role_of(task: Task) -> Role:
+    runner = runner_of(task)
+    if runner is Runner.ASYNC:
+        return Role(runner, repr((task.cwd, sorted(task.env.items()))))
+    return Role(runner)
 
 
-def _bounds(catalog: Catalog) -> tuple[int, int]:
-    size = catalog.pool.size or processes.usable_cpus()
-    return (size.min, size.max) if isinstance(size, PoolSize) else (size, size)
+def _was_never_needed(worker: Worker) -> bool:
+    return worker.reason is Reason.SURPLUS and not worker.done and not worker.jobs

@@ -1,123 +1,104 @@
-"""The master's handle on a template process."""
+"""The master's handle on a template process, which forks workers and reports their exits."""
 
 import os
+import signal
 import socket
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
-from workerd.config.environment import task_environment
-from workerd.config.load import Loader
-from workerd.core.errors import CatalogError, WorkerdError
-from workerd.core.parsing.values import show_duration
-from workerd.linux.fence import Fence
-from workerd.linux.processes import describe_exit
+from workerd.linux import processes
 from workerd.master.loop import Loop, Receiver
 from workerd.master.spawn import spawn
-from workerd.protocol import wire
+
+
+class Child(Protocol):
+    def on_fork(self, pid: int) -> None: ...
+    def on_exit(self, code: int, cause: str = "") -> None: ...
+    def on_orphaned(self) -> None: ...
 
 
 class Template:
     def __init__(
         self,
         loop: Loop,
-        loader: Loader,
-        locks: list[int],
-        on_loaded: Callable[[WorkerdError | None], object],
-        fence: Fence | None = None,
+        command: list[str],
+        env: Mapping[str, str],
+        descriptors: Mapping[str, int],
+        setup: Mapping[str, object],
     ) -> None:
-        """`on_loaded` hears once whether the task code could be imported."""
-        self._loop, self.loader, self.catalog = loop, loader, loader.catalog
-        self._on_loaded: Callable[[WorkerdError | None], object] | None = on_loaded
-        self.on_exit: Callable[[], object] = lambda: None
-        self.alive = True
-        # 0xff is in no UTF-8 text, so no result can hold the marker.
-        self.marker = b"\xff" + os.urandom(wire.MARKER_SIZE - 1)
-        self._forking: deque[Callable[[int | None, str | None], object]] = deque()
-        env = task_environment(self.catalog)
+        """Forks can be asked for at once. They wait in the socket while it starts."""
+        self._loop = loop
+        self._forking: deque[Child] = deque()
+        self._children: dict[int, Child] = {}  # by pid
         self._socket, theirs = socket.socketpair()
         their_lifeline, self._lifeline = os.pipe()
-        with theirs:
-            descriptors = [theirs.fileno(), their_lifeline, *locks]
-            descriptors += [fence.descriptor] if fence else []
-            setup = {"marker": self.marker, "fenced": bool(fence)}
-            self.pid = spawn("workerd.worker.template", self.catalog, env, descriptors, **setup)
-        os.close(their_lifeline)
+        own = {"master": theirs.fileno(), "lifeline": their_lifeline}
+        try:
+            self.pid = spawn(command, env, {**descriptors, **own}, setup)
+        except OSError:
+            self._socket.close()
+            os.close(self._lifeline)
+            raise
+        finally:
+            theirs.close()
+            os.close(their_lifeline)
         loop.children[self.pid] = self._exited
         self._receiver = Receiver(loop, self._socket, self._hear)
-        self._deadline = loop.later(self.catalog.pool.start_timeout, self._timed_out)
 
-    def fork(
-        self,
-        descriptors: list[int],
-        callbacks: bool,
-        then: Callable[[int | None, str | None], object],
-    ) -> None:
-        """`then` gets the worker's pid, or why there is none."""
+    @property
+    def is_open(self) -> bool:
+        return self._socket.fileno() >= 0
+
+    @property
+    def has_children(self) -> bool:
+        return bool(self._children)
+
+    def fork(self, request: bytes, descriptors: list[int], child: Child) -> None:
         try:
-            socket.send_fds(self._socket, [b"c" if callbacks else b"w"], descriptors)
+            socket.send_fds(self._socket, [request], descriptors)
         except OSError as error:
-            self._loop.call(partial(then, None, error.strerror))
+            self._loop.call(partial(child.on_exit, 1, f"it could not be forked: {error.strerror}"))
         else:
-            self._forking.append(then)
+            self._forking.append(child)
 
-    def _hear(self, kind: str, first: Any, second: Any) -> None:
-        if kind == "loaded":
-            self._loaded(first, second)
-        elif kind == "forked":
-            self._forking.popleft()(first, second)
-        elif on_exit := self._loop.children.pop(first, None):
-            on_exit(second)
+    def _hear(self, kind: str, pid: int, detail: Any) -> None:
+        if kind == "exited":
+            if self._loop.children.pop(pid, None):
+                self._child_exited(pid, detail)
+        elif not pid:
+            self._forking.popleft().on_exit(1, f"it could not be forked: {detail}")
+        else:
+            self._children[pid] = self._forking.popleft()
+            self._children[pid].on_fork(pid)
+            self._loop.children[pid] = partial(self._orphan_exited, pid)
 
-    def _loaded(self, found: dict[str, Any], problems: list[str]) -> None:
-        try:
-            if (self.catalog.discover or found) and not problems:
-                self.loader.add_discovered(found)
-        except CatalogError as error:
-            problems = list(error.problems)
-        self._report(CatalogError(*problems) if problems else None)
+    def _child_exited(self, pid: int, code: int) -> None:
+        self._children.pop(pid).on_exit(code)
 
-    def _report(self, error: WorkerdError | None) -> None:
-        self._deadline.cancel()
-        on_loaded, self._on_loaded = self._on_loaded, None
-        if error:
-            self.close()
-        if on_loaded:
-            on_loaded(error)
-
-    def _timed_out(self) -> None:
-        limit = show_duration(self.catalog.pool.start_timeout)
-        self._report(
-            WorkerdError(f"importing the task code took over {limit} (pool.start_timeout)")
-        )
+    def _orphan_exited(self, pid: int, code: int) -> None:
+        processes.end_children(self._loop.children)  # as the template would have
+        self._child_exited(pid, code)
 
     def _exited(self, code: int) -> None:
-        while self.alive and self._receiver.read():
+        while self.is_open and self._receiver.read():
             pass
-        self._report(WorkerdError(f"the process that imports the task code {describe_exit(code)}"))
+        self.close()
         while self._forking:
-            self._forking.popleft()(None, "its template has died")
-        self.on_exit()
+            cause = f"the process that forks workers {processes.describe_exit(code)}"
+            self._forking.popleft().on_exit(1, cause)
+        self._loop.reap()
+        orphans = set(processes.children(os.getpid()))
+        for pid, child in list(self._children.items()):
+            if pid in orphans:
+                child.on_orphaned()
+            elif on_exit := self._loop.children.pop(pid, None):  # reaped, and never reported
+                on_exit(-signal.SIGKILL)
 
     def close(self) -> None:
         """The template ends whatever still runs below it, and exits."""
-        if self.alive:
-            self.alive = False
-            self._deadline.cancel()
+        if self.is_open:
             self._loop.watch(self._socket.fileno(), None)
             self._socket.close()
             os.close(self._lifeline)
-
-
-def load_task_code(loader: Loader) -> None:
-    """Import every task in a throwaway template, and add the discovered ones to the catalog."""
-    loop, errors = Loop(), list[WorkerdError | None]()
-    template = Template(loop, loader, [], errors.append)
-    while not errors:
-        loop.turn(float("inf"))
-    template.close()
-    while loop.children:
-        loop.turn(float("inf"))
-    if errors[0]:
-        raise errors[0]

@@ -16,6 +16,7 @@ from workerd.core.job import Job, Notes
 from workerd.master.channel import Channel, CommitResult
 from workerd.master.loop import Loop
 from workerd.master.writer.step import Step
+from workerd.scheduling.demand import HORIZON, ROUNDING, weight_of
 from workerd.store.db.database import Database
 from workerd.store.jobs import ready_queue
 from workerd.store.jobs.accept import accept
@@ -24,11 +25,6 @@ from workerd.store.jobs.transaction import Transaction
 
 _UNLIMITED = Queue()
 _ONLY_A_REPLY = Notes(reply=True)
-_NEXT_SEQ_IF_CLEAR = (
-    "SELECT last + 1 FROM counter WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE id = ?) "
-    "AND NOT EXISTS (SELECT 1 FROM line WHERE queue = ?) "
-    "AND NOT EXISTS (SELECT 1 FROM queues WHERE name = ? AND paused = 1)"
-)
 
 
 class HeadStart(Step):
@@ -42,24 +38,27 @@ class HeadStart(Step):
 
     def offer(self, db: Database, catalog: Catalog, job: Job) -> None:
         """Start `job` now, if a claim would choose it and no rule could hold it back."""
-        task, demand = catalog.tasks[job.task], self._channel.demand()
-        plain = job.notes in (None, _ONLY_A_REPLY) and not job.unique_key and not job.lock_key
-        free = task.on_crash == "rerun" and catalog.queues[job.queue] == _UNLIMITED
-        if not (plain and free and task.concurrency == 1 and demand and demand.budget > 0):
+        demand = self._channel.demand()
+        route = demand.route_by_task.get(job.task) if demand else None
+        if demand is None or route is None or not _is_unbound(catalog, job):
+            return
+        if demand.routes[route].shares_workers or demand.room()[route] <= ROUNDING:
             return
         try:
-            clear = db.rows(_NEXT_SEQ_IF_CLEAR, job.id, job.queue, job.queue)
+            seq = ready_queue.seq_if_first(db, job)
         except StoreError:  # the transaction meets it too, and reports it
             return
-        if clear:
-            seq, now = clear[0][0], time.time()
-            notes, cost = "{}" if job.notes else None, demand.costs.get(job.task, demand.horizon)
+        if seq:
+            now, notes = time.time(), "{}" if job.notes else None
             ticket = Ticket(seq, job.id, job.task, job.args, 0, job.priority, now, notes, None)
-            ticket.queue, ticket.token, ticket.cost = job.queue, seq, cost
+            ticket.queue = job.queue
+            ticket.token = seq
+            ticket.route = route
+            ticket.weight = weight_of(demand.costs.get(job.task, HORIZON))
             self._started = (job, ticket)
             self._channel.count_delivery()
-            offset = now - time.monotonic()
-            self._hand_over(CommitResult(catalog, Claim([ticket]), demand, offset))
+            claim = Claim([ticket], demand.routes)
+            self._hand_over(CommitResult(catalog, claim, now - time.monotonic()))
 
     def _hand_over(self, delivery: CommitResult) -> None:
         """Leave the interpreter to the loop until the worker has the job."""
@@ -88,3 +87,9 @@ class HeadStart(Step):
 
     def committed(self) -> None:
         self._started = None
+
+
+def _is_unbound(catalog: Catalog, job: Job) -> bool:
+    if job.notes not in (None, _ONLY_A_REPLY) or job.unique_key or job.lock_key:
+        return False
+    return catalog.tasks[job.task].on_crash == "rerun" and catalog.queues[job.queue] == _UNLIMITED

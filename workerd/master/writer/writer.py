@@ -133,7 +133,6 @@ class Writer:
         if result.claim and result.claim.tickets:
             self._channel.count_delivery()
         if result:
-            result.seconds = time.monotonic() - (self.busy_since or time.monotonic())
             self._loop.call(partial(self._deliver, result))
         for step in self._steps:
             step.committed()
@@ -184,14 +183,13 @@ class Writer:
         if demand and not self._outcomes.behind:
             claim = self._claimer.claim(tx, demand)
             self._doubtful += [ticket.token for ticket in claim.tickets[:1]]
-            self._claim_at, self._backlog = claim.again_at - offset, claim.waiting > 0
+            self._claim_at, self._backlog = claim.again_at - offset, claim.left_waiting
             settle(tx)
         for step in self._steps:
             step.after_claim(tx)
         return CommitResult(
             catalog,
             claim,
-            demand,
             offset,
             self._outcomes.stored,
             self._outcomes.refused,

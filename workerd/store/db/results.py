@@ -18,7 +18,7 @@ LARGE = 16_000
 SIZE = "coalesce(result_size, octet_length(result), 0)"  # in SQL, of a job's result
 _PART = 1 << 20
 _PARTS = "SELECT result_key, start, data FROM results WHERE result_key IN ?"
-_BY_ID = "SELECT id, result, result_key FROM jobs WHERE id IN ?"
+_BY_ID = "SELECT id, result, result_key, notes FROM jobs WHERE id IN ?"
 _DROP_UNUSED = (
     "DELETE FROM results WHERE result_key IN ? AND NOT EXISTS "
     f"(SELECT 1 FROM jobs WHERE jobs.result_key = results.result_key {ONE_LOOKUP})"
@@ -59,9 +59,11 @@ def by_id(db: Database, ids: list[str]) -> str:
 
 def _encoded_by_id(db: Database, ids: list[str]) -> bytes:
     stored = db.rows(_BY_ID, ids)
-    apart = _read(db, [key for _, _, key in stored if key])
-    found = {id: apart[key] if key else Raw(text or "null") for id, text, key in stored}
-    return encode({id: found.get(id) for id in ids})
+    apart = _read(db, [key for _, _, key, _ in stored if key])
+    found = {id: apart[key] if key else Raw(text or "null") for id, text, key, _ in stored}
+    # One that was left out is missing here too, since null would pass for the real one.
+    omitted = {id for id, *_, notes in stored if notes and rows.decode_notes(notes).result_omitted}
+    return encode({id: found.get(id) for id in ids if id not in omitted})
 
 
 def _read(db: Database, keys: list[int]) -> dict[int, Raw]:

@@ -1,278 +1,299 @@
-"""Choose the jobs that a pool runs next: fair between queues, and within every limit."""
+"""Choose the jobs that a host runs next. The rules are in `scheduling/`; this feeds them."""
 
+import heapq
 import math
-from collections import deque
-from itertools import starmap
+from collections import Counter, defaultdict
 
 from msgspec import Struct
-from msgspec.json import encode
 
-from workerd.core.attempt import Ticket
-from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Queue
-from workerd.core.demand import SECONDS_PER_BYTE, Demand, after_starts, starts_allowed
+from workerd.core.attempt import ProgressReport, Ticket
+from workerd.core.catalog import Queue
 from workerd.core.events import WARNING
-from workerd.core.job import Error, State, has_expired
-from workerd.store.db import results, rows
-from workerd.store.jobs import outcomes, ready_queue
+from workerd.core.job import Error, State
+from workerd.core.pools import alone
+from workerd.scheduling import rates, slots
+from workerd.scheduling.demand import HORIZON, ROUNDING, Demand, Route, weight_of
+from workerd.scheduling.turns import Turns
+from workerd.store.db import rows
+from workerd.store.jobs import outcomes, rate_limits, ready_queue, tickets
+from workerd.store.jobs.lane import Lane
 from workerd.store.jobs.transaction import Transaction
 
 MOST_JOBS = 8192  # of one claim, which bounds the length of a transaction
-_SHARES = 8  # with many queues, a claim serves this many and the next claim the next ones
-_TICKET_COLUMNS = "seq, id, task, args, attempts, priority, due_at, notes, size, lock_turn, parent"
+_MOST_SHARES = 8  # with more queues than this, a claim serves some and the next claim others
+_FIRST_READ = 8
+_NO_LIMITS = Queue()
+
+_Line = list[Lane]  # the lanes of a queue whose jobs must keep their order with each other
 
 
 class Claim(Struct):
     tickets: list[Ticket] = []
-    waiting: int = 0  # jobs left behind for want of a worker
-    starved: bool = False  # ... one of them because every worker is full of async jobs
-    outranked: bool = False  # ... or ahead of which the pool has lined up less urgent ones
-    paced: bool = False  # a queue's slots or rate hold jobs back, and it has started one
-    again_at: float = math.inf  # when to look again, for a rate
-
-
-class _Front:
-    """Reads the front of one lane, a little at a time."""
-
-    def __init__(self, tx: Transaction, queue: str, lane: str) -> None:
-        self._tx, self.queue, self.lane = tx, queue, lane
-        self.tickets: deque[Ticket] = deque()
-        self.batch = 1
-        self._bundles: dict[int, list[int]] = {}
-        self._unread: deque[int] = deque()
-        self._at_end = False
-
-    def read(self) -> bool:
-        """Make sure that `tickets` has some, unless the lane is empty."""
-        while not self.tickets:
-            while len(self._unread) < self.batch and not self._at_end:
-                wanted = max(2, 4 * len(self._bundles))
-                found = ready_queue.head(self._tx.db, self.queue, self.lane, wanted)
-                self._at_end = len(found) < wanted
-                for turn, text in found[len(self._bundles) :]:
-                    self._bundles[turn] = ready_queue.decode_seqs(text)
-                    self._unread += self._bundles[turn]
-            if not self._unread:
-                return False
-            seqs = [self._unread.popleft() for _ in range(min(self.batch, len(self._unread)))]
-            stored = self._tx.db.rows(f"SELECT {_TICKET_COLUMNS} FROM jobs WHERE seq IN ?", seqs)
-            by_seq = {ticket.seq: ticket for ticket in starmap(Ticket, stored)}
-            self.tickets += map(by_seq.__getitem__, seqs)
-        return True
-
-    def close(self) -> None:
-        """Remove from the line whatever was popped from `tickets`."""
-        taken = sum(map(len, self._bundles.values())) - len(self._unread) - len(self.tickets)
-        left = {}
-        for turn, seqs in self._bundles.items():
-            if taken <= 0:
-                break
-            left[turn] = seqs[taken:]
-            taken -= len(seqs)
-        ready_queue.rewrite(self._tx.db, left)
+    routes: dict[str, Route] = {}  # of the demand that it answers
+    limits: dict[str, Queue] = {}  # of the queues that the host holds jobs of; `slots` are its own
+    left_waiting: bool = False  # some job found no room on its workers
+    again_at: float = math.inf  # when there is more to take, even if no job ends
 
 
 class Claimer:
     def __init__(self) -> None:
-        self._served: dict[tuple[str, str], int] = {}  # the token of each lane's last claim
+        self._turns = Turns()
 
     def claim(self, tx: Transaction, demand: Demand) -> Claim:
         tx.flush()
-        round_ = _Round(tx, demand)
-        fronts = round_.open_fronts()
-        if not fronts:
-            return round_.result
-        # The queue that occupies the fewest workers goes first, then the one served longest ago.
-        held = tx.host.held
-        fronts.sort(
-            key=lambda front: (
-                len(held.get(front.queue, ())) if demand.budget <= demand.horizon * _SHARES else 0,
-                self._served.get((front.queue, front.lane), 0),
-            )
-        )
-        active = fronts
-        while active:
-            share = round_.budget / min(len(active), _SHARES)
-            active = [front for front in active if round_.take(front, share)]
-        for front in fronts:
-            front.close()
-        self._served |= dict.fromkeys(round_.served, round_.token)
-        return round_.close()
+        return _Round(tx, demand, self._turns).run()
 
 
 class _Round:
-    """The state of one claim."""
+    """One claim."""
 
-    def __init__(self, tx: Transaction, demand: Demand) -> None:
-        self._tx, self._demand = tx, demand
-        self.result = Claim()
-        self.budget = demand.budget
+    def __init__(self, tx: Transaction, demand: Demand, turns: Turns) -> None:
+        self._tx = tx
+        self._demand = demand
+        self._turns = turns
+        self._claim = Claim(routes=demand.routes)
         self.token = 0
-        self.served: set[tuple[str, str]] = set()
-        self._seats = dict(demand.seats)
-        self._room: dict[str, int] = {}  # by queue: jobs that its limits let start
-        self._limited: set[str] = set()
-        self._rated: dict[str, tuple[float, float, int]] = {}  # next start, rate, room before
-        self._foreign: list[Ticket] = []
-        host, self._tasks = tx.catalog.host, tx.catalog.tasks
-        if tx.db.shared:
-            self._tasks = {n: t for n, t in self._tasks.items() if not t.hosts or host in t.hosts}
+        self._room = demand.room()
+        self._weights: defaultdict[str, dict[str, float]] = defaultdict(dict)  # by queue and route
+        self._unsent: Counter[str] = Counter()  # by queue
+        for holding in demand.holdings:
+            self._weights[holding.queue][holding.route] = holding.weight
+            self._unsent[holding.queue] += holding.unsent
+        self._routes: dict[Lane, str] = {}
+        self._lanes: list[Lane] = []  # every one that was opened
+        self._strays: list[Ticket] = []  # taken out of a lane that they do not belong in
+        self._next_starts: dict[str, float] = {}  # by rated queue
+        self._starts_left: dict[str, int] = {}
 
-    def open_fronts(self) -> list[_Front]:
-        tx, fronts = self._tx, []
-        served = tx.catalog.pool.queues if tx.db.shared else None
-        for name, queued, paused, next_start in tx.db.rows(
-            "SELECT queue, jobs, paused, next_start FROM counts LEFT JOIN queues ON name = queue "
-            "WHERE state = 'queued' AND jobs > 0"
-        ):
-            if paused or (served and name not in served and name != CALLBACK_QUEUE):
-                continue
-            queue = tx.catalog.queues.get(name) or Queue()
-            in_use = tx.hosts.in_use(name)
-            room = waiting = queued - tx.hosts.lined_up(name)
-            if queue.slots:
-                room = min(room, queue.slots - in_use)
-            if queue.rate and room > 0:
-                room = min(room, starts_allowed(next_start or 0.0, tx.now, queue.rate))
-                self._rated[name] = (next_start or 0.0, queue.rate, room)
-                if not room:
-                    self.result.again_at = min(self.result.again_at, next_start)
-            if room < waiting:
-                self._limited.add(name)
-            if room > 0:
-                self._room[name] = room
-                lanes = ready_queue.lanes(tx.db, name) if tx.db.shared else [""]
-                own = ("", f"@{tx.catalog.host}")
-                fronts += [_Front(tx, name, n) for n in lanes if n in own or n in self._tasks]
-        return fronts
+    def run(self) -> Claim:
+        lines = self._open_lines()
+        rivals = Counter(route for line in lines for route in {self._routes[each] for each in line})
+        portions = {route: self._room[route] / min(n, _MOST_SHARES) for route, n in rivals.items()}
+        most_in_a_turn = MOST_JOBS // min(len(lines) or 1, _MOST_SHARES)
+        order = [(self._rank(line), number) for number, line in enumerate(lines)]
+        heapq.heapify(order)
+        while order and not self._is_full:
+            _, number = heapq.heappop(order)
+            if self._take_turn(lines[number], portions, most_in_a_turn):
+                heapq.heappush(order, (self._rank(lines[number]), number))
+        left_waiting = {(self._routes[lane], lane.queue) for line in lines for lane in line}
+        self._turns.settle(left_waiting)
+        self._claim.left_waiting = bool(left_waiting)
+        return self._finish()
 
-    def take(self, front: _Front, share: float) -> bool:
-        """Take about `share` seconds of work. Returns whether to come back for more."""
-        demand, queue, result = self._demand, front.queue, self.result
-        no_room = self.budget <= 0 and not self._seats.keys() - {CALLBACK_TASK}
-        if no_room and queue != CALLBACK_QUEUE and queue not in demand.floors:
-            result.waiting += self._room[queue]
-            return False
-        costs, horizon, tasks, taken = demand.costs, demand.horizon, self._tasks, result.tickets
-        held = self._tx.host.held.setdefault(queue, {})
-        tickets, before = front.tickets, len(taken)
-        room = min(self._room[queue], MOST_JOBS - before - len(self._foreign))
-        budget, stop_at = self.budget, self.budget - share
-        token = self.token = self.token or self._tx.numbers(1)
-        name, task, cost, more = "", None, horizon, False
-        if share > 0 and front.batch == 1 and costs:
-            front.batch = min(16, room)
-        while room > 0:
-            if not tickets:
-                if name:
-                    wanted = self._seats.get(name, 0) + int((budget - stop_at) / cost) + 1
-                    front.batch = max(1, min(wanted, room))
-                if not front.read():
-                    break
-            ticket = tickets[0]
-            if ticket.task != name:
-                name, task = ticket.task, tasks.get(ticket.task)
-                # A job that may never start twice is not lined up behind another.
-                cost = costs.get(name, horizon) if task and task.on_crash == "rerun" else horizon
-            if task is None:
-                ticket.queue = queue
-                self._foreign.append(tickets.popleft())
-                front.batch, name, room = min(front.batch * 2, 1024), "", room - 1
+    @property
+    def _is_full(self) -> bool:
+        return len(self._claim.tickets) + len(self._strays) >= MOST_JOBS
+
+    def _limits_of(self, queue: str) -> Queue:
+        return self._tx.catalog.queues.get(queue, _NO_LIMITS)
+
+    def _open_lines(self) -> list[_Line]:
+        tx, demand = self._tx, self._demand
+        lines: defaultdict[tuple[str, str | None], _Line] = defaultdict(list)
+        for queue, full_name, next_start in ready_queue.open_lanes(tx.db):
+            only_on, name = ready_queue.split_lane(full_name)
+            if only_on and only_on != tx.catalog.host:
                 continue
-            if len(taken) == before and ticket.priority > demand.floors.get(queue, math.inf):
-                result.outranked = True
-                break
-            if task.concurrency > 1 and not _is_suspect(ticket):
-                if not self._seats.get(name):
-                    if budget <= 0 or name == CALLBACK_TASK:
-                        result.starved |= name not in self._seats
-                        result.waiting += -(-room // task.concurrency) * (name != CALLBACK_TASK)
-                        break
-                    self._seats[name], budget = task.concurrency, budget - horizon
-                self._seats[name] -= 1
-                ticket.shares, ticket.cost = True, horizon
-            elif budget <= 0:
-                result.waiting += room
-                result.starved = True
-                break
-            elif budget <= stop_at and len(taken) > before:
-                more = True
-                break
+            lane = Lane(tx.db, queue, full_name)
+            route = name if name in demand.routes else demand.route_by_task.get(name)
+            if route is None:
+                task = name.partition("/")[0]
+                if not (task and self._may_run_later(task, only_on)):
+                    self._empty(lane)
+                continue
+            served = demand.routes[route].queues
+            if served and queue not in served:
+                continue
+            limits = self._limits_of(queue)
+            if limits.rate and queue not in self._next_starts:
+                first = rates.first_start(next_start, tx.now, limits.rate)
+                self._next_starts[queue] = first
+                unsent = self._unsent[queue]
+                self._starts_left[queue] = rates.starts_allowed(first, tx.now, limits.rate, unsent)
+            self._routes[lane] = route
+            self._lanes.append(lane)
+            lines[queue, route if limits == _NO_LIMITS else None].append(lane)
+        return list(lines.values())
+
+    def _may_run_later(self, task: str, only_on: str) -> bool:
+        is_for_others = self._tx.db.shared and not only_on
+        return is_for_others or task in self._tx.catalog.tasks or not self._demand.knows_all_tasks
+
+    def _empty(self, lane: Lane) -> None:
+        self._lanes.append(lane)
+        while not self._is_full and lane.read(1024):
+            self._strays += lane.tickets
+            lane.tickets.clear()
+
+    def _rank(self, line: _Line) -> tuple[int, float]:
+        queue = line[0].queue
+        return min(
+            self._turns.rank((route, queue), self._weights[queue].get(route, 0.0))
+            for route in map(self._routes.__getitem__, line)
+        )
+
+    def _take_turn(self, line: _Line, portions: dict[str, float], most: int) -> bool:
+        """Returns whether to come back. In the end, `line` has the lanes that lack only room."""
+        queue = line[0].queue
+        if self._starts_left.get(queue) == 0 or self._free_slots(queue) <= 0:
+            line.clear()
+        lanes = []
+        for lane in line.copy():
+            if self._room[self._routes[lane]] <= ROUNDING:
+                continue
+            if lane.read(_FIRST_READ):
+                lanes.append(lane)
             else:
-                ticket.cost = cost + ticket.size * SECONDS_PER_BYTE if ticket.size else cost
-                budget -= ticket.cost if ticket.cost < horizon else horizon
-            ticket.queue, ticket.token, held[ticket.seq] = queue, token, token
-            taken.append(tickets.popleft())
-            room -= 1
-        self.budget = budget
-        self._room[queue] -= len(taken) - before
-        if len(taken) > before:
-            self.served.add((queue, front.lane))
-            result.paced |= queue in self._limited
-        if len(taken) + len(self._foreign) >= MOST_JOBS:
-            result.again_at = self._tx.now
-        return more
+                line.remove(lane)
+        if not lanes:
+            return False
+        first, *others = sorted(lanes, key=lambda lane: _place(lane.tickets[0]))
+        rival = others[0].tickets[0] if others else None
+        if not self._take(first, rival, portions[self._routes[first]], most):
+            line.clear()
+        return bool(line)
 
-    def close(self) -> Claim:
-        tx, result = self._tx, self.result
-        for name, (next_start, rate, room) in self._rated.items():
-            if starts := room - self._room.get(name, 0):
-                next_start = after_starts(next_start, tx.now, rate, starts)
-                result.again_at = min(result.again_at, next_start)
-                upsert = "ON CONFLICT (name) DO UPDATE SET next_start = excluded.next_start"
-                tx.db.insert("queues", ("name", "next_start"), [(name, next_start)], None, upsert)
-                last = next(ticket for ticket in reversed(result.tickets) if ticket.queue == name)
-                last.next_start = next_start
-        if self._foreign:
-            _set_aside(tx, self._foreign)
-            result.again_at = tx.now
-        special = [t for t in result.tickets if t.notes or t.size or t.attempts]
-        if special and (late := _complete(tx, special)):
+    def _free_slots(self, queue: str) -> float:
+        """Those that other hosts leave to this one."""
+        limit, tx = self._limits_of(queue).slots, self._tx
+        if limit is None:
+            return math.inf
+        return limit - tx.hosts.in_use(queue) + tx.host.slots_in_use(queue)
+
+    def _take(self, lane: Lane, rival: Ticket | None, portion: float, most: int) -> bool:
+        """Take the jobs that come before `rival`. Returns False once the slots are full."""
+        queue, route = lane.queue, self._routes[lane]
+        weights = self._weights[queue]
+        in_slots = slots.room_in_slots(self._free_slots(queue), weights, route)
+        wanted = min(portion, self._room[route]) - ROUNDING
+        most = min(most, self._starts_left.get(queue, most), MOST_JOBS - len(self._claim.tickets))
+        taken: list[Ticket] = []
+        total = seconds = cost = 0.0
+        weight, task, fits = 1.0, None, True
+        while len(taken) < most and (total < wanted or not taken):
+            if not lane.tickets:
+                missing = math.ceil((min(wanted, in_slots) - total) / weight)
+                if self._is_full or not lane.read(
+                    max(min(missing, most - len(taken)), _FIRST_READ)
+                ):
+                    break
+            ticket = lane.tickets[0]
+            if rival and _place(ticket) > _place(rival):
+                break
+            if ticket.task != task or ticket.size or ticket.attempts:
+                task = None if ticket.size or ticket.attempts else ticket.task
+                if self._demand.route_by_task.get(_known_as(ticket)) != route:
+                    self._strays.append(lane.tickets.popleft())
+                    task = None
+                    continue
+                cost, weight = self._expected(ticket, route)
+            if total + weight > in_slots + ROUNDING:
+                fits = False
+                break
+            ticket.weight = weight
+            total += weight
+            seconds += cost
+            taken.append(lane.tickets.popleft())
+        if taken:
+            self._hold(taken, queue, route)
+            self._room[route] -= total
+            weights[route] = weights.get(route, 0.0) + total
+            self._turns.charge((route, queue), seconds)
+        return fits
+
+    def _expected(self, ticket: Ticket, route: str) -> tuple[float, float]:
+        """Its cost and its weight. A job that must never start twice gets a worker to itself."""
+        cost = self._demand.costs.get(ticket.task, HORIZON)
+        if self._demand.routes[route].shares_workers or self._starts_once(ticket):
+            return cost, 1.0
+        return cost, weight_of(cost, ticket.size)
+
+    def _starts_once(self, ticket: Ticket) -> bool:
+        return self._tx.catalog.tasks[ticket.task].on_crash == "fail"
+
+    def _hold(self, taken: list[Ticket], queue: str, route: str) -> None:
+        token = self.token = self.token or self._tx.numbers(1)
+        held = self._tx.host.held.setdefault(queue, {})
+        shares = self._demand.routes[route].shares_workers
+        for ticket in taken:
+            ticket.queue = queue
+            ticket.route = route
+            ticket.shares = shares
+            ticket.token = held[ticket.seq] = token
+        self._claim.tickets += taken
+        if rate := self._limits_of(queue).rate:
+            self._starts_left[queue] -= len(taken)
+            for ticket in taken:
+                ticket.not_before = self._next_starts[queue]
+                ticket.next_start = self._next_starts[queue] = ticket.not_before + 1 / rate
+
+    def _finish(self) -> Claim:
+        tx, claim = self._tx, self._claim
+        remainders = {
+            turn: seqs for lane in self._lanes for turn, seqs in lane.remainders().items()
+        }
+        ready_queue.rewrite(tx.db, remainders)
+        if self._next_starts:
+            self._keep_rates()
+        if self._is_full or self._strays:
+            claim.again_at = tx.now
+            self._set_strays_aside()
+        if expired := tickets.complete(tx, claim.tickets):
             # No timer has ended these yet: they have only just come back, or there are many.
-            outcomes.release(tx, late.values())
-            result.tickets = [ticket for ticket in result.tickets if ticket.seq not in late]
-            result.again_at = tx.now
-        return result
+            outcomes.release(tx, expired)
+            claim.tickets = list(filter(tx.host.holds, claim.tickets))
+            claim.again_at = tx.now
+        once = [each for each in claim.tickets if each.weight == 1 and self._starts_once(each)]
+        if once:  # stored as running before a worker gets them
+            now = tx.now - tx.clock_offset
+            outcomes.record_reports(tx, [ProgressReport(ticket, now, None) for ticket in once])
+        self._grant_slots()
+        return claim
+
+    def _keep_rates(self) -> None:
+        claim, now = self._claim, self._tx.now
+        served = {ticket.queue for ticket in claim.tickets if ticket.next_start}
+        rate_limits.save_next_starts(self._tx, {name: self._next_starts[name] for name in served})
+        for queue, next_start in self._next_starts.items():
+            if not self._starts_left[queue]:
+                again_at = max(next_start - rates.LOOKAHEAD * 0.75, now + rates.LOOKAHEAD / 4)
+                claim.again_at = min(claim.again_at, again_at)
+
+    def _grant_slots(self) -> None:
+        host, routes = self._tx.host, self._demand.routes
+        for queue, held in host.held.items():
+            limits = self._limits_of(queue)
+            if limits.slots:
+                workers = sum(routes[name].size for name in self._weights[queue] if name in routes)
+                in_use = min(host.slots.get(queue, 0), len(held))
+                free = int(self._free_slots(queue))
+                host.slots[queue] = slots.slots_to_grant(free, len(held), workers, in_use)
+            else:
+                host.slots.pop(queue, None)
+            if limits != _NO_LIMITS:
+                self._claim.limits[queue] = Queue(slots=host.slots.get(queue), rate=limits.rate)
+
+    def _set_strays_aside(self) -> None:
+        """Move them to lanes of their tasks; or fail them, if no host can ever run them."""
+        tx, kept = self._tx, []
+        for job in tx.load(ticket.seq for ticket in self._strays):
+            if self._may_run_later(job.task, job.notes.only_on if job.notes else ""):
+                kept.append(job)
+            else:
+                cause = (
+                    f'the task "{job.task}" is no longer in the catalog; put it back, then retry'
+                )
+                tx.end(job, State.FAILED, Error("rejected", cause))
+                tx.note(WARNING, "job failed", job, error=cause)
+        lanes = {job.task: job.task for job in kept}
+        ready_queue.join(tx.db, kept, tx.numbers, lanes, front=False)
 
 
-def _is_suspect(ticket: Ticket) -> bool:
-    return bool(ticket.notes and rows.decode_notes(ticket.notes).solo)
+def _place(ticket: Ticket) -> tuple[int, int]:
+    return -ticket.priority, ticket.seq
 
 
-def _set_aside(tx: Transaction, tickets: list[Ticket]) -> None:
-    """Deal with jobs whose task this host lacks: leave them to others, if there can be others."""
-    jobs = tx.load(ticket.seq for ticket in tickets)
-    if tx.db.shared:
-        free = [job for job in jobs if not (job.notes and job.notes.only_on)]
-        ready_queue.join(tx.db, free, tx.numbers, {job.task: job.task for job in free}, front=False)
-        jobs = [job for job in jobs if job.notes and job.notes.only_on]
-    for job in jobs:
-        cause = f'the task "{job.task}" is no longer in the catalog; put it back, then retry'
-        tx.end(job, State.FAILED, Error("rejected", cause))
-        tx.note(WARNING, "job failed", job, error=cause)
-
-
-def _complete(tx: Transaction, tickets: list[Ticket]) -> dict[int, Ticket]:
-    """Add what the few jobs that have more need in order to run. Returns those past expiry."""
-    late = {}
-    large = [ticket.seq for ticket in tickets if ticket.size]
-    payloads = rows.payloads_of(tx.db, large) if large else {}
-    resumed = [ticket.seq for ticket in tickets if ticket.attempts]
-    query = "SELECT seq, saved FROM jobs WHERE seq IN ?"
-    saved = dict(tx.db.rows(query, resumed)) if resumed else {}
-    for ticket in tickets:
-        ticket.args = payloads.get(ticket.seq, ticket.args)
-        context: dict[str, object] = {}
-        if saved.get(ticket.seq):
-            context["saved"] = saved[ticket.seq]
-        if ticket.notes and ticket.notes != "{}":
-            notes = rows.decode_notes(ticket.notes)
-            if has_expired(notes, tx.now):
-                late[ticket.seq] = ticket
-            if notes.meta:
-                context["meta"] = encode(notes.meta).decode()
-            if notes.scheduled_for:
-                context["due_at"] = notes.scheduled_for
-            if notes.after:
-                context["results"] = results.by_id(tx.db, notes.after)
-        ticket.context = context or None
-    return late
+def _known_as(ticket: Ticket) -> str:
+    is_suspect = ticket.attempts and ticket.notes and rows.decode_notes(ticket.notes).solo
+    return alone(ticket.task) if is_suspect else ticket.task

@@ -4,6 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from workerd.core.attempt import Ticket
+from workerd.scheduling.slots import slots_in_use
 from workerd.store.db.database import Database
 
 
@@ -12,6 +13,7 @@ class Host(Struct, omit_defaults=True):
 
     name: str = ""
     held: dict[str, dict[int, int]] = {}  # by queue, then by job: its ticket's token
+    slots: dict[str, int] = {}  # by queue: how many of its slots the held jobs share
     running: dict[int, bool] = {}  # held jobs stored as running; True if never to start twice
     cancelling: set[int] = set()
     recalled: set[int] = set()  # their tickets are out of date: see `Transaction.recall`
@@ -23,6 +25,9 @@ class Host(Struct, omit_defaults=True):
     def holds(self, ticket: Ticket) -> bool:
         held = self.held.get(ticket.queue)
         return held is not None and held.get(ticket.seq) == ticket.token
+
+    def slots_in_use(self, queue: str) -> int:
+        return slots_in_use(len(self.held.get(queue, ())), self.slots.get(queue))
 
     def let_go(self, queue: str, seq: int) -> None:
         del self.held[queue][seq]
@@ -53,20 +58,13 @@ class Hosts:
         return None
 
     def in_use(self, queue: str) -> int:
-        return sum(len(host.held.get(queue, ())) for host in self.by_id.values())
-
-    def lined_up(self, queue: str) -> int:
-        """Held jobs that are still stored as queued."""
-        running = sum(
-            len(host.running.keys() & host.held.get(queue, {}).keys())
-            for host in self.by_id.values()
-        )
-        return self.in_use(queue) - running
+        return sum(host.slots_in_use(queue) for host in self.by_id.values())
 
     def save(self) -> None:
         changed = []
         for host_id, host in self.by_id.items():
             host.held = {queue: held for queue, held in host.held.items() if held}
+            host.slots = {queue: n for queue, n in host.slots.items() if queue in host.held}
             text = msgspec.json.encode(host).decode()
             if text != self._stored.get(host_id):
                 changed.append((host_id, int(bool(host.held or host.background)), text))

@@ -3,9 +3,21 @@
 from workerd.core.attempt import Ticket
 from workerd.store.jobs.transaction import Transaction
 
+_SET = "ON CONFLICT (name) DO UPDATE SET next_start = excluded.next_start"
+_REWIND = "UPDATE queues SET next_start = ? WHERE name = ? AND next_start = ?"
+
+
+def save_next_starts(tx: Transaction, next_starts: dict[str, float]) -> None:
+    tx.db.insert("queues", ("name", "next_start"), list(next_starts.items()), None, _SET)
+
 
 def give_back_starts(tx: Transaction, tickets: list[Ticket]) -> None:
-    for ticket in tickets:
-        if ticket.next_start:  # its turn of the rate is free again, unless a later one was taken
-            unspend = "UPDATE queues SET next_start = 0 WHERE name = ? AND next_start = ?"
-            tx.db.run(unspend, ticket.queue, ticket.next_start)
+    """The times of jobs that never started are free again, unless a later one was handed out."""
+    spans: dict[str, tuple[float, float]] = {}  # by queue: the last unbroken run of times
+    rated = [ticket for ticket in tickets if ticket.next_start]
+    for ticket in sorted(rated, key=lambda each: each.not_before):
+        start, end = spans.get(ticket.queue, (0.0, 0.0))
+        start = start if end == ticket.not_before else ticket.not_before
+        spans[ticket.queue] = (start, ticket.next_start)
+    for queue, (start, end) in spans.items():
+        tx.db.run(_REWIND, start, queue, end)

@@ -1,8 +1,11 @@
-"""The line: queued jobs that no host holds, by queue, then priority, then turn.
+"""The ready queue: queued jobs that no host holds, by queue, then lane, then priority, then turn.
 
 Jobs that join together share one row, so that joining and leaving cost almost nothing for each.
-A lane sets apart the jobs of a task that some host cannot run; all others are in lane "".
-The lane "@HOST" holds the ticks of `each_host` schedules, which only that host may run.
+
+Lanes keep a job from waiting behind others that need different workers. A job joins the lane named
+for its task's route (see `core/pools.py`). A host that meets it there and cannot run it moves it to
+a lane named for its task, which every catalog reads alike. The lanes of jobs that only one host may
+run have "@HOST " in front.
 """
 
 from collections import defaultdict
@@ -11,12 +14,34 @@ from collections.abc import Callable, Iterable, Mapping
 import msgspec
 
 from workerd.core.job import Job
+from workerd.core.pools import alone
 from workerd.store.db.database import Database, Row
 
 BUNDLE = 1000
 COLUMNS = ("turn", "queue", "lane", "priority", "due_at", "seqs")
 decode_seqs = msgspec.json.Decoder(list[int]).decode
 _Groups = dict[tuple[str, str, int, float], list[int]]  # by queue, lane, priority and due time
+
+
+# Steps from one lane to the next through the index, so its cost does not follow the backlog.
+_LANES = """
+    WITH RECURSIVE lanes (queue, lane) AS (
+        SELECT queue, (SELECT min(lane) FROM line WHERE line.queue = counts.queue)
+        FROM counts WHERE state = 'queued' AND jobs > 0
+        UNION ALL
+        SELECT queue, (
+            SELECT min(lane) FROM line WHERE line.queue = lanes.queue AND line.lane > lanes.lane
+        )
+        FROM lanes WHERE lane IS NOT NULL
+    )
+    SELECT queue, lane, coalesce(next_start, 0) FROM lanes LEFT JOIN queues ON name = queue
+    WHERE lane IS NOT NULL AND coalesce(paused, 0) = 0
+"""
+_NEXT_SEQ_IF_CLEAR = """
+    SELECT last + 1 FROM counter WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE id = ?)
+    AND NOT EXISTS (SELECT 1 FROM line WHERE queue = ?)
+    AND NOT EXISTS (SELECT 1 FROM queues WHERE name = ? AND paused = 1)
+"""
 
 
 def encode_seqs(seqs: list[int]) -> str:
@@ -34,8 +59,10 @@ def join(
     groups: _Groups = defaultdict(list)
     for job in jobs:
         lane = lanes.get(job.task, "")
+        if job.notes and job.notes.solo:
+            lane = alone(job.task)
         if job.notes and job.notes.only_on:
-            lane = f"@{job.notes.only_on}"
+            lane = f"@{job.notes.only_on} {lane}".rstrip()
         groups[job.queue, lane, job.priority, job.due_at].append(job.seq)
     joined: defaultdict[str, int] = defaultdict(int)
     for (queue, *_), seqs in groups.items():
@@ -94,12 +121,23 @@ def head(db: Database, queue: str, lane: str, count: int) -> list[Row]:
     )
 
 
-def lanes(db: Database, queue: str) -> list[str]:
-    found = [""]
-    after = "SELECT lane FROM line WHERE queue = ? AND lane > ? ORDER BY lane LIMIT 1"
-    while row := db.rows(after, queue, found[-1]):
-        found.append(row[0][0])
-    return found
+def open_lanes(db: Database) -> list[Row]:
+    """Each lane that has jobs and is not paused, as (queue, lane, the rate's next start)."""
+    return db.rows(_LANES)
+
+
+def split_lane(lane: str) -> tuple[str, str]:
+    """The only host that may read it, if any, and the route or task that it is named for."""
+    if not lane.startswith("@"):
+        return "", lane
+    host, _, name = lane[1:].partition(" ")
+    return host, name
+
+
+def seq_if_first(db: Database, job: Job) -> int | None:
+    """The seq that a new job would get, if its id is free and its queue is open and empty."""
+    found = db.rows(_NEXT_SEQ_IF_CLEAR, job.id, job.queue, job.queue)
+    return int(found[0][0]) if found else None
 
 
 def rewrite(db: Database, bundles: dict[int, list[int]]) -> None:

@@ -1,0 +1,78 @@
+"""All that a pool's processes are told. It has nothing of another pool's, nor the store's URL."""
+
+import glob
+import os
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from workerd.core.catalog import DEFAULT_POOL, OWN_POOL, Catalog, Pool, Task
+from workerd.core.errors import CatalogError
+from workerd.core.pools import pool_of, pools_of, runner_of
+from workerd.protocol.launch import python_command
+
+_OLDEST_PYTHON = 11
+_SHARED_KEYS = ("file", "folder", "spool", "state", "limits", "outbound")
+
+
+def worker_setup(catalog: Catalog, name: str) -> dict[str, Any]:
+    """Symlinks are resolved now, so that a flipped `current` reaches no worker before a reload."""
+    pools = pools_of(catalog)
+    pool = pools[name]
+    tasks = {key: task for key, task in catalog.tasks.items() if _may_run(name, pool, task)}
+    # A task that the default pool's modules declare can be moved to another pool by its entry.
+    borrows = not pool.discover and any(map(_lacks_code, tasks.values()))
+    return {
+        **{key: msgspec.to_builtins(getattr(catalog, key)) for key in _SHARED_KEYS},
+        "release_folder": os.path.realpath(catalog.folder),
+        "cwd": os.path.realpath(pool.cwd),
+        "path": [os.path.realpath(folder) for folder in pool.path],
+        "runs_app": name != OWN_POOL,
+        "discover": pools[DEFAULT_POOL].discover if borrows else pool.discover,
+        "takes_unlisted": not borrows,
+        "max_jobs": pool.max_jobs,
+        "max_memory": pool.max_memory,
+        "tasks": {key: _settings(task) for key, task in tasks.items()},
+        "tasks_of_others": list(catalog.tasks.keys() - tasks.keys()),
+        "blank_task": _settings(Task()),
+    }
+
+
+def _lacks_code(task: Task) -> bool:
+    return not (task.call or task.command or task.builtin)
+
+
+def _may_run(name: str, pool: Pool, task: Task) -> bool:
+    if _lacks_code(task) and "pool" not in task.stated:  # it goes to the pool that discovers it
+        return bool(pool.discover)
+    return pool_of(task) == name
+
+
+def _settings(task: Task) -> dict[str, Any]:
+    resolved = replace(task, cwd=task.cwd and os.path.realpath(task.cwd))
+    return {**msgspec.to_builtins(resolved), "runner": str(runner_of(task))}
+
+
+def worker_command(catalog: Catalog, name: str, module: str) -> list[str]:
+    """The command that runs `module` on the pool's Python."""
+    virtualenv = pools_of(catalog)[name].virtualenv
+    if not virtualenv:
+        return python_command(module, ignore_environment=name == OWN_POOL)
+    folder = os.path.realpath(virtualenv)
+    key = "virtualenv" if name == DEFAULT_POOL else f"pools.{name}.virtualenv"
+    for library in glob.glob(f"{glob.escape(folder)}/lib/python3.*/site-packages"):
+        version = library.split("/")[-2]
+        minor = version.removeprefix("python3.")
+        is_link = os.path.islink(os.path.dirname(library))  # conda links 3.1 to the real one
+        if minor.isdigit() and int(minor) < _OLDEST_PYTHON and not is_link:
+            raise CatalogError(
+                f"{catalog.file}: {key}: {folder} was made for {version}; "
+                f"make it again with python3.{_OLDEST_PYTHON} or newer"
+            )
+    if not os.access(f"{folder}/bin/python", os.X_OK):
+        raise CatalogError(
+            f"{catalog.file}: {key}: {folder} is not a virtual environment: "
+            "it has no bin/python that can be run"
+        )
+    return python_command(module, f"{folder}/bin/python")

@@ -1,0 +1,89 @@
+"""Which pools a catalog has, and which workers each task needs."""
+
+from enum import StrEnum
+
+from msgspec.structs import replace
+
+from workerd.core.catalog import (
+    CALLBACK_QUEUE,
+    DEFAULT_POOL,
+    OWN_POOL,
+    Catalog,
+    Pool,
+    Task,
+)
+
+_FROM_THE_DEFAULT_POOL = ("idle_timeout", "stop_timeout", "start_timeout", "queues")
+
+
+class Runner(StrEnum):
+    """How a worker runs its jobs."""
+
+    PLAIN = "plain"  # Python, one at a time
+    ASYNC = "async"  # Python, many in one event loop
+    COMMAND = "command"  # programs, from a process that has not imported the app
+
+
+def pools_of(catalog: Catalog) -> dict[str, Pool]:
+    """Every pool, with all that it inherits filled in."""
+    default = catalog.pool
+    written = {DEFAULT_POOL: replace(default, discover=[*catalog.discover, *default.discover])}
+    for name, pool in catalog.pools.items():
+        unstated = [key for key in _FROM_THE_DEFAULT_POOL if key not in pool.stated]
+        written[name] = replace(pool, **{key: getattr(default, key) for key in unstated})
+    pools = {
+        name: replace(
+            pool,
+            path=pool.path or catalog.path,
+            virtualenv=pool.virtualenv or catalog.virtualenv,
+            env=catalog.env | pool.env,
+            env_file=pool.env_file or catalog.env_file,
+            cwd=pool.cwd or catalog.folder,
+        )
+        for name, pool in written.items()
+    }
+    pools[OWN_POOL] = replace(
+        pools[DEFAULT_POOL],
+        preload=False,
+        path=[],
+        virtualenv="",
+        discover=[],
+        queues=[*default.queues, CALLBACK_QUEUE] if default.queues else [],
+    )
+    return pools
+
+
+def discovers(catalog: Catalog) -> bool:
+    """Whether some tasks are known only once code has been imported."""
+    return any(pool.discover for pool in pools_of(catalog).values())
+
+
+def pool_of(task: Task) -> str | None:
+    """None for a multi task, which the store runs. A script is the app's code, not workerd's."""
+    if task.builtin == "multi":
+        return None
+    return task.pool if task.builtin in ("", "script") else OWN_POOL
+
+
+def runner_of(task: Task) -> Runner:
+    script = str(task.args.get("path", ".py")) if task.builtin == "script" else ".py"
+    if task.command or not script.lower().endswith(".py"):
+        return Runner.COMMAND
+    return Runner.ASYNC if task.concurrency > 1 else Runner.PLAIN
+
+
+def pool_route(pool: str) -> str:
+    """The name for a pool's workers that run one job at a time. No task can have it."""
+    return "" if pool == DEFAULT_POOL else f"/{pool}"
+
+
+def route_of(name: str, task: Task) -> str:
+    """The name for the workers that a task's jobs compete for."""
+    if runner_of(task) is Runner.ASYNC:
+        return name
+    return pool_route(pool_of(task) or DEFAULT_POOL)
+
+
+def alone(task: str) -> str:
+    """The name that a job of an async task goes by once it may share no worker."""
+    return f"{task}/alone"

@@ -1,0 +1,23 @@
+"""The title that `ps` shows, for processes that run on an app's Python and so lack setproctitle.
+
+The kernel shows the memory that held the command line, which Python has copied and never reads.
+"""
+
+import ctypes
+from functools import cache
+
+_ARG_START, _ARG_END = 45, 46  # in /proc/PID/stat, counted from the field after the name
+
+
+@cache
+def _command_line() -> tuple[int, int]:
+    """Its address and its size."""
+    with open("/proc/self/stat", "rb") as file:
+        fields = file.read().rpartition(b")")[2].split()
+    start, end = int(fields[_ARG_START]), int(fields[_ARG_END])
+    return start, end - start
+
+
+def set_title(title: str) -> None:
+    address, size = _command_line()
+    ctypes.memmove(address, title.encode()[: size - 1].ljust(size, b"\0"), size)

@@ -1,0 +1,175 @@
+"""Bring up a catalog's code: one first worker for each kind of code in each pool."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from workerd.config.load import Loader
+from workerd.core.catalog import CALLBACK_TASK, OWN_POOL
+from workerd.core.errors import CatalogError, WorkerdError
+from workerd.core.parsing.values import show_duration
+from workerd.core.pools import Runner, pools_of
+from workerd.linux.processes import describe_exit
+from workerd.master.loop import Loop
+from workerd.master.pools.code import Code
+from workerd.master.pools.worker import Role, Worker
+from workerd.master.pools.worker_state import Reason, WorkerState
+
+
+class PoolLoad:
+    """How one pool's code fared."""
+
+    def __init__(self) -> None:
+        self.code: Code | None = None
+        self.workers: list[Worker] = []  # that have booted on it, until the pool takes them
+        self.served: set[str] = set()
+        self.found: dict[str, dict[str, Any]] = {}  # by task, the options that the code declares
+        self.found_all = True
+        self.errors: list[WorkerdError] = []
+
+    @property
+    def problems(self) -> list[str]:
+        return [
+            problem
+            for error in self.errors
+            for problem in (error.problems if isinstance(error, CatalogError) else [str(error)])
+        ]
+
+    def lose(self, tasks: set[str], problems: list[str]) -> None:
+        self.served -= tasks
+        self.errors.append(CatalogError(*problems))
+
+
+class Rollout:
+    def __init__(
+        self,
+        loop: Loop,
+        loader: Loader,
+        names: Collection[str],
+        descriptors: Mapping[str, int],
+        on_loaded: Callable[[], object],
+        only_load: bool = False,
+    ) -> None:
+        """`on_loaded` is called once every first worker has booted or failed."""
+        self.loader = loader
+        self.pools = {name: PoolLoad() for name in names}
+        self._on_loaded = on_loaded
+        self._starting: set[Worker] = set()
+        for name, load in self.pools.items():
+            try:
+                load.code = Code(loop, loader.catalog, name, descriptors, only_load)
+                for runner in _runners_to_try(load.code):
+                    self._starting.add(Worker(loop, load.code, Role(runner), self, is_first=True))
+            except (WorkerdError, OSError) as error:
+                load.errors.append(
+                    error if isinstance(error, WorkerdError) else WorkerdError(str(error))
+                )
+                load.found_all = not pools_of(loader.catalog)[name].discover
+            if name == OWN_POOL and load.code:
+                load.served.add(CALLBACK_TASK)
+        loop.call(self._report_if_done)
+
+    def on_state(self, worker: Worker) -> None:
+        if worker.state is WorkerState.SERVING and worker in self._starting:
+            assert worker.loaded
+            load = self._note_loaded(worker)
+            load.served.update(worker.loaded.served)
+            load.workers.append(worker)
+            self._report_if_done()
+
+    def on_exit(self, worker: Worker, code: int) -> None:
+        worker.close()
+        load = self.pools[worker.code.pool]
+        if worker in load.workers:
+            load.workers.remove(worker)
+        elif worker in self._starting:
+            self._note_loaded(worker)
+            if not (worker.loaded and worker.loaded.problems):
+                load.errors.append(WorkerdError(boot_failure(worker, code)))
+            self._report_if_done()
+
+    def _note_loaded(self, worker: Worker) -> PoolLoad:
+        self._starting.remove(worker)
+        load, loaded = self.pools[worker.code.pool], worker.loaded
+        if loaded:
+            load.found |= loaded.found
+            load.found_all &= loaded.found_all
+            if loaded.problems:
+                load.errors.append(CatalogError(*loaded.problems))
+        elif worker.role.runner is not Runner.COMMAND:
+            load.found_all = not worker.code.setup["discover"]
+        return load
+
+    def _report_if_done(self) -> None:
+        if not self._starting:
+            on_loaded, self._on_loaded = self._on_loaded, lambda: None
+            on_loaded()
+
+    def complete_catalog(self, others: Mapping[str, PoolLoad]) -> None:
+        """Add what the code declares, here and in the pools that keep theirs. May raise."""
+        loads = {**others, **self.pools}
+        found = {name: load.found for name, load in loads.items()}
+        self.loader.add_discovered(found, all(load.found_all for load in loads.values()))
+
+    @property
+    def error(self) -> WorkerdError | None:
+        """All that went wrong, each thing once."""
+        errors = [error for load in self.pools.values() for error in load.errors]
+        problems = dict.fromkeys(text for load in self.pools.values() for text in load.problems)
+        if any(isinstance(error, CatalogError) for error in errors):
+            return CatalogError(*problems)
+        return WorkerdError("\n".join(problems)) if errors else None
+
+    def abandon(self) -> None:
+        self._on_loaded = lambda: None
+        for worker in self._starting:
+            worker.close()
+        self._starting.clear()
+        for load in self.pools.values():
+            for worker in load.workers:
+                worker.close()
+            if load.code:
+                load.code.close()
+
+
+def _runners_to_try(code: Code) -> list[Runner]:
+    """A pool with no tasks still gets workers, but workerd's own does not."""
+    tasks = [task for name, task in code.setup["tasks"].items() if name != CALLBACK_TASK]
+    commands = [task for task in tasks if task["runner"] == Runner.COMMAND]
+    runners = [Runner.COMMAND] if commands else []
+    is_empty = not tasks and code.pool != OWN_POOL
+    if len(commands) < len(tasks) or code.setup["discover"] or is_empty:
+        runners.append(Runner.PLAIN)
+    return runners
+
+
+def boot_failure(worker: Worker, code: int) -> str:
+    """Why a worker did not come to serve."""
+    if worker.reason is Reason.TIMEOUT:
+        limit = show_duration(worker.code.settings.start_timeout)
+        return f"importing the task code took over {limit} (pool.start_timeout)"
+    if worker.loaded and worker.loaded.problems:
+        return "\n".join(worker.loaded.problems)
+    printed = worker.stray.kept().decode(errors="replace").strip()
+    if worker.loaded:
+        return f"a worker {describe_exit(code)} as it started\n{printed}".strip()
+    return printed or f"the process that imports the task code {describe_exit(code)}"
+
+
+def load_task_code(loader: Loader, only_for: str = "") -> None:
+    """Import the tasks in throwaway workers, and add the discovered ones to the catalog.
+
+    Raises for any problem; or, given a task, only if that one cannot run.
+    """
+    loop, loaded = Loop(), list[bool]()
+    names = list(pools_of(loader.catalog))
+    rollout = Rollout(loop, loader, names, {}, lambda: loaded.append(True), only_load=True)
+    while not loaded:
+        loop.turn(math.inf)
+    rollout.abandon()
+    while loop.children:
+        loop.turn(math.inf)
+    is_served = any(only_for in load.served for load in rollout.pools.values())
+    if rollout.error and not is_served:
+        raise rollout.error
+    rollout.complete_catalog({})

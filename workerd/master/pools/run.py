@@ -1,0 +1,103 @@
+"""A started job that has given the master reason to watch it."""
+
+import math
+
+import msgspec
+
+from workerd.core.attempt import Ending, Outcome, ProgressReport, Ticket
+from workerd.core.job import Error
+from workerd.core.output import Output
+from workerd.core.parsing.values import too_slow
+from workerd.protocol import wire
+
+_PROGRESS_PERIOD = 0.1
+_OUTPUT_PERIOD = 0.25
+_PERIOD_PER_BYTE = 2e-6  # each report carries all the output so far
+_decode_failure = msgspec.json.Decoder(tuple[Error, bool | None, float | None]).decode
+
+
+class Run:
+    def __init__(
+        self, ticket: Ticket, started: float, timeout: float, pid: int | None, output_limit: int
+    ) -> None:
+        self.ticket = ticket
+        self.started = started
+        self.timeout = timeout
+        self.ending: Ending | None = None  # what the master is ending it as
+        self.ending_since = math.inf
+        self._pid = pid
+        self._output = Output(output_limit)
+        self._progress: str | None = None  # not yet reported
+        self._reported_at: float | None = None
+        self._output_reported = 0
+
+    @property
+    def is_reported(self) -> bool:
+        """Whether the store has been told that it runs."""
+        return self._reported_at is not None
+
+    def add_output(self, data: bytes) -> None:
+        self._output.add(data)
+
+    def set_progress(self, report: str) -> None:
+        self._progress = report
+
+    def end_as(self, ending: Ending, now: float) -> None:
+        """The first cause stands."""
+        if self.ending is None:
+            self.ending = ending
+            self.ending_since = now
+
+    def next_report_at(self) -> float:
+        """When it has news that is worth a commit."""
+        last, due = self._reported_at or 0.0, math.inf
+        if self._output.total > self._output_reported:
+            due = last + _OUTPUT_PERIOD + min(self._output.total, 1 << 20) * _PERIOD_PER_BYTE
+        if self._progress:
+            due = min(due, last + _PROGRESS_PERIOD)
+        return due
+
+    def report(self, now: float) -> ProgressReport:
+        report = self._report()
+        self._reported_at = now
+        if self._output.total > self._output_reported:
+            report.output = self._output.kept()
+            self._output_reported = self._output.total
+        return report
+
+    def report_checkpoint(self, saved: str) -> ProgressReport:
+        """Without the output, since checkpoints may come as fast as commits."""
+        report = self._report()
+        report.saved = saved
+        self._reported_at = self._reported_at or 0.0
+        return report
+
+    def _report(self) -> ProgressReport:
+        progress, self._progress = self._progress, None
+        return ProgressReport(self.ticket, self.started, self._pid, progress=progress)
+
+    def outcome(self, ending: Ending, started: float, ended: float) -> Outcome:
+        outcome = Outcome(self.ticket, ending, started, ended, self._pid, progress=self._progress)
+        if self._output.total:
+            outcome.output = self._output.kept()
+        if ending is Ending.TIMEOUT:
+            outcome.error = Error("timeout", too_slow(self.timeout))
+        return outcome
+
+    def outcome_of_frame(self, kind: int, body: bytes, started: float, ended: float) -> Outcome:
+        if kind == wire.SUCCEEDED:
+            outcome = self.outcome(Ending.SUCCEEDED, started, ended)
+            outcome.result = body.decode() or None
+        elif kind == wire.RESULT_OMITTED:
+            outcome = self.outcome(Ending.SUCCEEDED, started, ended)
+            outcome.result_omitted = body.decode()
+        elif self.ending in (Ending.CANCELLED, Ending.TIMEOUT):
+            outcome = self.outcome(self.ending, started, ended)
+        elif kind == wire.YIELDED:
+            outcome = self.outcome(Ending.YIELDED, started, ended)
+        else:
+            error, retry, delay = _decode_failure(body)
+            ending = Ending.TIMEOUT if error.kind == "timeout" else Ending.FAILED
+            outcome = self.outcome(ending, started, ended)
+            outcome.error, outcome.retry, outcome.delay = error, retry, delay
+        return outcome

@@ -1,0 +1,53 @@
+"""How much work a host asks for.
+
+It holds only what its workers can start within a short horizon. Everything else stays in the
+store, where priority, fairness, pauses and other hosts can still have their say.
+
+Work is measured in workers. A job that lasts for the whole horizon, or may do so, weighs 1, and a
+shorter one weighs its share of the horizon.
+"""
+
+from msgspec import Struct
+
+HORIZON = 0.1
+ROUNDING = 1e-6  # of sums of weights
+_SECONDS_PER_BYTE = 5e-9  # makes large arguments count, which bounds the memory that they take
+
+
+class Route(Struct, frozen=True):
+    """Workers that jobs compete for: a pool's, or the places that it has for one async task."""
+
+    size: int
+    shares_workers: bool = False
+    queues: tuple[str, ...] = ()  # the only ones that it serves, if any
+
+
+class Holding(Struct, gc=False):
+    """The jobs of one queue that the host holds for one route."""
+
+    route: str
+    queue: str
+    weight: float
+    draining: float = 0.0  # the part of it on workers that no longer count toward the size
+    unsent: int = 0  # jobs that no worker has been given
+
+
+class Demand(Struct):
+    routes: dict[str, Route]
+    route_by_task: dict[str, str]  # of the tasks that can run here now
+    costs: dict[str, float] = {}  # by task: the seconds that an attempt is expected to take
+    holdings: list[Holding] = []
+    knows_all_tasks: bool = True  # false while some code that declares tasks cannot be imported
+
+    def room(self) -> dict[str, float]:
+        """By route, the weight that it can still take."""
+        room = {name: float(route.size) for name, route in self.routes.items()}
+        for holding in self.holdings:
+            if holding.route in room:
+                room[holding.route] -= holding.weight - holding.draining
+        return room
+
+
+def weight_of(cost: float, size: int | None = None) -> float:
+    """`size` is that of large arguments."""
+    return min((cost + (size or 0) * _SECONDS_PER_BYTE) / HORIZON, 1.0)

@@ -1,0 +1,78 @@
+"""One event loop for a worker's life, so that async tasks can keep their connections."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop, Task
+    from typing import Any
+
+_TIME_TO_FINISH = 0.05  # for what closes a connection or a generator
+_TIME_TO_CANCEL = 1.0
+
+
+class EventLoop:
+    def __init__(self) -> None:
+        self._loop: AbstractEventLoop | None = None
+        self._has_run = False
+        self._kept: set[Task[Any]] = set()
+
+    def get(self) -> AbstractEventLoop:
+        import asyncio
+
+        if self._loop is None or self._loop.is_closed():
+            self._loop = asyncio.new_event_loop()
+        return self._loop
+
+    def adopt(self) -> None:
+        """After the app's import, which may have tied clients to a loop."""
+        if asyncio := sys.modules.get("asyncio"):
+            import warnings
+
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    self._loop = asyncio.get_event_loop()
+            except RuntimeError:
+                asyncio.set_event_loop(self.get())
+
+    def keep_tasks(self) -> None:
+        """After the start hooks: what they left running is meant to stay."""
+        if self._loop:
+            self._kept = sys.modules["asyncio"].all_tasks(self._loop)
+
+    def run(self, awaitable: Any) -> Any:
+        self._has_run = True
+        return self.get().run_until_complete(_awaited(awaitable))
+
+    def close(self) -> None:
+        if self._loop:
+            self._loop.close()
+
+    def reset(self) -> bool:
+        """After a job. Returns False if clients that the app keeps may no longer work."""
+        asyncio = sys.modules.get("asyncio")
+        if asyncio is None:
+            return True
+        was_closed = self._has_run and self._loop is not None and self._loop.is_closed()
+        loop = self.get()
+        asyncio.set_event_loop(loop)  # `asyncio.run` leaves none
+        if left := asyncio.all_tasks(loop) - self._kept:
+            loop.run_until_complete(asyncio.wait(left, timeout=_TIME_TO_FINISH))
+            left = asyncio.all_tasks(loop) - self._kept
+        if left:  # as `asyncio.run` does
+            names = ", ".join(sorted({_name_of(task) for task in left}))
+            print(f"workerd: cancelled asyncio tasks that were left: {names}", file=sys.stderr)
+            for task in left:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(left, timeout=_TIME_TO_CANCEL))
+        return not (left or was_closed)
+
+
+async def _awaited(awaitable: Any) -> Any:
+    return await awaitable
+
+
+def _name_of(task: Task[Any]) -> str:
+    return str(getattr(task.get_coro(), "__qualname__", task.get_name()))

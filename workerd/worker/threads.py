@@ -1,0 +1,91 @@
+"""The work that a job has started in other threads, which Python would wait for before it exits.
+
+That is its non-daemon threads, and what it has submitted to an executor. An executor's own threads
+and daemon threads are a library's, and stay.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from workerd.api.context import CURRENT
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+PERIOD = 0.002  # between looks
+_work: dict[object, list[Callable[[], object]]] = {}  # by job: each says if it is still going
+_process_pools: list[Any] = []  # the thread that manages each
+
+
+def track() -> None:
+    """From now on. Only the one who starts a thread knows which job it is for."""
+    start = threading.Thread.start
+    submit: Callable[..., Any] = ThreadPoolExecutor.submit
+
+    @functools.wraps(start)
+    def tracked_start(thread: Any) -> None:
+        job = _job_of_this_thread()
+        if type(thread).__name__.endswith("ExecutorManagerThread"):
+            _process_pools.append(thread)
+        elif job and not thread.daemon and not _is_executors(thread):
+            thread._workerd_job = job
+            _add(job, thread.is_alive)
+        start(thread)
+
+    @functools.wraps(submit)
+    def tracked_submit(executor: Any, /, *args: Any, **named: Any) -> Any:
+        future = submit(executor, *args, **named)
+        if job := _job_of_this_thread():
+            _add(job, lambda: not future.done())
+        return future
+
+    threading.Thread.start = tracked_start  # type: ignore[method-assign, assignment]
+    ThreadPoolExecutor.submit = tracked_submit  # type: ignore[method-assign]
+
+
+def _job_of_this_thread() -> object:
+    thread = threading.current_thread()
+    if thread is threading.main_thread():
+        return CURRENT.get(None)
+    return getattr(thread, "_workerd_job", None)
+
+
+def _is_executors(thread: Any) -> bool:
+    module = sys.modules[ThreadPoolExecutor.__module__]
+    return getattr(thread, "_target", None) is module._worker
+
+
+def _add(job: object, is_going: Callable[[], object]) -> None:
+    work = _work.setdefault(job, [])
+    work.append(is_going)
+    if len(work) % 1024 == 0:  # a long job must not keep every result
+        work[:-1] = [each for each in work[:-1] if each()]
+
+
+def are_busy(job: object) -> bool:
+    work = _work.get(job)
+    if work is None:
+        return False
+    count = len(work)
+    if any(each() for each in work[:count]) or len(work) > count:
+        return True
+    del _work[job]
+    return False
+
+
+def wait_for(job: object) -> None:
+    """For a job that has the process to itself, and so its process pools too."""
+    while (_work and are_busy(job)) or (_process_pools and _pools_are_busy()):
+        time.sleep(PERIOD)
+
+
+def _pools_are_busy() -> bool:
+    _process_pools[:] = [thread for thread in _process_pools if thread.is_alive()]
+    return any(thread.pending_work_items for thread in _process_pools)
