@@ -6,6 +6,8 @@ import os
 from workerd.linux.files import write_all
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_quick = ctypes.PyDLL(None)  # for what follows every job: keeping the GIL halves the cost
+_ANY_CHILD = os.WEXITED | os.WNOHANG | os.WNOWAIT
 _PR_SET_DUMPABLE, _PR_SET_KEEPCAPS, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 8, 15, 36
 _MFD_CLOEXEC = 1
 _SYS_PIDFD_OPEN = 434  # the same on every common architecture; glibc names it only since 2.36
@@ -34,7 +36,12 @@ def exit_notice(pid: int) -> int:
 
 def flush_c_streams() -> None:
     """C code has buffers of its own, which Python's `flush` does not reach."""
-    _libc.fflush(None)
+    _quick.fflush(None)
+
+
+def has_children() -> bool:
+    """Python's own `waitid` says no by an exception, which takes three times as long."""
+    return not _quick.waitid(os.P_ALL, 0, None, _ANY_CHILD)
 
 
 def set_thread_name(name: str) -> None:

@@ -14,13 +14,12 @@ import sys
 import time
 import weakref
 
-from workerd.linux import processes
+from workerd.linux import libc, processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_ANY_CHILD = os.WEXITED | os.WNOHANG | os.WNOWAIT
 _TIME_TO_EXIT = 0.05  # a program closes its output a moment before it ends
 
 
@@ -32,9 +31,7 @@ class Children:
         self._helpers = set(processes.children(os.getpid()))
 
     def left_running(self) -> list[int]:
-        try:
-            os.waitid(os.P_ALL, 0, _ANY_CHILD)
-        except ChildProcessError:
+        if not libc.has_children():
             return []
         children = set(processes.children(os.getpid()))
         self._helpers &= children

@@ -18,6 +18,7 @@ from workerd.master.pools.feeder import Feeder
 from workerd.master.pools.held import HeldJobs
 from workerd.master.pools.holdings import Holdings
 from workerd.master.pools.outbox import Outbox
+from workerd.master.pools.polling import Polling
 from workerd.master.pools.pools import Pools
 from workerd.master.pools.routes import Routes
 from workerd.master.pools.run import Run
@@ -44,6 +45,7 @@ class Dispatcher:
         self._outbox = Outbox(channel)
         self._holdings = Holdings(self._outbox)
         self._deadlines = deadlines.Deadlines(loop, self)
+        self._polling = Polling(loop)
         self.background = BackgroundProcesses(loop, log, self._outbox.add_background)
         self._feeders: dict[str, Feeder] = {}  # by pool
         self._checkpoints: dict[int, tuple[Worker, Run]] = {}  # that wait for their commit
@@ -160,6 +162,7 @@ class Dispatcher:
         self._review(worker, -ticket.weight)
 
     def on_news(self, worker: Worker) -> None:
+        self._polling.review(worker)
         self._deadlines.look_soon(worker)
 
     def on_checkpoint(self, worker: Worker, run: Run, saved: str) -> None:
@@ -201,6 +204,7 @@ class Dispatcher:
 
     def _review(self, worker: Worker, change: float = 0.0) -> None:
         self._feeder_of(worker.code.pool).review(worker, change)
+        self._polling.review(worker)
         if worker.state is WorkerState.DRAINING and not worker.jobs:
             has_left = worker in self.background
             worker.move(WorkerEvent.LEFT_PROCESSES if has_left else WorkerEvent.DRAINED)
@@ -214,6 +218,7 @@ class Dispatcher:
     def _send(self, worker: Worker, tickets: list[Ticket]) -> None:
         worker.send(tickets)
         self._deadlines.on_sent(worker)
+        self._polling.review(worker)
 
     def take_back(self, worker: Worker) -> None:
         """The one way in which jobs leave a worker unstarted. They are held here again."""
