@@ -7,6 +7,7 @@ import pytest
 from tests.store.model import Model
 from tests.system.postgres import sql
 from workerd.core.errors import StoreError
+from workerd.store.db.postgres.connection import Connection
 from workerd.store.db.postgres.database import Postgres
 
 GROWING = {"jobs", "line", "line_rows", "edges", "attempts", "payloads", "replies"}
@@ -140,3 +141,23 @@ def test_no_writer_scans_a_table_whatever_size_it_had_when_the_plan_was_made(db,
         sql(store_url, "VACUUM ANALYZE")
         scans[size] = scans_of_whole_tables(db)
     assert not any(scans.values()), "\n".join(f"{k}: {s}" for k in scans for s in scans[k])
+
+
+def test_queries_that_keep_following_each_other_take_one_round_trip_and_stay_true(db, monkeypatch):
+    waits = []
+    answers = Connection.answers
+    monkeypatch.setattr(Connection, "answers", lambda *given: waits.append(1) or answers(*given))
+    names = ["a", "b", "c"]
+    paused = "SELECT paused FROM queues WHERE name = ?"
+    with db.writing():
+        db.insert("queues", ("name",), [(name,) for name in names])
+    for number in range(1, 5):
+        with db.writing():
+            db.run("UPDATE queues SET paused = ?", number)
+            waits.clear()
+            assert [db.rows(paused, name) for name in names] == [[(number,)]] * 3
+    assert len(waits) == 2  # with the commit
+    with db.writing():
+        db.rows(paused, "a")
+        db.run("DELETE FROM queues WHERE name = 'b'")
+        assert db.rows(paused, "b") == []

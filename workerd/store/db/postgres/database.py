@@ -5,7 +5,6 @@ Locks and settings last for one transaction only, so a pooler may stand in betwe
 
 import contextlib
 import os
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -17,6 +16,7 @@ from workerd.store.db.postgres.address import Address
 from workerd.store.db.postgres.connection import Connection
 from workerd.store.db.postgres.names import NOW, SERVER, TAKE_LOCK
 from workerd.store.db.postgres.parameters import Column
+from workerd.store.db.postgres.read_ahead import ReadAhead
 from workerd.store.db.postgres.schema import format_of, migrate
 
 _LONGEST_TURN = 300  # seconds; a frozen holder of the lock is evicted much sooner: see `leases`
@@ -24,12 +24,9 @@ _LONGEST_READ = 30
 _WRITER_PATIENCE = 2.0  # after this much silence, it finds out what its backend is doing
 _BLIND_PATIENCE = 30.0  # ... and if it cannot, it gives up after this much
 _LARGEST_STATEMENT = 200_000_000  # characters; a message may have 1 GB
-_MOST_USUAL = 12
 # See formats/2.sql. The keys of these tables begin with their generation.
 _KEYED_BY_GENERATION = frozenset({"counts", "hosts", "queues"})
 _TURNS_A_GENERATION = 100
-_TARGET = re.compile(r"\s*(?:INSERT INTO|UPDATE|DELETE FROM) (\w+)")
-Query = tuple[str, tuple[object, ...]]
 
 
 def _setting(**values: object) -> str:
@@ -106,9 +103,7 @@ class Postgres:
         self._connection: Connection | None = None
         self._writing_since: float | None = None
         self._turns = 0
-        # Each wait for the server costs the writer far more than a small query does.
-        self._usual: dict[Query, str] = {}  # each with the table that it reads
-        self._ahead: dict[Query, list[Row]] = {}
+        self._ahead = ReadAhead()
         self._types: dict[str, dict[str, str]] = {}
 
     def check(self) -> None:
@@ -213,11 +208,12 @@ class Postgres:
     def _begin_on(self, connection: Connection, opening: Sequence[str]) -> Row:
         for statement in opening:
             connection.send(statement)
-        for sql, parameters in self._usual:
+        usual = self._ahead.usual_queries()
+        for sql, parameters in usual:
             connection.send(sql, *parameters)
         connection.send(_START)
-        *answers, [start] = connection.answers(len(self._usual) + 1)
-        self._ahead = dict(zip(self._usual, answers, strict=True))
+        *answers, [start] = connection.answers(len(usual) + 1)
+        self._ahead.begin(answers)
         return start
 
     def _open(self) -> Connection:
@@ -225,24 +221,26 @@ class Postgres:
         return self._connection
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
-        self._drop_outdated(sql)
-        return self._open().rows(sql, *parameters)
+        connection = self._open()
+        # A list names particular jobs, so such a query does not come again.
+        if not self._write or not self._ahead.note(sql) or list in map(type, parameters):
+            return connection.rows(sql, *parameters)
+        query = (sql, parameters)
+        if (answer := self._ahead.answer(query)) is not None:
+            return answer
+        followers = self._ahead.followers(query)
+        for each, its_parameters in (query, *followers):
+            connection.send(each, *its_parameters)
+        answer, *others = connection.answers(1 + len(followers))
+        self._ahead.keep(followers, others)
+        return answer
 
     def usual_rows(self, table: str, sql: str, *parameters: object) -> list[Row]:
-        query = (sql, parameters)
-        if self._write and len(self._usual) < _MOST_USUAL:
-            self._usual[query] = table
-        return self._ahead[query] if query in self._ahead else self.rows(sql, *parameters)
-
-    def _drop_outdated(self, sql: str) -> None:
-        if self._ahead and not sql.startswith("SELECT"):
-            written = _TARGET.match(sql)
-            for query in list(self._ahead):
-                if not written or written[1] == self._usual[query]:
-                    del self._ahead[query]
+        answer = self._ahead.usual_answer(table, (sql, parameters)) if self._write else None
+        return self.rows(sql, *parameters) if answer is None else answer
 
     def run(self, sql: str, *parameters: object) -> None:
-        self._drop_outdated(sql)
+        self._ahead.note(sql)
         self._open().send(sql, *parameters)
 
     def _arrays(self, table: str, columns: Sequence[str]) -> str:
