@@ -17,6 +17,7 @@ COUNTS = {
     "backlog": 1_000_000,
     "fuzz": 30_000,
     "soak": 10_000_000,
+    "failovers": 50,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -18,6 +18,7 @@ from workerd.master.cluster.guard import LeaseGuard
 from workerd.master.cluster.heartbeat import Heartbeat
 from workerd.master.cluster.lease import Lease
 from workerd.master.cluster.listener import Listener
+from workerd.master.cluster.reconcile import Reconcile
 from workerd.master.cluster.writer_watch import WriterWatch
 from workerd.master.loop import Loop
 from workerd.master.monitoring.log import Log
@@ -61,13 +62,14 @@ class Cluster:
         self._holder = Holder(host_id, os.urandom(8).hex(), catalog.lease, bool(catalog.spool))
         self._lease = Lease(catalog.lease, fence)
         self._listener = Listener(host_id, channel.ring, lambda: waits.waiting)
-        self._guard = LeaseGuard(self._lease, fence, dispatcher, log)
+        self._guard = LeaseGuard(self._lease, fence, dispatcher, loop, log)
         self._heartbeat: Heartbeat | None = None
         self._report = ""
         self._draining = threading.Event()
         self.deliver = self._guard.deliver
         self.steps: list[Step] = [
             steps.Resumption(self._lease, self._in_loop(self._guard.resume)),
+            Reconcile(self._in_loop(self._guard.disown), channel.ring),
             steps.Takeover(self._lease, db),
             steps.Inbox(self._listener, self._takes_jobs, self._count_rejected),
             steps.Sharing(),

@@ -123,6 +123,10 @@ class Dispatcher:
         self.background.cancel(result.cancelling_background)
         self._feed()
 
+    def disown(self, seqs: set[int]) -> None:
+        """End these jobs, which the store no longer takes to be this host's."""
+        self._stop(set(), seqs)
+
     def _runs(self, ticket: Ticket) -> bool:
         return any(worker.jobs.get(ticket.seq) is ticket for worker in self._pools.workers)
 

@@ -27,6 +27,9 @@ class Step:
     def before_claim(self, tx: Transaction) -> None:
         """Called in every transaction. The place to add or move jobs."""
 
+    def allows_claims(self) -> bool:
+        return True
+
     def after_claim(self, tx: Transaction) -> None:
         """Called in every transaction, when no job will change any more."""
 

@@ -164,14 +164,14 @@ class Writer:
         offset = tx.clock_offset
         catalog = tx.catalog  # our own; a step may add what other hosts have
         self._collect()
+        for token in self._doubtful:
+            outcomes.release_claim(tx, token)
         for step in self._steps:
             step.begin(tx)
         if not self._joined:
             for host_id, host in tx.hosts.by_id.items():
                 if host_id == self._host_id or not tx.db.shared:
                     outcomes.recover(tx, host)
-        for token in self._doubtful:
-            outcomes.release_claim(tx, token)
         if self._failing:
             tx.numbers(1)  # only a real write shows that the store works again
         settle(tx)
@@ -180,7 +180,7 @@ class Writer:
             settle(tx)
         demand, claim = self._channel.demand(), None
         self._claim_at = math.inf
-        if demand and not self._outcomes.behind:
+        if demand and not self._outcomes.behind and all(s.allows_claims() for s in self._steps):
             claim = self._claimer.claim(tx, demand)
             self._doubtful += [ticket.token for ticket in claim.tickets[:1]]
             self._claim_at, self._backlog = claim.again_at - offset, claim.left_waiting

@@ -1,7 +1,9 @@
 """Choose the jobs that a host runs next. The rules are in `scheduling/`; this feeds them."""
 
 import heapq
+import itertools
 import math
+import os
 from collections import Counter, defaultdict
 
 from msgspec import Struct
@@ -23,6 +25,8 @@ MOST_JOBS = 8192  # of one claim, which bounds the length of a transaction
 _MOST_SHARES = 8  # with more queues than this, a claim serves some and the next claim others
 _FIRST_READ = 8
 _NO_LIMITS = Queue()
+# Not the store's numbers, which a failover could take back. The start sets this run apart.
+_tokens = itertools.count(1 + int.from_bytes(os.urandom(5)))
 
 _Line = list[Lane]  # the lanes of a queue whose jobs must keep their order with each other
 
@@ -213,7 +217,7 @@ class _Round:
         return self._tx.catalog.tasks[ticket.task].on_crash == "fail"
 
     def _hold(self, taken: list[Ticket], queue: str, route: str) -> None:
-        token = self.token = self.token or self._tx.numbers(1)
+        token = self.token = self.token or next(_tokens)
         held = self._tx.host.held.setdefault(queue, {})
         shares = self._demand.routes[route].shares_workers
         for ticket in taken:

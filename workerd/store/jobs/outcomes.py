@@ -182,11 +182,11 @@ def _release(tx: Transaction, host: Host, seqs: list[int]) -> None:
         host.let_go(job.queue, job.seq)
 
 
-def recover(tx: Transaction, host: Host) -> None:
+def recover(tx: Transaction, host: Host, cause: str = "its daemon died while it ran") -> None:
     """Take back everything that a dead daemon held."""
     background.recover(tx, host)
     _release(tx, host, [s for held in host.held.values() for s in held if s not in host.running])
-    error = Error("interrupted", "its daemon died while it ran")
+    error = Error("interrupted", cause)
     attempts = []
     for job in tx.load(list(host.running)):
         ticket = Ticket(job.seq, job.id, job.task, None, job.attempts - 1, 0, 0, None, None)

@@ -4,6 +4,10 @@
 ALTER TABLE format ADD only_row BOOLEAN PRIMARY KEY DEFAULT true CHECK (only_row);
 ALTER TABLE identity ADD PRIMARY KEY (name);
 
+-- As in format 1, the condition keeps it to queries that name its first column.
+DROP INDEX edges_unmet;
+CREATE INDEX edges_unmet ON edges (needs, job) WHERE met = 0 AND needs IS NOT NULL;
+
 -- The server that took the last write, known by the time of its start.
 ALTER TABLE format ADD server DOUBLE PRECISION NOT NULL
     DEFAULT date_part('epoch', pg_postmaster_start_time());
