@@ -21,6 +21,19 @@ def test_one_kill_of_each_kind_under_mixed_load_loses_nothing(site):
     assert kills.run(site, len(kills.VICTIMS), seed=1)["jobs"] > 0
 
 
+def test_the_audit_notices_each_limit_that_the_daemon_does_not_know(site):
+    ledger.install(site).start(ledger.TASKS, workers=4)
+    holders = [work(f"held{number}", seconds=3600, lock="k", slots=2) for number in range(3)]
+    paced = [work(f"paced{number}", rate=2) for number in range(100)]
+    site.drop([*holders, *paced, work("late", start_by=0)])
+    site.wait_for_count(101)
+    until(lambda: sum(line.startswith("start held") for line in site.lines()) == 3)
+    with pytest.raises(AssertionError) as audit:
+        ledger.audit(site, {}, [])
+    for fault in ("holders of a lock", "more jobs than slots", "than the rate", "after its expiry"):
+        assert fault in str(audit.value)
+
+
 def test_killing_a_worker_the_master_and_everything_amid_10000_jobs_loses_none(site):
     ledger.install(site).start(ledger.TASKS)
     jobs = [work(f"n{number}", seconds=0.001 * (number % 5 == 0)) for number in range(10_000)]

@@ -3,44 +3,48 @@
 import http.client
 import itertools
 import json
+import sys
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import time
 
 from tests.torture import ledger
+from tests.torture.receiver import Receiver
 from tests.web.rig import Api
+
+SLOTS, RATE = 2, 10
+POOL_SIZES = {"default": 3, "preloaded": 2}
+TASKS = {
+    **ledger.TASKS,
+    "wait": {"call": "ledgered:wait", "concurrency": 20},
+    "command": {"command": [sys.executable, "-IS", "witness.py"], "retries": 20, "backoff": 0},
+    "leave": {"call": "ledgered:leave"},
+    "pooled": {"call": "ledgered:work", "pool": "preloaded"},
+    "builtin": {"builtin": "test"},
+}
 
 
 class Load:
     def __init__(self, site, random):
-        self.site, self._random, self.api = site, random, Api(site)
+        self.site = site
+        self.api = Api(site)
+        self.receiver = Receiver()
         self.sent = {}  # the task of each job, by name
-        self.awaited = set()  # the ids of jobs with a callback and a reply
-        self.bad_files = []
-        self.called_back = called_back = set()
+        self._random = random
+        self._awaited = set()  # the ids of jobs with a callback and a reply
+        self._bad_files = []
         self._names = itertools.count()
         self._over = threading.Event()
         self._senders = [threading.Thread(target=each) for each in (self._drop, self._post)]
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                body = self.rfile.read(length := int(self.headers["Content-Length"]))
-                if len(body) == length:
-                    called_back.add(json.loads(body)["id"])
-                self.send_response(204)
-                self.end_headers()
-
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self._server.handle_error = lambda *_: None  # a sender that was killed
-        self._address = f"127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
         self.configure(schedules={"beat": {"task": "tick", "every": "1s"}})
 
     def configure(self, **settings):
         self.site.configure(
-            ledger.TASKS, workers=3, outbound={"allow": [self._address]}, **settings
+            TASKS,
+            workers=POOL_SIZES["default"],
+            pools={"preloaded": {"size": POOL_SIZES["preloaded"], "preload": True}},
+            queues={"narrow": {"slots": SLOTS}, "paced": {"rate": f"{RATE}/s"}},
+            outbound={"allow": [self.receiver.address]},
+            **settings,
         )
 
     def start(self):
@@ -61,51 +65,115 @@ class Load:
         site.ask("reload")
         ledger.drain(site, 1800)  # a busy machine falls behind in a long trial
         figures = ledger.audit(site, self.sent, kills)
-        assert self.awaited <= self.called_back
-        assert all(site.reply(id)["id"] == id for id in self.awaited)
+        assert not self._awaited - self.receiver.ids
+        assert all(site.reply(id)["id"] == id for id in self._awaited)
         rejected = {file.name.partition(".json")[0] for file in site.rejected.iterdir()}
-        assert {name.partition(".json")[0] for name in self.bad_files} <= rejected
+        assert {name.partition(".json")[0] for name in self._bad_files} <= rejected
         assert "Traceback" not in site.log()
         site.stop()
-        assert ledger.rows(site, "PRAGMA integrity_check") == [("ok",)]
+        notes = ledger.rows(site, "SELECT notes FROM jobs WHERE task = 'leave'")
+        left = [
+            each for (text,) in notes for each in json.loads(text or "{}").get("background", ())
+        ]
+        assert not [each for each in left if each["state"] == "running"]
+        if "store" not in site.base:
+            assert ledger.rows(site, "PRAGMA integrity_check") == [("ok",)]
         return figures
 
     def close(self):
         self.stop()
-        self._server.shutdown()
-        self._server.server_close()
+        self.receiver.close()
 
-    def _job(self, task="work", **args):
+    def job(self, task="work", **args):
         """With no id, so that nothing hides a job that was accepted twice."""
         name = f"n{next(self._names)}"
         self.sent[name] = task
-        return {"task": task, "args": {"name": name, **args}}
+        return {"task": task, "args": {"data" if task == "builtin" else "name": name, **args}}
+
+    def _any_runner(self, **args):
+        [task] = self._random.choices(["work", "wait", "pooled", "command"], [8, 8, 8, 1])
+        return self.job(task, seconds=self._random.choice([0, 0.002, 0.02]), **args)
 
     def _drop(self):
-        site, job = self.site, self._job
+        weights = {
+            self._one: 30,
+            self._many: 4,
+            self._with_a_bad_job: 4,
+            self._written_in_place: 6,
+            self._fan_out: 6,
+            self._with_checkpoints: 6,
+            self._with_callback_and_reply: 6,
+            self._with_a_child_process: 4,
+            self._async: 6,
+            self._command: 2,
+            self._builtin: 4,
+            self._leaving_a_process: 1,
+            self._under_a_lock: 4,
+            self._within_slots: 4,
+            self._within_a_rate: 0.7,
+            self._expiring: 4,
+        }
         while not self._over.wait(self._random.uniform(0, 0.03)):
-            kind = self._random.randrange(12)
-            if kind == 0:
-                site.drop([job() for _ in range(self._random.randrange(2, 100))])
-            elif kind == 1:
-                self.bad_files.append(site.drop([job(), {"task": "none"}, job()]).name)
-            elif kind == 2:
-                (site.incoming / f"{next(self._names)}.jsonl").write_text(json.dumps(job()))
-            elif kind == 3:
-                site.drop({"task": "fan", "args": [job(), job("once"), job(seconds=0.01)]})
-            elif kind == 4:
-                site.drop(job("units", count=3))
-            elif kind == 5:
-                id, url = f"called-{next(self._names)}", f"http://{self._address}/"
-                site.drop({**job(), "id": id, "callback": url, "reply": True})
-                self.awaited.add(id)
-            elif kind == 6:
-                site.drop(job("child"))
-            elif kind == 7:
-                site.drop({**job(seconds=0.005), "lock": "one"})
-            else:
-                seconds = self._random.choice([0, 0, 0.03])
-                site.drop(job("once" if kind < 10 else "work", seconds=seconds))
+            [send] = self._random.choices(list(weights), list(weights.values()))
+            send()
+
+    def _one(self):
+        task = self._random.choice(["work", "once", "pooled"])
+        self.site.drop(self.job(task, seconds=self._random.choice([0, 0, 0.03])))
+
+    def _many(self):
+        self.site.drop([self.job() for _ in range(self._random.randrange(2, 100))])
+
+    def _with_a_bad_job(self):
+        self._bad_files.append(self.site.drop([self.job(), {"task": "none"}, self.job()]).name)
+
+    def _written_in_place(self):
+        (self.site.incoming / f"{next(self._names)}.jsonl").write_text(json.dumps(self.job()))
+
+    def _fan_out(self):
+        self.site.drop({"task": "fan", "args": [self.job(), self.job("once"), self._any_runner()]})
+
+    def _with_checkpoints(self):
+        self.site.drop(self.job("units", count=3))
+
+    def _with_callback_and_reply(self):
+        id = f"called-{next(self._names)}"
+        self.site.drop({**self.job(), "id": id, "callback": self.receiver.url, "reply": True})
+        self._awaited.add(id)
+
+    def _with_a_child_process(self):
+        self.site.drop(self.job("child"))
+
+    def _async(self):
+        count = self._random.randrange(1, 8)
+        self.site.drop([self.job("wait", seconds=self._random.random() / 20) for _ in range(count)])
+
+    def _command(self):
+        self.site.drop(self.job("command", seconds=0.1))
+
+    def _builtin(self):
+        self.site.drop(self.job("builtin", seconds=self._random.choice([0, 0.05])))
+
+    def _leaving_a_process(self):
+        self.site.drop(self.job("leave", seconds=0.5))
+
+    def _under_a_lock(self):
+        key = self._random.choice("ab")
+        self.site.drop([{**self._any_runner(lock=key), "lock": key} for _ in range(3)])
+
+    def _within_slots(self):
+        self.site.drop([{**self._any_runner(slots=SLOTS), "queue": "narrow"} for _ in range(6)])
+
+    def _within_a_rate(self):
+        tasks = self._random.choices(["work", "wait", "pooled"], k=self._random.choice([2, 20]))
+        self.site.drop([{**self.job(task, rate=RATE), "queue": "paced"} for task in tasks])
+
+    def _expiring(self):
+        """Behind jobs that take about as long as it may wait."""
+        task, seconds = self._random.choice(["work", "wait", "pooled"]), self._random.random() / 10
+        expires_at = time.time() + seconds
+        late = {**self.job(task, start_by=time.monotonic() + seconds), "expires_at": expires_at}
+        self.site.drop([*(self.job(task, seconds=0.01) for _ in range(6)), late])
 
     def _post(self):
         """A job that got no answer is sent again under its id, as the manual says."""
@@ -115,6 +183,7 @@ class Load:
             job = job or {"id": name, "task": "once", "args": {"name": name}}
             try:
                 if self.api.post("/jobs", job).status < 300:
-                    self.sent[name], job = "once", None
+                    self.sent[name] = "once"
+                    job = None
             except (OSError, http.client.HTTPException):
                 pass

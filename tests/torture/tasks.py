@@ -1,39 +1,17 @@
-"""Tasks that keep a ledger outside the daemon, and notice when one job runs twice at once."""
+"""The tasks of the trials. `ledger.install` copies them into a site, with `witness.py`."""
 
-import contextlib
-import fcntl
-import hashlib
-import os
 import subprocess
-import time
+
+from witness import running, work
 
 import workerd
 
-_LEDGER = os.open("ledger", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-_LOCKS = os.open("locks", os.O_WRONLY | os.O_CREAT)
 
+async def wait(name, seconds=0, lock=None, slots=0, **_for_the_audit):
+    import asyncio
 
-def _note(event, name):
-    os.write(_LEDGER, f"{event} {name} {os.getpid()} {time.monotonic()}\n".encode())
-
-
-@contextlib.contextmanager
-def _running(name):
-    byte = int.from_bytes(hashlib.sha1(name.encode()).digest()[:7])
-    try:
-        fcntl.lockf(_LOCKS, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
-    except OSError:
-        _note("overlap", name)
-    _note("start", name)
-    yield
-    _note("end", name)
-    fcntl.lockf(_LOCKS, fcntl.LOCK_UN, 1, byte)
-
-
-def work(name, seconds=0):
-    with _running(name):
-        if seconds:
-            time.sleep(seconds)
+    with running(name, lock, slots):
+        await asyncio.sleep(seconds)
 
 
 def tick():
@@ -41,8 +19,14 @@ def tick():
 
 
 def child(name):
-    with _running(name):
+    with running(name):
         subprocess.run(["sleep", "0.02"], check=True)
+
+
+def leave(name, seconds):
+    """Leaves a process running."""
+    with running(name):
+        subprocess.run(["sh", "-c", f"sleep {seconds} >/dev/null 2>&1 &"], check=True)
 
 
 def units(name, count):
