@@ -10,7 +10,10 @@ from pathlib import Path
 
 from benchmarks import report
 
-PARTS = ("race", "features", "http_api", "clients", "cluster", "schedules", "builtins_speed")
+PARTS = (
+    *("race", "features", "limits"),
+    *("http_api", "clients", "cluster", "schedules", "builtins_speed"),
+)
 FIGURES = Path(__file__).parents[1] / "build" / "bench"
 _MEASURE = "import json, sys, benchmarks.{} as b; json.dump(b.measure(), open(sys.argv[1], 'w'))"
 

@@ -1,5 +1,9 @@
 """The benchmarks' task code."""
 
+import functools
+import os
+import time
+
 import workerd
 
 
@@ -28,3 +32,22 @@ def steps(count):
     job = workerd.current_job()
     for step in range(count):
         job.checkpoint(step)
+
+
+@functools.cache
+def _ledger():
+    path = os.path.join(os.path.dirname(__file__), "ledger")
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+
+def noted(name, seconds=0, lines=0, padding=None):
+    """Note its own start, so that no figure about starts rests on the daemon's word."""
+    os.write(_ledger(), f"{name} {time.time()}\n".encode())
+    if seconds:
+        time.sleep(seconds)
+    for _ in range(lines):
+        print("x" * 99)
+
+
+def noted_by_id():
+    noted(workerd.current_job().id)

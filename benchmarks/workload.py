@@ -20,6 +20,9 @@ TASKS = {
     "again": {"call": "work:again", "retries": 1, "backoff": 0},
     "true": {"command": ["true"]},
     "once": {"call": "work:noop", "on_crash": "fail"},
+    "noted": {"call": "work:noted"},
+    "noted_once": {"call": "work:noted", "on_crash": "fail"},
+    "noted_by_id": {"call": "work:noted_by_id"},
     "multi": {"builtin": "multi"},
 }
 
