@@ -3,7 +3,7 @@
 import argparse
 from functools import partial
 
-from benchmarks.loads import costs, neighbours
+from benchmarks.loads import costs, mixed, neighbours, tenants
 from benchmarks.loads.figure import Figure
 
 ROWS = {
@@ -21,6 +21,10 @@ ROWS = {
     "workers500": partial(neighbours.many_workers, 500, must=0.8),
     "plain": costs.plain,
     **costs.COSTS,
+    "tenant_turns": tenants.turns,
+    "tenants": tenants.many,
+    "tenant_limit": tenants.at_limit,
+    "mixed": mixed.mixed,
 }
 
 

@@ -14,12 +14,15 @@ class Ledger:
 
     def starts(self, prefix: str = "") -> dict[str, float]:
         """The time of each job whose name has this prefix, earliest first."""
+        return dict(self._entries(prefix))
+
+    def _entries(self, prefix: str) -> list[tuple[str, float]]:
         lines = self._path.read_text().split("\n")[:-1]
         found = [line.split() for line in lines if line.startswith(prefix)]
-        return dict(sorted(((name, float(at)) for name, at in found), key=lambda each: each[1]))
+        return sorted(((name, float(at)) for name, at in found), key=lambda entry: entry[1])
 
     def times(self, prefix: str, since: float = 0, until: float = math.inf) -> list[float]:
-        return [at for at in self.starts(prefix).values() if since <= at < until]
+        return [at for _, at in self._entries(prefix) if since <= at < until]
 
     def wait(self, prefix: str, seconds: float = 10) -> float:
         """The time of a start that no earlier wait has passed, or infinity if none comes.

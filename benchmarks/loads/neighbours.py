@@ -11,7 +11,7 @@ import socket
 import threading
 import time
 
-from benchmarks.loads.daemon import WINDOW, daemon, job, jobs
+from benchmarks.loads.daemon import WINDOW, Daemon, daemon, job, jobs
 from benchmarks.loads.figure import Figure
 from benchmarks.loads.ledger import most_in_a_second, worst_overtaking
 from tests.rig import moment, until
@@ -111,7 +111,7 @@ def expiry(rounds: int = 4) -> list[Figure]:
 
 
 @contextlib.contextmanager
-def _receiver():
+def receiver():
     """A healthy server: its address, and the times at which it was called."""
     calls = queue.Queue()
 
@@ -128,20 +128,24 @@ def _receiver():
         server.shutdown()
 
 
+def callback_wait(running: Daemon, url: str, calls: queue.Queue, **fields) -> float:
+    dropped_at = running.drop([job("healthy", callback=url, **fields)])
+    try:
+        return calls.get(timeout=5) - dropped_at
+    except queue.Empty:
+        return math.inf
+
+
 def callback() -> list[Figure]:
     with (
         socket.create_server(("127.0.0.1", 0), backlog=2000) as silent,
-        _receiver() as (healthy, calls),
+        receiver() as (healthy, calls),
         daemon(outbound={"allow": ["127.0.0.1"]}) as running,
     ):
         hanging = f"http://127.0.0.1:{silent.getsockname()[1]}/"
         running.drop(jobs("hanging", 1000, callback=hanging))
         time.sleep(2)
-        dropped_at = running.drop([job("healthy", callback=healthy)])
-        try:
-            waited = calls.get(timeout=5) - dropped_at
-        except queue.Empty:
-            waited = math.inf
+        waited = callback_wait(running, healthy, calls)
     text = "A healthy callback, beside 1,000 to a host that hangs"
     return [Figure(text, waited, " s", at_most=1)]
 
