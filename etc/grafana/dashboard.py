@@ -12,6 +12,7 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 SOURCE = look.DataSourceRef(type_val="prometheus", uid="${datasource}")
 QUEUE, TASK, CALLBACK = 'queue=~"$queue"', 'task=~"$task"', 'task="workerd.callback"'
+POOL = 'pool=~"$pool"'
 FAILED = 'outcome=~"failed|timeout|crash"'
 JUDGED = 'outcome=~"succeeded|failed|timeout|crash"'
 
@@ -97,7 +98,8 @@ def graph(title: str, unit: str, lines: dict[str, str], note: str = "") -> Any:
 def overview() -> Iterator[Any]:
     yield number("Parts out of order", "short", f"sum(1 - {series('healthy')})", red_from=1)
     busy = series("workers", 'state="busy"')
-    yield number("Workers busy", "percentunit", f"sum({busy}) / sum({series('workers_target')})")
+    share = f"sum({busy}) / clamp_min(sum({series('workers_target')}), 1)"  # pools may be empty
+    yield number("Workers busy", "percentunit", share)
     yield number("Attempts", "ops", rate("attempts_total", TASK))
     yield number("Failing", "percentunit", failure_ratio(), red_from=0.1).no_value("idle")
     yield number("Jobs due", "short", queues("depth", by=""))
@@ -169,6 +171,24 @@ def workers() -> Iterator[Any]:
     )
 
 
+def pool_panels() -> Iterator[Any]:
+    def by_pool(name: str, *matchers: str, combine: str = "sum") -> str:
+        return f"{combine} by (pool) ({series(f'pool_{name}', POOL, *matchers)})"
+
+    workers = {
+        "{{pool}} busy": by_pool("workers", 'state="busy"'),
+        "{{pool}} size": by_pool("size"),
+    }
+    note = "Workers for async jobs, and those that finish on old code, come on top of the size."
+    yield graph("Busy workers by pool", "short", workers, note).span(12)
+    yield graph("Memory by pool", "bytes", {"{{pool}}": by_pool("memory_bytes")}).span(12)
+    restarts = count("pool_worker_restarts_total", POOL, by="pool, reason")
+    lines = {"{{pool}}: {{reason}}": f"{restarts} > 0"}
+    yield graph("Workers replaced, by pool", "short", lines).span(12).no_value("none")
+    healthy = {"{{pool}}": by_pool("healthy", combine="min")}
+    yield graph("Pools that can run all their tasks", "bool_yes_no", healthy).span(12)
+
+
 def schedule_panels() -> Iterator[Any]:
     since = f"(time() - ({series('schedule_last_success_timestamp_seconds')} > 0))"
     yield graph("Time since a schedule succeeded", "s", {"{{schedule}}": schedules(since)})
@@ -225,6 +245,7 @@ def build() -> str:
         .with_variable(dashboard.DatasourceVariable("datasource").type("prometheus"))
         .with_variable(variable("instance", "workerd_workers_target"))
         .with_variable(variable("queue", series("queue_depth")))
+        .with_variable(variable("pool", series("pool_size")))
         .with_variable(variable("task", series("attempts_total")))
     )
     rows = {
@@ -232,6 +253,7 @@ def build() -> str:
         "Tasks": tasks,
         "Queues": queue_panels,
         "Workers": workers,
+        "Pools": pool_panels,
         "Schedules and callbacks": schedule_panels,
         "Hosts and stores": hosts,
     }

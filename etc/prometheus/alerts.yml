@@ -26,6 +26,13 @@ groups:
         annotations:
           summary: "The {{ $labels.part }} of workerd on {{ $labels.instance }} does not work"
 
+      - alert: WorkerdPoolBroken
+        expr: workerd_pool_healthy == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} on {{ $labels.instance }} cannot run some of its tasks"
+
       - alert: WorkerdCrashLoop
         expr: increase(workerd_worker_restarts_total{reason="crash"}[10m]) > 5
         labels: {severity: critical}

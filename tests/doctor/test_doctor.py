@@ -33,3 +33,18 @@ def test_loose_modes_are_found_and_the_printed_commands_fix_them(site):
     for finding in found:
         subprocess.run(finding["fix"], shell=True, check=True)
     assert findings(site, "folders") + findings(site, "catalog") == before
+
+
+def test_every_pools_env_file_and_virtualenv_is_examined(site):
+    (site.folder / "open.env").write_text("KEY=hunter2\n\nno value here\n")
+    (site.folder / "open.env").chmod(0o644)
+    pools = {
+        "ml": {"virtualenv": "ml-venv", "env_file": "open.env"},
+        "shop": {"env_file": "gone.env"},
+    }
+    site.configure(pools=pools)
+    messages = "\n".join(each["message"] for each in findings(site, "pools"))
+    assert "open.env:3: write NAME=value" in messages
+    assert "gone.env: env_file cannot be read" in messages
+    assert "pools.ml.virtualenv" in messages and "hunter2" not in messages
+    assert any("open.env" in each["message"] for each in findings(site, "catalog"))

@@ -64,6 +64,19 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: The daemon on a keeps starting anew}
 
+  - name: a pool in trouble is named, and one without workers is in none
+    interval: 1m
+    input_series:
+      - {series: 'workerd_pool_healthy{instance="a", pool="ml"}', values: 1 0x9}
+      - {series: 'workerd_pool_healthy{instance="a", pool="default"}', values: 1x10}
+      - {series: 'workerd_pool_workers_target{instance="a", pool="default"}', values: 0x10}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: WorkerdPoolBroken
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, pool: ml}
+            exp_annotations: {summary: Pool ml on a cannot run some of its tasks}
+
   - name: a disk pages when nearly full or filling fast, and not when merely well used
     interval: 1m
     input_series:

@@ -21,6 +21,7 @@ QUERIES = {
     for panel in DASHBOARD["panels"]
     for target in panel.get("targets", [])
 }
+ON_DEMAND = {"ml": {"size": {"min": 0, "max": 2}, "idle_timeout": 0.2}}
 BACKLOGS = {"a": 5, "c": 7, "d": 11}  # b shares the store of a
 
 
@@ -55,6 +56,7 @@ class Prometheus:
         chosen = {
             "instance": ".+",
             "queue": ".+",
+            "pool": ".+",
             "task": ".+",
             "__rate_interval": "2m",
         } | variables
@@ -80,7 +82,8 @@ def sites(tmp_path_factory, postgres):
             made[name] = site = Site(tmp_path_factory.mktemp(name))
             stack.callback(site.close)
             site.base |= shared.get(name, {})
-            site.start(workers=1, queues={"mail": {"slots": 2}}, schedules=schedules)
+            site.base |= {"queues": {"mail": {"slots": 2}}, "schedules": schedules}
+            site.start({"score": {"call": "tasks:echo", "pool": "ml"}}, workers=1, pools=ON_DEMAND)
         for name, backlog in BACKLOGS.items():
             made[name].cli("pause", "mail")
             made[name].drop([{"task": "echo", "queue": "mail"}] * backlog)
@@ -123,6 +126,7 @@ def test_every_query_of_every_panel_returns_data(prometheus):
     ("title", "label", "above_zero"),
     [
         ("Workers replaced", "reason", {"crash"}),
+        ("Workers replaced, by pool", "pool", {"default"}),
         ("Failure ratio", "task", {"boom", "crash", "workerd.callback"}),
         ("Rejected files", "instance", {"c"}),
         ("Callbacks", "outcome", {"failed"}),
@@ -136,7 +140,7 @@ def test_panels_show_what_happened(prometheus, title, label, above_zero):
 
 
 def test_every_variable_has_choices(prometheus):
-    expected = {"instance": "b", "queue": "mail", "task": "sleep"}
+    expected = {"instance": "b", "queue": "mail", "pool": "ml", "task": "sleep"}
     for variable in DASHBOARD["templating"]["list"][1:]:
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         assert expected.pop(variable["name"]) in {
@@ -162,6 +166,16 @@ def test_alerts_evaluate_on_real_series_and_tell_stores_apart(prometheus):
         for rule in group["rules"]:
             assert rule["health"] == "ok", rule
             assert set(re.findall(r"\b(?:workerd|process)_\w+", rule["query"])) <= exported
+
+
+def test_workers_that_come_and_go_on_demand_raise_no_alert(prometheus, sites):
+    site, target = sites["d"], 'workerd_pool_workers_target{instance="d", pool="ml"}'
+    for _ in range(6):  # more than a crash loop takes
+        site.run("score")
+        until(lambda: not site.workers(pool="ml"))
+    until(lambda: [value for _, value in prometheus.query(target)] == [0])
+    assert prometheus.query('ALERTS{instance="d", alertname!="WorkerdDiskFilling"}') == []
+    assert site.metric("workerd_worker_restarts_total") == 0
 
 
 def test_manual_lists_every_metric(prometheus):

@@ -19,7 +19,7 @@ _STYLES = {
     word: style
     for style, words in (
         ("green", "succeeded ready idle open ok"),
-        ("red", "failed crash timeout rejected"),
+        ("red", "failed crash timeout rejected broken"),
         ("cyan", "running busy"),
         ("yellow", "paused full limited interrupted stopping starting cancelled expired"),
     )

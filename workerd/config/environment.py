@@ -38,7 +38,7 @@ def task_environment(catalog: Catalog, pool: Pool) -> dict[str, str]:
         env["VIRTUAL_ENV"] = virtualenv
     for pattern in catalog.pass_env:
         env |= {name: value for name, value in os.environ.items() if fnmatchcase(name, pattern)}
-    for written in (*map(_read_env_file, pool.env_file), pool.env):
+    for written in (*map(read_env_file, pool.env_file), pool.env):
         env |= {_as_utf8(name): _as_utf8(value) for name, value in written.items()}
     return env
 
@@ -48,7 +48,7 @@ def _as_utf8(text: str) -> str:
     return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
-def _read_env_file(file: str) -> dict[str, str]:
+def read_env_file(file: str) -> dict[str, str]:
     from dotenv.parser import parse_stream
 
     try:

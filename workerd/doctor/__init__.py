@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 
 from workerd.core.catalog import Catalog
-from workerd.doctor import disks, permissions, sockets
+from workerd.doctor import disks, permissions, pools, sockets
 from workerd.doctor.findings import Finding, command
 from workerd.doctor.patient import Patient
 
@@ -12,6 +12,7 @@ _CHECKS = {
     "folders": permissions.folders,
     "submitters": permissions.submitters,
     "catalog": permissions.catalog_files,
+    "pools": pools.surroundings,
     "private /tmp": disks.private_tmp,
     "file systems": disks.file_systems,
     "free space": disks.free_space,

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from workerd.core.pools import pools_of
 from workerd.doctor.findings import Finding, command
 from workerd.doctor.patient import Patient, may, nearest
 from workerd.linux import acls
@@ -20,7 +21,7 @@ def folders(patient: Patient) -> Iterator[Finding]:
         fix = "useradd --system workerd  # and put `user: workerd` in the catalog"
         yield Finding("warning", "tasks run as root", fix)
     for name, folder in patient.folders.items():
-        yield from _closed_parents(folder, user, f"u:{user}", patient.as_daemon())
+        yield from closed_parents(folder, user, f"u:{user}", patient.as_daemon())
         if not os.path.exists(folder):
             yield from _cannot_be_made(patient, folder, MODES[""] if name == "spool" else 0o700)
     for path in _daemons_own(patient):
@@ -63,7 +64,7 @@ def _cannot_be_made(patient: Patient, folder: str, mode: int) -> Iterator[Findin
         yield Finding("warning" if patient.catalog.user else "problem", text, fix)
 
 
-def _closed_parents(
+def closed_parents(
     path: str, who: str, entry: str, acting: AbstractContextManager[None]
 ) -> Iterator[Finding]:
     parents = [str(each) for each in reversed(Path(path).resolve().parents) if os.path.isdir(each)]
@@ -87,7 +88,7 @@ def submitters(patient: Patient) -> Iterator[Finding]:
         text = f"{patient.name} is not in {group}, so cannot give the spool's folders to it"
         yield Finding("warning", text, command("usermod", "-aG", group, patient.name))
     incoming = f"{spool}/incoming"
-    yield from _closed_parents(
+    yield from closed_parents(
         incoming, f"the group {group}", f"g:{group}", patient.as_member_of(gid)
     )
     for name, mode in MODES.items():
@@ -119,7 +120,8 @@ def _replies_without_acls(patient: Patient) -> Iterator[Finding]:
 
 def catalog_files(patient: Patient) -> Iterator[Finding]:
     catalog, user = patient.catalog, patient.name
-    secrets = [*catalog.env_file, catalog.outbound.secret_file]
+    secrets = [file for pool in pools_of(catalog).values() for file in pool.env_file]
+    secrets.append(catalog.outbound.secret_file)
     if catalog.http:
         secrets += [catalog.http.token_file, catalog.http.private_key]
     if re.search(r"^\w+://[^/@]*:[^/@]+@|[?&]password=", catalog.store):

@@ -1,4 +1,4 @@
-"""Show the workers and the queues. Exits 0 only once the daemon is ready."""
+"""Show the pools, workers and queues. Exits 0 only once the daemon is ready."""
 
 from argparse import ArgumentParser, Namespace
 from typing import Any
@@ -9,6 +9,12 @@ from workerd.core.parsing.values import show_duration, show_size
 from workerd.operate import ask
 from workerd.store.queries.reader import QueueStatus
 from workerd.store.queries.status import complete_status
+
+_POOL = ("POOL", "STATE", "SIZE", "WORKERS", "BUSY")
+_WORKER = ("WORKER", "STATE", "POOL", "RUNS", "FOR", "DONE", "MEMORY", "TASK", "JOB")
+_COUNTED = ("scheduled", "waiting", "succeeded", "failed")
+_QUEUE = ("QUEUE", "STATE", "SLOTS", "DEPTH", "OLDEST", *map(str.upper, _COUNTED))
+_HOST = ("HOST", "STATE", "PID", "WORKERS", "SEEN", "JOBS")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -32,41 +38,41 @@ def describe(status: dict[str, Any]) -> list[Any]:
     parts: list[Any] = [Text.assemble(title, output.cell(status["state"]))]
     for part, problem in status["problems"].items():
         parts.append(Text.assemble((f"{part}: ", "red"), output.cell(problem)))
-    workers = (
-        (
-            str(w["pid"]),
-            w["state"],
-            show_duration(w["seconds"]),
-            w["jobs_done"],
-            show_size(w["memory"]),
-            w["task"],
-            w["job"],
-        )
-        for w in status["workers"]
-    )
-    parts += [
-        "",
-        output.table(("WORKER", "STATE", "FOR", "DONE", "MEMORY", "TASK", "JOB"), workers),
-    ]
-    headings = (
-        "QUEUE",
-        "STATE",
-        "SLOTS",
-        "DEPTH",
-        "OLDEST",
-        "SCHEDULED",
-        "WAITING",
-        "SUCCEEDED",
-        "FAILED",
-    )
-    parts += ["", output.table(headings, map(_queue_row, status["queues"].values()))]
-    if status.get("hosts"):
-        columns = ("HOST", "STATE", "PID", "WORKERS", "SEEN", "JOBS")
-        parts += ["", output.table(columns, map(_host_row, status["hosts"]))]
+    tables = {
+        _POOL: [_pool_row(name, pool) for name, pool in status["pools"].items()],
+        _WORKER: list(map(_worker_row, status["workers"])),
+        _QUEUE: list(map(_queue_row, status["queues"].values())),
+        _HOST: list(map(_host_row, status["hosts"])),
+    }
+    for headings, rows in tables.items():
+        if rows:
+            parts += ["", output.table(headings, rows)]
     if status["lingering"]:
         note = "Left in incoming/ (a job file's name ends in .json, .jsonl or .ndjson): "
         parts += ["", output.cell(note + ", ".join(status["lingering"]))]
     return parts
+
+
+def _pool_row(name: str, pool: dict[str, Any]) -> list[object]:
+    size = pool["max"] if pool["min"] == pool["max"] else f"{pool['min']}-{pool['max']}"
+    return [name, "broken" if pool["problem"] else "ok", size, pool["workers"], pool["busy"]]
+
+
+def _worker_row(worker: dict[str, Any]) -> list[object]:
+    job = worker["job"]
+    if worker["running"] > 1:
+        job = f"{job} and {worker['running'] - 1:,} more"
+    return [
+        str(worker["pid"]),
+        worker["state"],
+        worker["pool"],
+        worker["runs"],
+        show_duration(worker["seconds"]),
+        worker["jobs_done"],
+        show_size(worker["memory"]),
+        worker["task"],
+        job,
+    ]
 
 
 def _host_row(host: dict[str, Any]) -> list[object]:
@@ -79,5 +85,5 @@ def _host_row(host: dict[str, Any]) -> list[object]:
 def _queue_row(queue: QueueStatus) -> list[object]:
     slots = f"{queue.slots_in_use}/{queue.slots}" if queue.slots else queue.slots_in_use
     oldest = show_duration(queue.oldest_seconds) if queue.oldest_seconds else None
-    counts = [queue.jobs.get(state, 0) for state in ("scheduled", "waiting", "succeeded", "failed")]
+    counts = [queue.jobs.get(state, 0) for state in _COUNTED]
     return [queue.name, queue.state, slots, queue.depth, oldest, *counts]

@@ -50,9 +50,8 @@ class Metrics:
         self.durations: defaultdict[str, Histogram] = defaultdict(Histogram)  # by task
         self.waits: defaultdict[str, Histogram] = defaultdict(Histogram)  # by queue
         self.rejected = 0
-        self.sources: list[
-            Callable[[], Iterable[MetricDefinition]]
-        ] = []  # called off the loop, at a scrape
+        # Called off the loop, at a scrape.
+        self.sources: list[Callable[[], Iterable[MetricDefinition]]] = []
 
     def count_exit(self, pool: str, reason: str) -> None:
         if reason in RESTART_REASONS:

@@ -8,6 +8,7 @@ from typing import Any
 import workerd
 from workerd.core.catalog import DEFAULT_POOL
 from workerd.core.pools import Runner
+from workerd.core.status import PoolStatus, WorkerStatus
 from workerd.linux import processes
 from workerd.master.monitoring.metrics import Metrics
 from workerd.master.pools.background import BackgroundProcesses
@@ -64,7 +65,6 @@ class Status:
         return "; ".join([f"{busy} of {pools.target} workers busy", attempts, *problems])
 
     def details(self) -> dict[str, Any]:
-        workers = [w for w in self._pools.workers if w.pid and (w.jobs or w.state in COUNTED)]
         return {
             "pid": os.getpid(),
             "version": workerd.__version__,
@@ -72,35 +72,40 @@ class Status:
             "state": self._state(),
             "problems": {part: problem for part, problem in self.health().items() if problem},
             "pools": {name: _of_pool(pool) for name, pool in self._pools.by_name.items()},
-            "workers": list(map(_of_worker, workers)),
+            "workers": [_of_worker(each) for each in self._pools.workers if _is_listed(each)],
             "workers_target": self._pools.target,
             "background": self._background.status(),
             "lingering": self._lingering(),
         }
 
 
-def _of_pool(pool: Pool) -> dict[str, Any]:
-    return {
-        "min": pool.least,
-        "max": pool.size,
-        "workers": sum(worker.state in COUNTED for worker in pool.workers),
-        "busy": sum(bool(worker.jobs) for worker in pool.workers),
-        "problem": pool.problem or None,
-    }
+def _of_pool(pool: Pool) -> PoolStatus:
+    return PoolStatus(
+        min=pool.least,
+        max=pool.size,
+        workers=sum(map(_is_listed, pool.workers)),
+        busy=sum(bool(worker.jobs) for worker in pool.workers),
+        problem=pool.problem or None,
+    )
 
 
-def _of_worker(worker: Worker) -> dict[str, Any]:
+def _is_listed(worker: Worker) -> bool:
+    return worker.pid is not None and (bool(worker.jobs) or worker.state in COUNTED)
+
+
+def _of_worker(worker: Worker) -> WorkerStatus:
+    assert worker.pid
     state = "idle" if worker.has_booted else "starting"
     shares = worker.role.runner is Runner.ASYNC
-    return {
-        "pid": worker.pid,
-        "pool": worker.code.pool,
-        "runs": str(worker.role.runner),
-        "state": "busy" if worker.jobs else state,
-        "job": worker.head.id if worker.jobs else None,
-        "task": worker.head.task if worker.jobs else None,
-        "running": len(worker.jobs) if shares else min(len(worker.jobs), 1),
-        "seconds": round(time.monotonic() - worker.since, 3),
-        "jobs_done": worker.done,
-        "memory": processes.resident_bytes(worker.pid or 0),
-    }
+    return WorkerStatus(
+        pid=worker.pid,
+        pool=worker.code.pool,
+        runs=str(worker.role.runner),
+        state="busy" if worker.jobs else state,
+        job=worker.head.id if worker.jobs else None,
+        task=worker.head.task if worker.jobs else None,
+        running=len(worker.jobs) if shares else min(len(worker.jobs), 1),
+        seconds=round(time.monotonic() - worker.since, 3),
+        jobs_done=worker.done,
+        memory=processes.resident_bytes(worker.pid),
+    )

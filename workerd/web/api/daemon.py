@@ -10,6 +10,7 @@ from workerd.config.http import Right
 from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK
 from workerd.core.errors import UsageError, unknown
 from workerd.core.parsing import values
+from workerd.core.status import BackgroundStatus, PoolStatus, WorkerStatus
 from workerd.store.queries.reader import QueueStatus, Reader
 from workerd.store.queries.schedule_status import ScheduleStatus
 from workerd.store.queries.status import complete_status
@@ -29,7 +30,9 @@ class Status(Struct):
     host: str
     state: str
     problems: dict[str, str]
-    workers: list[dict[str, Any]]
+    pools: dict[str, PoolStatus]
+    workers: list[WorkerStatus]
+    background: list[BackgroundStatus]
     jobs: dict[str, int] | None
     queues: dict[str, QueueStatus]
     hosts: list[dict[str, Any]]
@@ -60,7 +63,7 @@ class Span(Struct):
 
 @endpoint("GET /status", "read", {200: Status})
 async def get_status(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
-    """Read the state of the workers and the queues."""
+    """Read the state of the pools, their workers and the queues."""
     status = await backend.link.ask("status")
     return answers.json(await asyncio.to_thread(complete_status, status, backend.catalog))
 

@@ -12,8 +12,8 @@ export const RETRIABLE = ["failed", "cancelled", "expired"];
 export const UNENDED = ["scheduled", "waiting", "queued", "running"];
 
 const TONES = {
-  good: "succeeded ready open",
-  bad: "failed crash timeout down",
+  good: "succeeded ready open ok",
+  bad: "failed crash timeout down broken",
   live: "running busy",
   wary: "paused full limited interrupted stopping starting expired silent",
   calm: "queued scheduled waiting",

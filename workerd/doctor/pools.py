@@ -1,0 +1,51 @@
+"""Whether each pool has the environment files and the Python that the catalog gives it."""
+
+import os
+from collections.abc import Iterator
+
+from workerd.config.environment import read_env_file
+from workerd.config.worker_setup import worker_command
+from workerd.core.errors import CatalogError
+from workerd.core.pools import pools_of
+from workerd.doctor.findings import Finding, command, edit
+from workerd.doctor.patient import Patient, may
+from workerd.doctor.permissions import closed_parents
+
+
+def surroundings(patient: Patient) -> Iterator[Finding]:
+    for name, pool in pools_of(patient.catalog).items():
+        for file in pool.env_file:
+            yield from _env_file(patient, file)
+        if pool.virtualenv:
+            yield from _virtualenv(patient, name, pool.virtualenv)
+
+
+def _env_file(patient: Patient, file: str) -> Iterator[Finding]:
+    """Its mode is checked with those of the other secrets."""
+    yield from _closed_to_daemon(patient, file)
+    try:
+        read_env_file(file)
+    except CatalogError as error:
+        for problem in error.problems:
+            yield Finding("problem", problem, edit(file))
+
+
+def _virtualenv(patient: Patient, pool: str, folder: str) -> Iterator[Finding]:
+    try:
+        python = worker_command(patient.catalog, pool, "workerd.worker.template")[0]
+    except CatalogError as error:
+        fix = command("python3", "-m", "venv", folder)
+        yield Finding("problem", str(error), f"{fix}  # and install the app's packages in it")
+        return
+    # It is a link, often to a Python in somebody's home.
+    closed = [*_closed_to_daemon(patient, f"{folder}/bin"), *_closed_to_daemon(patient, python)]
+    yield from closed
+    with patient.as_daemon():
+        can_run = may(python, os.X_OK)
+    if not (can_run or closed):
+        fix = command("setfacl", "-R", "-m", f"u:{patient.name}:rX", folder, python)
+        yield Finding("problem", f"{patient.name} may not run {python}", fix)
+
+
+def _closed_to_daemon(patient: Patient, path: str) -> Iterator[Finding]:
+    return closed_parents(path, patient.name, f"u:{patient.name}", patient.as_daemon())
