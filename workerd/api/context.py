@@ -32,6 +32,8 @@ class Retry(Exception):
 
     def __init__(self, message: str = "", *, delay: float | str | None = None) -> None:
         super().__init__(message or "the task asked to be tried again")
+        if isinstance(delay, int | float):
+            delay = max(delay, 0)  # as from a deadline that has just passed
         self.delay = None if delay is None else values.duration(delay)
 
 

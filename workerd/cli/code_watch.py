@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from workerd.config.load import Loader
 from workerd.core.catalog import Catalog
 from workerd.core.errors import CatalogError
+from workerd.core.pools import pools_of
 
 _PERIOD = 0.25
 _SKIPPED = ("__pycache__", "node_modules", "site-packages")
@@ -39,9 +40,11 @@ class CodeWatch:
 
 
 def _stamps(catalog: Catalog) -> dict[str, tuple[int, int]]:
-    files = [catalog.file, *catalog.env_file]
+    pools = pools_of(catalog).values()
+    folders = {folder for pool in pools for folder in pool.path}
+    files = [catalog.file, *(file for pool in pools for file in pool.env_file)]
     files += [file for pattern in catalog.include for file in glob.glob(pattern)]
-    files += [file for folder in catalog.path for file in _modules(folder, catalog)]
+    files += [file for folder in folders for file in _modules(folder, catalog)]
     stamps = {}
     for file in files:
         with contextlib.suppress(OSError):

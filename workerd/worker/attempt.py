@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import json
+import os
 import sys
 from contextlib import ExitStack
 
@@ -15,6 +16,7 @@ from workerd.protocol import wire
 from workerd.worker.calling import refuse_generator
 from workerd.worker.event_loop import EventLoop
 from workerd.worker.failures import deciding_error, failure
+from workerd.worker.shutdown import exit_fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ class Attempts:
     def __init__(self, limits: dict[str, int]) -> None:
         self._size = limits["result"]
         self._nesting = limits["nesting"]
+        self._pid = os.getpid()
         self.loop = EventLoop()
 
     def run_hooks(self, functions: list[Callable[[], object]]) -> None:
@@ -51,7 +54,7 @@ class Attempts:
                     return self._call(task, args)
             return self._call(task, args)
         except BaseException as error:
-            return _ending(task, args, error)
+            return self._ending(task, args, error)
 
     def _call(self, task: Task, args: str) -> tuple[int, bytes]:
         try:
@@ -84,7 +87,17 @@ class Attempts:
         except BaseException as error:
             if limit.expired():
                 return failure(Ended("timeout", too_slow(task.timeout)))
-            return _ending(task, args, error)
+            return self._ending(task, args, error)
+
+    def _ending(self, task: Task, args: str, error: BaseException) -> tuple[int, bytes]:
+        if os.getpid() != self._pid:
+            exit_fork(error)
+        deciding = deciding_error(error)
+        if issubclass(type(deciding), Terminated):
+            raise deciding
+        if task.python and type(error) is TypeError:
+            error = task.python.explain(_scan(args, 0)[0], error)
+        return failure(error)
 
     def _success(self, result: Any) -> tuple[int, bytes]:
         if type(result) is Omitted:
@@ -112,12 +125,3 @@ def _around(job: RunningJob) -> ExitStack:
 
 def _ends_the_turn(error: BaseException) -> bool:
     return issubclass(type(deciding_error(error)), TurnOver)
-
-
-def _ending(task: Task, args: str, error: BaseException) -> tuple[int, bytes]:
-    deciding = deciding_error(error)
-    if issubclass(type(deciding), Terminated):
-        raise deciding
-    if task.python and type(error) is TypeError:
-        error = task.python.explain(_scan(args, 0)[0], error)
-    return failure(error)

@@ -1,18 +1,45 @@
-"""What a worker becomes when its job leaves processes running: their ancestor, and no more.
+"""What a worker becomes when it leaves processes behind: their ancestor, and no more.
 
-It starts Python afresh, so that it holds none of the app's memory meanwhile.
+It starts Python afresh, so that it holds none of the app's memory or descriptors meanwhile. Its
+arguments are the pids of the libraries' helpers, which stay for as long as the others run.
 """
 
-import contextlib
 import os
+import signal
+import sys
+import time
 
-from workerd.linux import libc
+from workerd.linux import libc, processes
 from workerd.linux.title import set_title
+
+_TIME_TO_EXIT = 1.0  # for a helper: by itself, and again after TERM
 
 
 def main() -> None:
+    helpers = set(map(int, sys.argv[1:]))
     set_title("workerd: background")
     libc.set_thread_name("workerd-waits")
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            os.wait()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    while not helpers.issuperset(processes.children(os.getpid())):
+        helpers.discard(os.wait()[0])
+    _end_helpers()
+
+
+def _end_helpers() -> None:
+    """Most clean up and exit once their pipes have closed. The template kills what is left."""
+    if left := _wait_for_children():
+        names = " ".join(f"{pid}:{processes.name_of(pid)}" for pid in left)
+        print(f"workerd: ended helper processes: {names}", file=sys.stderr)
+        for pid in left:
+            processes.signal_tree(pid, signal.SIGTERM)
+        _wait_for_children()
+
+
+def _wait_for_children() -> list[int]:
+    """Returns those that still run."""
+    deadline = time.monotonic() + _TIME_TO_EXIT
+    while True:
+        processes.reap()
+        left = processes.children(os.getpid())
+        if not left or not processes.wait_for_exit(left[0], max(deadline - time.monotonic(), 0)):
+            return left

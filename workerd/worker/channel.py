@@ -14,7 +14,7 @@ from workerd.protocol import wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import Any
 
     # seq, id, task, args, attempt, context, shares
@@ -39,15 +39,18 @@ class Channel:
             each.setblocking(True)  # whatever default timeout the app has set
         self.frames = frames
         self.spool: str = setup["spool"]
-        self.cancelled: list[int] = []
+        self.cancelled: set[int] = set()
         self.on_cancel: Callable[[], object] = lambda: None  # a checkpoint may be what reads one
         self._limits = setup["limits"]
         self._marker: bytes = setup["marker"]
         self._buffer = bytearray()
         self._batches: deque[tuple[bytes, list[Order]]] = deque()
-        self._token, self._orders = b"", iter(())  # type: tuple[bytes, Any]
+        self._token = b""
+        self._orders: Iterator[Order] = iter(())
         self._answers: dict[int, bool] = {}
-        self._writing, self._asking = allocate_lock(), allocate_lock()
+        self._writing = allocate_lock()
+        self._reading = allocate_lock()  # any thread may wait for a checkpoint's answer
+        self._asking = allocate_lock()
 
     def next_order(self, flags: int = 0) -> Order | None:
         """Take a job, for good. With MSG_DONTWAIT, None if there is none now."""
@@ -58,13 +61,26 @@ class Channel:
         if not token:
             raise Closed
         while token != self._token:  # what is left of earlier batches was taken back
-            while not self._batches:
-                self.read_messages()
+            self._read_until(lambda: self._batches)
             self._token, orders = self._batches.popleft()
             self._orders = iter(orders)
-        return next(self._orders)  # type: ignore[no-any-return]
+        return next(self._orders)
 
-    def read_messages(self, flags: int = 0) -> None:
+    def read_what_has_come(self) -> None:
+        """Unless another thread is reading."""
+        if self._reading.acquire(blocking=False):
+            try:
+                self._read(socket.MSG_DONTWAIT)
+            finally:
+                self._reading.release()
+
+    def _read_until(self, has_come: Callable[[], object]) -> None:
+        while not has_come():
+            with self._reading:
+                if not has_come():
+                    self._read()
+
+    def _read(self, flags: int = 0) -> None:
         try:
             data = self.messages.recv(1 << 18, flags)
         except BlockingIOError:
@@ -74,11 +90,13 @@ class Channel:
         self._buffer += data
         for kind, key, value in map(marshal.loads, wire.split_messages(self._buffer)):
             if kind == wire.BATCH:
+                if self.cancelled:  # one that came too late is not for the job's next attempt
+                    self.cancelled.difference_update(order[0] for order in value)
                 self._batches.append((key, value))
             elif kind == wire.GO_ON:
                 self._answers[key] = value
             else:
-                self.cancelled.append(key)
+                self.cancelled.add(key)
                 self.on_cancel()
 
     def send(
@@ -109,6 +127,5 @@ class Channel:
         body = check_limits(saved, self._limits["result"], self._limits["nesting"])
         with self._asking:
             self.send(wire.CHECKPOINT, seq, body)
-            while seq not in self._answers:
-                self.read_messages()
+            self._read_until(lambda: seq in self._answers)
             return self._answers.pop(seq)

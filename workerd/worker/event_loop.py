@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 
 TYPE_CHECKING = False
@@ -22,7 +23,7 @@ class EventLoop:
     def get(self) -> AbstractEventLoop:
         import asyncio
 
-        if self._loop is None or self._loop.is_closed():
+        if self._loop is None or self._loop.is_closed() or self._loop.is_running():
             self._loop = asyncio.new_event_loop()
         return self._loop
 
@@ -43,8 +44,15 @@ class EventLoop:
             self._kept = sys.modules["asyncio"].all_tasks(self._loop)
 
     def run(self, awaitable: Any) -> Any:
+        import asyncio
+
         self._has_run = True
-        return self.get().run_until_complete(_awaited(awaitable))
+        paused = asyncio._get_running_loop()  # in a greenlet, as Playwright's is between calls
+        asyncio._set_running_loop(None)
+        try:
+            return self.get().run_until_complete(_awaited(awaitable))
+        finally:
+            asyncio._set_running_loop(paused)
 
     def close(self) -> None:
         if self._loop:
@@ -55,19 +63,27 @@ class EventLoop:
         asyncio = sys.modules.get("asyncio")
         if asyncio is None:
             return True
+        if self._loop and self._loop.is_running():  # the app's own, in a thread or a greenlet
+            return True
         was_closed = self._has_run and self._loop is not None and self._loop.is_closed()
         loop = self.get()
         asyncio.set_event_loop(loop)  # `asyncio.run` leaves none
         if left := asyncio.all_tasks(loop) - self._kept:
-            loop.run_until_complete(asyncio.wait(left, timeout=_TIME_TO_FINISH))
+            self._wait(left, _TIME_TO_FINISH)
             left = asyncio.all_tasks(loop) - self._kept
         if left:  # as `asyncio.run` does
             names = ", ".join(sorted({_name_of(task) for task in left}))
             print(f"workerd: cancelled asyncio tasks that were left: {names}", file=sys.stderr)
             for task in left:
                 task.cancel()
-            loop.run_until_complete(asyncio.wait(left, timeout=_TIME_TO_CANCEL))
+            self._wait(left, _TIME_TO_CANCEL)
         return not (left or was_closed)
+
+    def _wait(self, tasks: set[Task[Any]], seconds: float) -> None:
+        import asyncio
+
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):  # a task's, and the job is over
+            self.run(asyncio.wait(tasks, timeout=seconds))
 
 
 async def _awaited(awaitable: Any) -> Any:

@@ -61,9 +61,11 @@ class Runner:
             self._start(snapshot)
             with contextlib.suppress(Closed):
                 self._channel.send(wire.QUIT, body=self._work().encode())
-            if not self._setup["only_load"]:
-                self._attempts.run_hooks(hooks.EXIT)
-            shutdown.run_exit_functions()
+            try:
+                if not self._setup["only_load"]:
+                    self._attempts.run_hooks(hooks.EXIT)
+            finally:
+                shutdown.run_exit_functions()
         except BaseException as error:
             with contextlib.suppress(BaseException):  # for a timeout, this shows where it hung
                 sys.stdout.flush()
@@ -75,8 +77,11 @@ class Runner:
                 signal.raise_signal(signal.SIGTERM)
             if not self._has_background:
                 os._exit(1)
+        lock = self._setup["descriptors"].get("lock")
         if self._has_background:
-            shutdown.wait_for_background(self._setup["descriptors"].get("lock"))
+            shutdown.wait_for_processes(self._children.helpers(), lock)
+        if helpers := processes.tree(os.getpid())[1:]:
+            shutdown.wait_for_processes(helpers, lock)
         os._exit(0)
 
     def _start(self, snapshot: Snapshot | None) -> None:
@@ -109,7 +114,8 @@ class Runner:
     def _on_fork(self) -> None:
         if not self._is_a_fork:
             self._is_a_fork = True
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            if signal.getsignal(signal.SIGTERM) == self._on_term:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
             libc.set_thread_name("python")  # `pgrep -x async_worker` finds workers only
 
     def _show(self, doing: str) -> None:
@@ -170,7 +176,7 @@ class Runner:
 
     def _check_self(self) -> None:
         if self._is_a_fork:  # the task forked, and its child came back here
-            os._exit(0)
+            shutdown.exit_fork()
         if self._terminated:  # the task caught it
             raise Terminated
 

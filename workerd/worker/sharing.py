@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from workerd.api.context import CURRENT, RunningJob
 from workerd.linux import libc
 from workerd.protocol import wire
-from workerd.worker import threads
+from workerd.worker import subprocesses, threads
 from workerd.worker.channel import Closed, is_too_late
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class Sharing:
         self._running: dict[int, asyncio.Task[None]] = {}
         self._last: asyncio.Future[Report] = self._loop.create_future()
         self._is_open = True
+        subprocesses.track()
 
     def run(self, first: Order) -> Report:
         """Returns the report of the job that ended last, to be sent once the process is clean."""
@@ -62,8 +63,11 @@ class Sharing:
         self._begin(first)
         self._cancel()
         try:
-            report: Report = self._attempts.loop.run(self._last)
-            return report
+            while not self._last.done():
+                # asyncio lets these out of the loop, though the job that awaits them gets them too.
+                with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                    self._attempts.loop.run(self._last)
+            return self._last.result()
         finally:
             self._take_no_more()
             channel.on_cancel = lambda: None
@@ -105,7 +109,7 @@ class Sharing:
 
     def _listen(self) -> None:
         try:
-            self._channel.read_messages(socket.MSG_DONTWAIT)
+            self._channel.read_what_has_come()
         except Closed:
             self._loop.remove_reader(self._channel.messages)
 
@@ -123,8 +127,13 @@ class Sharing:
 
     async def _attempt(self, order: Order) -> None:
         seq, id, name, args, attempt, context, _ = order
-        job, started = RunningJob(self._channel, seq, id, name, attempt, context), monotonic()
-        kind, body = await self._attempts.run_shared(self._tasks[name], job, args)
+        job = RunningJob(self._channel, seq, id, name, attempt, context)
+        task, started = self._tasks[name], monotonic()
+        kind, body = await self._attempts.run_shared(task, job, args)
+        if pids := subprocesses.take(job):
+            is_cut_off = self._running[seq].cancelling() or monotonic() - started >= task.timeout
+            if is_cut_off and kind == wire.FAILED:
+                await subprocesses.end(pids)
         while threads.are_busy(job):
             with contextlib.suppress(asyncio.CancelledError):  # only the master can end a thread
                 await asyncio.sleep(threads.PERIOD)

@@ -13,6 +13,7 @@ import weakref
 
 from workerd.linux import libc, lifeline
 from workerd.protocol.launch import python_command
+from workerd.worker.failures import format_traceback
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,10 +37,26 @@ def run_exit_functions() -> None:
     libc.flush_c_streams()
 
 
-def wait_for_background(lock: int | None) -> NoReturn:
+def exit_fork(error: BaseException | None = None) -> NoReturn:
+    """End a child that the task forked and that came back to workerd, with Python's status."""
+    status = 0 if error is None else 1
+    try:
+        if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+            status = error.code or 0
+        elif error is not None:
+            print(format_traceback(error) or repr(error), file=sys.stderr)
+        sys.stdout.flush()
+    finally:
+        os._exit(status & 0xFF)
+
+
+def wait_for_processes(helpers: list[int], lock: int | None) -> NoReturn:
     """The lifeline and the workers' lock go on covering what was left running."""
-    for descriptor in (*lifeline.descriptors, lock):
-        with contextlib.suppress(OSError, TypeError):
-            os.set_inheritable(descriptor, True)  # type: ignore[arg-type]
+    kept = {0, 1, 2, lock, *lifeline.descriptors}
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):
+            os.set_inheritable(descriptor, descriptor in kept)
     python, *rest = python_command("workerd.worker.background", ignore_environment=True)
-    os.execv(python, [python, "-S", *rest])
+    # A deploy may have removed the virtualenv by now.
+    program = python if os.path.exists(python) else os.path.realpath("/proc/self/exe")
+    os.execv(program, [program, "-S", *rest, *map(str, helpers)])

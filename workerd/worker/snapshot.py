@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     _Module = tuple[str, list[str] | None, bytes]  # its file, its package's folders, and its code
 
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
 
 class Snapshot:
     """A finder for `sys.meta_path`."""
@@ -50,8 +52,7 @@ class Snapshot:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> machinery.ModuleSpec | None:
-        top = name.partition(".")[0]
-        if top in sys.stdlib_module_names or top == "workerd":
+        if name.partition(".")[0] == "workerd":
             return None
         if name in self._modules and not self._is_recording:
             file, folders, code = self._modules[name]
@@ -59,14 +60,23 @@ class Snapshot:
             return util.spec_from_file_location(
                 name, file, loader=loader, submodule_search_locations=folders
             )
-        spec = machinery.PathFinder.find_spec(name, path, target)
-        if spec and spec.origin and type(spec.loader) is machinery.SourceFileLoader:
-            spec.loader = _FreshLoader(name, spec.origin, self, spec.submodule_search_locations)
-        return spec
+        # An editable install has a finder of its own.
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                is_source = type(spec.loader) is machinery.SourceFileLoader
+                if is_source and spec.origin and _is_apps(spec.origin):
+                    folders = spec.submodule_search_locations
+                    spec.loader = _FreshLoader(name, spec.origin, self, folders)
+                return spec
+        return None
 
     def note(self, name: str, file: str, folders: list[str] | None, code: CodeType) -> None:
         if self._is_recording:
             self._modules[name] = (file, folders and list(folders), marshal.dumps(code))
+
+
+def _is_apps(file: str) -> bool:
+    return "-packages/" in file or not file.startswith(_STANDARD_LIBRARY)
 
 
 class _KeptLoader(machinery.SourceFileLoader):

@@ -28,6 +28,7 @@ def read_setup() -> dict[str, Any]:
     setup: dict[str, Any] = marshal.loads(sys.stdin.buffer.read())
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)  # what an import prints is for the log, and no part of a command's answer
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
     for descriptor in setup["descriptors"].values():

@@ -40,14 +40,26 @@ def track() -> None:
         start(thread)
 
     @functools.wraps(submit)
-    def tracked_submit(executor: Any, /, *args: Any, **named: Any) -> Any:
-        future = submit(executor, *args, **named)
-        if job := _job_of_this_thread():
-            _add(job, lambda: not future.done())
+    def tracked_submit(executor: Any, function: Any, /, *args: Any, **named: Any) -> Any:
+        job = _job_of_this_thread()
+        if not job or type(executor).__name__ == "InterpreterPoolExecutor":  # it pickles its calls
+            return submit(executor, function, *args, **named)
+        future = submit(executor, _call_for, job, function, *args, **named)
+        _add(job, lambda: not future.done())
         return future
 
     threading.Thread.start = tracked_start  # type: ignore[method-assign, assignment]
     ThreadPoolExecutor.submit = tracked_submit  # type: ignore[method-assign]
+
+
+def _call_for(job: object, function: Any, /, *args: Any, **named: Any) -> Any:
+    """In an executor's thread: what the call starts in turn is the job's too."""
+    thread: Any = threading.current_thread()
+    thread._workerd_job = job
+    try:
+        return function(*args, **named)
+    finally:
+        thread._workerd_job = None
 
 
 def _job_of_this_thread() -> object:

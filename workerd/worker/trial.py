@@ -36,7 +36,6 @@ def main() -> None:
     id, name, args, runs_commands = setup["job"]
     libc.become_subreaper()
     lifeline.hold(setup["descriptors"]["lifeline"])
-    os.dup2(2, 1)
     code = TaskCode(setup, check=True)
     if runs_commands:
         code.load_commands()
@@ -62,5 +61,6 @@ def main() -> None:
             processes.wait_for_exit(left[0], None)
     attempts.run_hooks(hooks.EXIT)
     shutdown.run_exit_functions()
-    processes.end_children()
+    if helpers := processes.tree(os.getpid())[1:]:
+        shutdown.wait_for_processes(helpers, lock=None)
     os._exit(0)

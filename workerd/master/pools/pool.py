@@ -4,6 +4,7 @@ A pool has workers for each role that its tasks need. Those of its main role are
 start. The others come when jobs wait for them, and leave when they have been idle.
 """
 
+import math
 import signal
 import time
 from collections import Counter
@@ -24,7 +25,8 @@ from workerd.master.pools.worker_state import COUNTED, IN_SERVICE, Reason, Worke
 
 PLAIN, COMMAND = Role(Runner.PLAIN), Role(Runner.COMMAND)
 _MOST_STARTING = 32  # more requests could fill the template's socket, and block the loop
-_LONGEST_PAUSE = 10.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
+_CALM_AFTER = 120.0  # without a failed boot
 
 
 class Crew(JobListener, Protocol):
@@ -52,7 +54,8 @@ class Pool:
         self._main = PLAIN
         self._wanted: Counter[Role] = Counter()
         self._old_codes: list[Code] = []
-        self._failures: dict[Role, tuple[int, str]] = {}  # boots in a row that failed, and why
+        self._failures: dict[Role, str] = {}  # why the last boot failed
+        self._last_pauses: dict[Role, tuple[float, float]] = {}  # its length, and when it began
         self._pauses: dict[Role, Timer] = {}
         self._shrinking: Timer | None = None
 
@@ -63,7 +66,7 @@ class Pool:
     @property
     def problem(self) -> str:
         """Any thread may ask."""
-        causes = [*self.load.problems, *(cause for _, cause in list(self._failures.values()))]
+        causes = [*self.load.problems, *list(self._failures.values())]
         headlines = list(dict.fromkeys(cause.partition("\n")[0] for cause in causes))
         more = f"; and {len(headlines) - 3} more" if len(headlines) > 3 else ""
         return "; ".join(headlines[:3]) + more
@@ -129,6 +132,7 @@ class Pool:
             self._old_codes.append(self.load.code)
         self.load = PoolLoad()
         self._failures.clear()
+        self._last_pauses.clear()
         for worker in self.workers:
             worker.move(WorkerEvent.RETIRE, reason)
 
@@ -250,12 +254,20 @@ class Pool:
 
     def _boot_failed(self, role: Role, cause: str) -> None:
         if role not in self._pauses:
-            count = self._failures.get(role, (0, ""))[0]
-            self._failures[role] = (min(count + 1, 10), cause)
-            pause = min(0.05 * 2**count, _LONGEST_PAUSE)
+            self._failures[role] = cause
+            pause = self._next_pause(role)
             self._pauses[role] = self._loop.later(pause, partial(self._try_again, role))
             self._log.error("workers cannot start", pool=self.name, error=cause, restart_in=pause)
             self._crew.on_routes_changed()
+
+    def _next_pause(self, role: Role) -> float:
+        """It grows even if workers boot in between, since they may die right after."""
+        now, pause = time.monotonic(), _SHORTEST_PAUSE
+        last, began = self._last_pauses.get(role, (0.0, -math.inf))
+        if now - began < _CALM_AFTER:
+            pause = min(2 * last, _LONGEST_PAUSE)
+        self._last_pauses[role] = (pause, now)
+        return pause
 
     def _try_again(self, role: Role) -> None:
         del self._pauses[role]

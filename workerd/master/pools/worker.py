@@ -126,6 +126,8 @@ class Worker:
         self.move(WorkerEvent.TERMINATE, Reason.TIMEOUT)
 
     def kill(self) -> None:
+        if self.pid is None:
+            self.code.give_up_import()
         self._signal(signal.SIGKILL)
 
     def _signal(self, number: int) -> None:
