@@ -9,9 +9,11 @@ import pytest
 
 from tests.rig import until
 from workerd.core.catalog import Catalog, Queue, Task
+from workerd.core.request import Rejection
 from workerd.core.validate import Validator
 from workerd.master.writer import file_thread, spool_cleanup
 from workerd.master.writer.claimed_files import ClaimedFiles
+from workerd.master.writer.rejection_replies import RejectionReplies
 from workerd.spool import bookmarks, claims, journal, scan, watch
 from workerd.spool.incoming import Incoming
 from workerd.spool.layout import make_spool
@@ -91,6 +93,15 @@ def test_a_flood_of_urgent_files_goes_ahead_a_few_at_a_time(spool, padding, most
     assert 0 < len(incoming.claim(0, VALIDATOR, pytest.fail)) <= most
 
 
+def test_only_so_many_new_files_are_examined_for_one_transaction(spool):
+    incoming = incoming_with(spool, [JOB] * 2500)
+    incoming.watcher.refresh()
+    incoming.look_ahead.observe([mock.Mock(queue="q", priority=0)])
+    assert incoming.claim(0, VALIDATOR, pytest.fail) == []
+    assert b"0.json" in incoming.watcher.unexamined
+    assert b"2499.json" not in incoming.watcher.unexamined
+
+
 def test_one_urgent_job_among_those_being_stored_does_not_make_its_like_usual(spool):
     incoming = incoming_with(spool, [JOB, b'{"task": "a", "priority": 1}'])
     incoming.watcher.refresh()
@@ -124,6 +135,20 @@ def test_faults_that_cannot_be_written_hold_intake_up_before_they_swell_every_co
         files.committed()
         held_up.append(files.has_too_many_faults)
     assert held_up == [False, False, True]
+
+
+def test_replies_to_rejections_stay_owed_until_written_or_until_a_job_has_their_id():
+    answers = [bookmarks.Answer(Rejection("bad", str(n)), "a", None, 0) for n in range(20_000)]
+    replies = RejectionReplies(answers)
+    folder = mock.Mock()
+    folder.write_record.side_effect = [None, OSError("full")]
+    with pytest.raises(OSError, match="full"):
+        replies.write(folder)
+    replies.drop(["2"])
+    assert [each.rejection.id for each in replies.owed[:2]] == ["1", "3"]
+    assert replies.are_too_many
+    replies.write(mock.Mock())
+    assert not replies.owed and not replies.are_too_many
 
 
 def test_the_journal_of_endless_bad_lines_stays_smaller_than_they_are():

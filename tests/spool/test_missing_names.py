@@ -6,7 +6,7 @@ import os
 import pytest
 
 from tests.rig import moment, until
-from tests.torture import ledger
+from tests.torture import kills, ledger
 from workerd.spool import rejected
 
 MULTI = {"multi": {"builtin": "multi"}}
@@ -57,6 +57,16 @@ def test_the_good_jobs_of_a_mixed_file_do_not_run_again_and_dependents_come_alon
     assert site.lines() == ["good", "first", "second", "third"]
 
 
+def test_a_copy_that_a_crash_has_repeated_runs_once(site):
+    site.configure().drop([{"task": "mark", "args": "good"}, {"task": "new", "args": "late"}])
+    kills.die_at(site, "bad jobs copied", 1)
+    site.start().reason("1.json.1")
+    deploy(site)
+    site.wait_for_count(2)
+    has_looked(site)
+    assert site.counts()["succeeded"] == 2
+
+
 def test_a_file_that_lacks_two_names_gets_each_as_it_comes(site):
     site.start()
     site.refusal([{"task": "new", "args": "one"}, {"task": "newer", "args": "two"}])
@@ -76,7 +86,9 @@ def test_a_file_stays_if_it_has_another_fault_or_has_been_answered_or_is_too_old
     ]
     for name in files:
         site.reason(name)
-    with open(rejected.note_of(str(site.rejected / files[-1])), "r+") as note:
+    path = rejected.note_of(str(site.rejected / files[-1]))
+    until(lambda: os.path.exists(path))
+    with open(path, "r+") as note:
         noted = json.load(note)
         note.seek(0)
         note.truncate()

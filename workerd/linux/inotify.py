@@ -5,8 +5,13 @@ import struct
 
 from workerd.linux import libc
 
-MODIFY, CLOSE_WRITE, MOVED_TO, CREATE = 0x2, 0x8, 0x80, 0x100
-DELETE_SELF, MOVE_SELF, OVERFLOW = 0x400, 0x800, 0x4000
+MODIFY = 0x2
+CLOSE_WRITE = 0x8
+MOVED_TO = 0x80
+CREATE = 0x100
+DELETE_SELF = 0x400
+MOVE_SELF = 0x800
+OVERFLOW = 0x4000
 _EVENT = struct.Struct("iIII")
 
 
@@ -23,7 +28,8 @@ class Watch:
             data = os.read(self.descriptor, 1 << 17)
         except BlockingIOError:
             return []
-        found, offset = [], 0
+        found = []
+        offset = 0
         while offset < len(data):
             _, mask, _, length = _EVENT.unpack_from(data, offset)
             offset += _EVENT.size + length

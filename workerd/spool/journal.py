@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from workerd.core.parsing.split import Span
 from workerd.core.request import MissingName
-from workerd.linux.files import sync_folder, write_all
+from workerd.linux.files import publish, sync_folder, write_all
 from workerd.linux.libc import sync_file_system
 from workerd.spool import claims, missing_names, rejected
 from workerd.spool.claims import Claimed
@@ -123,8 +123,11 @@ def reject(spool: str, file: Claimed) -> tuple[str, str]:
 
     first = next(reasons(), "")
     path = rejected.explain(spool, file.name, reasons())
+    draft = f"{spool}/rejected/.note"
     try:
-        missing_names.note(path, file, (fault.missing for fault in _faults(file)))
+        note = missing_names.note_for(file, (fault.missing for fault in _faults(file)))
+        if note:
+            publish(f"{spool}/rejected/.draft", draft, note, sync=False, mode=0o600)
         if None in _read(file):
             os.rename(file.path, path)
         else:
@@ -133,6 +136,9 @@ def reject(spool: str, file: Claimed) -> tuple[str, str]:
     except OSError:  # it is tried again, under the same name
         rejected.remove(path)
         raise
+    # Only now: a crash before this makes a second copy, and both must not be taken in again.
+    if note:
+        os.rename(draft, rejected.note_of(path))
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path_of(file))
     return os.path.basename(path), first

@@ -8,9 +8,15 @@ from workerd.core.errors import CatalogError, WorkerdError
 from workerd.linux import acls
 
 # Submitters may add to incoming/ and receipts/, and read their own replies, and nothing else.
-MODES = {"": 0o755, "incoming": 0o3770, "replies": 0o2750, "rejected": 0o700, ".claimed": 0o700}
-MODES[".claimed/kept"] = 0o700
-MODES["receipts"] = MODES["incoming"]
+MODES = {
+    "": 0o755,
+    "incoming": 0o3770,
+    "receipts": 0o3770,
+    "replies": 0o2750,
+    "rejected": 0o700,
+    ".claimed": 0o700,
+    ".claimed/kept": 0o700,
+}
 _ENDINGS = (b".json", b".jsonl", b".ndjson")
 
 

@@ -12,7 +12,6 @@ from msgspec import Struct
 
 from workerd.core.request import MissingName
 from workerd.core.validate import Validator
-from workerd.linux.files import publish
 from workerd.spool import claims, rejected
 from workerd.spool.claims import Claimed
 
@@ -27,17 +26,15 @@ class _Note(Struct):
     rejected_at: float
 
 
-def note(path: str, file: Claimed, lacks: Iterable[MissingName | None]) -> None:
+def note_for(file: Claimed, lacks: Iterable[MissingName | None]) -> bytes | None:
     """`lacks` has an item for each bad job of the file: None if it has any other fault."""
     names: set[MissingName] = set()
     for name in lacks:
         if name is None:
-            return
+            return None
         if len(names) < _MOST_NAMES:
             names.add(name)
-    data = msgspec.json.encode(_Note(names, file.name, file.dropped_at, time.time()))
-    draft = f"{os.path.dirname(path)}/.draft"
-    publish(draft, rejected.note_of(path), data, sync=False, mode=0o600)
+    return msgspec.json.encode(_Note(names, file.name, file.dropped_at, time.time()))
 
 
 def noted_files(spool: str) -> Iterator[str]:

@@ -201,13 +201,8 @@ class Intake(Step):
                 self._rescan()
 
     def _claim(self) -> None:
-        errors: list[OSError] = []
         room = MOST_FILES - len(self._files)
-        self._files.add(self._incoming.claim(room, self._store.validator, errors.append))
-        if errors:
-            self._trouble.report(errors[0])
-        if len(errors) >= MOST_FILES:  # so the fault is not in the files
-            self._trouble.pause()
+        self._files.add(self._incoming.claim(room, self._store.validator, self._trouble.report))
 
     def _read(self) -> None:
         store = self._store
