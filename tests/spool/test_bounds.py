@@ -11,10 +11,11 @@ from tests.rig import until
 from workerd.core.catalog import Catalog, Queue, Task
 from workerd.core.request import Rejection
 from workerd.core.validate import Validator
+from workerd.linux import inotify
 from workerd.master.writer import file_thread, spool_cleanup
 from workerd.master.writer.claimed_files import ClaimedFiles
 from workerd.master.writer.rejection_replies import RejectionReplies
-from workerd.spool import bookmarks, claims, journal, scan, watch
+from workerd.spool import bookmarks, claims, journal, look_ahead, scan, watch
 from workerd.spool.incoming import Incoming
 from workerd.spool.layout import make_spool
 from workerd.spool.reading import Reading
@@ -80,12 +81,27 @@ def test_names_beyond_the_most_are_left_to_a_scan_and_keep_their_order(spool, mo
     assert first + rest == [b"%d.json" % number for number in range(30)]
 
 
+def test_files_whose_events_were_lost_are_seen_before_the_backlog_has_gone(spool):
+    (spool / "incoming/old.json").write_bytes(JOB)
+    watcher = incoming_with(spool, [JOB]).watcher
+    watcher.refresh()
+    (spool / "incoming/lost.json").write_bytes(JOB)
+    events = [[(inotify.OVERFLOW, b"")], [], []]
+    with mock.patch.object(inotify.Watch, "events", side_effect=events):
+        watcher.refresh()
+        assert b"lost.json" in watcher.unexamined
+        names = [name for name, _ in watcher.pop_oldest(9)]
+        watcher.refresh()
+        names += [name for name, _ in watcher.pop_oldest(9)]
+    assert names == [b"old.json", b"0.json", b"lost.json"]
+
+
 def test_one_claim_takes_few_files_if_they_are_heavy(spool):
     incoming = incoming_with(spool, [JOB * 4000] * 20)
     assert 1 < len(incoming.claim(1000, VALIDATOR, pytest.fail)) < 10
 
 
-@pytest.mark.parametrize(("padding", "most"), [(0, 64), (30_000, 10)])
+@pytest.mark.parametrize(("padding", "most"), [(0, 64), (60_000, 20)])
 def test_a_flood_of_urgent_files_goes_ahead_a_few_at_a_time(spool, padding, most):
     incoming = incoming_with(spool, [b'{"task": "a", "priority": 1}' + b" " * padding] * 200)
     incoming.watcher.refresh()
@@ -93,13 +109,14 @@ def test_a_flood_of_urgent_files_goes_ahead_a_few_at_a_time(spool, padding, most
     assert 0 < len(incoming.claim(0, VALIDATOR, pytest.fail)) <= most
 
 
-def test_only_so_many_new_files_are_examined_for_one_transaction(spool):
-    incoming = incoming_with(spool, [JOB] * 2500)
+def test_only_so_many_new_files_are_examined_for_one_transaction(spool, monkeypatch):
+    monkeypatch.setattr(look_ahead, "_MOST_EXAMINED", 10)
+    incoming = incoming_with(spool, [JOB] * 25)
     incoming.watcher.refresh()
     incoming.look_ahead.observe([mock.Mock(queue="q", priority=0)])
     assert incoming.claim(0, VALIDATOR, pytest.fail) == []
     assert b"0.json" in incoming.watcher.unexamined
-    assert b"2499.json" not in incoming.watcher.unexamined
+    assert b"24.json" not in incoming.watcher.unexamined
 
 
 def test_one_urgent_job_among_those_being_stored_does_not_make_its_like_usual(spool):

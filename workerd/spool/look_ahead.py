@@ -17,9 +17,9 @@ from workerd.spool.pickup import OPEN_FLAGS
 from workerd.spool.ties import ties_of
 from workerd.spool.watch import Arrival, Watcher
 
-# For one transaction:
-_MOST_EXAMINED = 2048
-_MOST_BYTES = 1 << 18
+# For one transaction. More files are examined than a producer can drop while one is stored.
+_MOST_EXAMINED = 8192
+_MOST_BYTES = 1 << 20
 _MOST_URGENT = 64
 
 _SAMPLE = 1024  # of the backlog's jobs, to tell what is usual in it

@@ -12,7 +12,7 @@ from workerd.spool.layout import is_job_file
 
 _RUN = 10_000  # entries that one step reads and sorts
 _BLOCK = 250  # ... and how many of a run are unpacked at once
-_NEWEST = 2048  # entries that are named ahead of their turn
+_NEWEST = 8192  # entries that are named ahead of their turn
 _LINGERS_AFTER = 30 * 10**9
 
 _Entry = tuple[int, int, bytes]  # the length of the name puts 9.json before 10.json

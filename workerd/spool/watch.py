@@ -176,6 +176,10 @@ class Watcher:
         if mask & inotify.OVERFLOW:
             self.writing.clear()
             self._note_missed()
+            # An urgent file may be among the lost, so the next scan cannot wait for a backlog.
+            if self._scan and self._scan.has_seen_all:
+                self._scan = None
+                self._behind.clear()
         elif mask & _GONE:  # whoever removed it may be about to make it again
             self._scan_at = time.monotonic() + _SCAN_PERIOD_WITHOUT_EVENTS
 
