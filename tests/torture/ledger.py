@@ -51,10 +51,14 @@ def rows(site, query):
         return reader.db.rows(query)
 
 
+def files_wait(site):
+    claimed = [file for file in (site.spool / ".claimed").iterdir() if "-" in file.name[16:17]]
+    return bool(claimed) or any(file.name[0] != "." for file in site.incoming.iterdir())
+
+
 def drain(site, seconds=60):
     def drained():
-        claimed = [file for file in (site.spool / ".claimed").iterdir() if "-" in file.name[16:17]]
-        if claimed or any(file.name[0] != "." for file in site.incoming.iterdir()):
+        if files_wait(site):
             return False
         return not any(count for state, count in site.counts().items() if state not in ENDED)
 
