@@ -102,6 +102,12 @@ def test_a_form_has_plain_fields_and_is_signed_too(send, grab, record, fields):
     assert dict(sent) == {"msg_id": "a.1", "state": "succeeded", **fields}
 
 
+def test_a_form_has_no_result_field_for_a_result_that_was_left_out(send):
+    request = send(format="form", record=RECORD | {"result": None, "result_omitted": "too large"})
+    sent = dict(parse_qsl(request.body.decode(), keep_blank_values=True))
+    assert sent == {"msg_id": "a.1", "state": "succeeded", "result_omitted": "too large"}
+
+
 @pytest.mark.parametrize(
     ("status", "error"),
     [(500, ConnectionError), (404, ConnectionError), (307, ConnectionError), (410, Fail)],

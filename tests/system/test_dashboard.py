@@ -187,3 +187,30 @@ def test_outage_is_shown_and_a_revoked_token_signs_out(api, page):
     api.token_file.write_text(READ_TOKEN)
     api.site.ask("reload")
     expect(page.get_by_label("Token")).to_be_visible()
+
+
+def test_job_page_tells_of_left_processes_a_left_out_result_and_missing_code(api, page):
+    site = api.site
+    tasks = {
+        "spawn": {"command": ["sh", "-c", "sleep 600 >/dev/null 2>&1 & seq 5000"]},
+        "dump": {"command": ["sh", "-c", f"echo first >&2; echo '{HTML}' >&2; exit 1"]},
+        "report": {"command": ["./gone"], "pool": "ml"},
+    }
+    site.stop()
+    site.start(tasks, limits={"result": "1KB"}, pools={"ml": {"size": 1}})
+    site.run("spawn", id="spawned"), site.run("dump", id="dumped")
+    site.wait(site.submit("report", id="early"), "queued")
+    sign_in(page)
+    visit(page, "Workers")
+    expect(page.locator("tr[data-key=ml]")).to_contain_text("broken")
+    page.get_by_role("link", name="spawned").click()
+    expect(page.get_by_text("its result was not kept")).to_be_visible()
+    expect(page.get_by_role("region", name="Result")).to_have_count(0)
+    press(page, "End processes"), confirm(page, "End processes")
+    expect(page.get_by_role("row", name="by a cancel")).to_contain_text("sleep")
+    page.goto(f"{api.url}/ops/#/jobs/dumped")
+    expect(page.locator(".message")).to_have_js_property(
+        "innerText", f"sh exited with status 1: first\n{HTML}"
+    )
+    page.goto(f"{api.url}/ops/#/jobs/early")
+    expect(page.get_by_text("Waiting for its task's code")).to_contain_text("./gone")

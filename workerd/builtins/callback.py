@@ -83,6 +83,9 @@ def _form(record: dict[str, Any], is_grab: bool) -> dict[str, str | bytes]:
         args = record.get("args")
         url = args.get("url") if isinstance(args, dict) else args
         fields["url"] = url if isinstance(url, str) else ""
+    if reason := record.get("result_omitted"):
+        del fields["result"]  # an empty one would pass for the job's own
+        fields["result_omitted"] = reason
     if record.get("error"):
         fields["error"] = record["error"]["message"]
     return fields

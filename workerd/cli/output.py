@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
+    from workerd.core.job import BackgroundProcess
+
 _STYLES = {
     word: style
     for style, words in (
@@ -52,6 +54,26 @@ def cell(value: object) -> "Text":
         return value
     text = "-" if value is None else f"{value:,}" if type(value) is int else str(value)
     return Text(printable(text), style=_STYLES.get(text, ""))
+
+
+def lines(text: str) -> "Text":
+    """A cell that keeps its line breaks. Only for a table's last column, which indents them."""
+    from rich.text import Text
+
+    return Text(printable(text, "\n\t"))
+
+
+def one_line(text: str, most: int = 100) -> str:
+    """Its start and its end: a failed command's message ends with what it printed last."""
+    text = " | ".join(filter(None, map(str.strip, text.splitlines())))
+    if len(text) <= most:
+        return text
+    head = most * 2 // 5
+    return f"{text[:head]}...{text[head + 3 - most :]}"
+
+
+def processes(listed: Iterable["BackgroundProcess"]) -> str:
+    return ", ".join(f"{each.name} ({each.pid})" for each in listed)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":

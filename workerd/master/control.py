@@ -24,6 +24,7 @@ _Seconds = Annotated[float, msgspec.Meta(ge=0, le=86400)]
 _OPS: dict[str, dict[str, Any]] = {
     "status": {},
     "totals": {},
+    "missing_code": {"task": str},
     "reload": {},
     "stop": {"now": bool},
     "scale": {"size": _Size, "pool": str | None},

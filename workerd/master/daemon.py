@@ -19,7 +19,7 @@ from workerd.spool.pickup import ignore_lease_breaks
 def run(
     file: str,
     detached: bool = False,
-    on_ready: Callable[[], object] = lambda: None,
+    on_ready: Callable[[list[str]], object] = lambda problems: None,
     load: Callable[[str], Loader] = Loader,
 ) -> None:
     """Be the daemon until it is stopped."""

@@ -19,7 +19,7 @@ from workerd.master.channel import Call, Channel
 from workerd.master.control import ControlServer
 from workerd.master.locks import Locks, secret_file
 from workerd.master.loop import Loop
-from workerd.master.monitoring import metric_definitions
+from workerd.master.monitoring import metric_definitions, missing_code
 from workerd.master.monitoring.attempt_stats import AttemptStats
 from workerd.master.monitoring.endpoint import Endpoint, listen
 from workerd.master.monitoring.log import Log
@@ -161,8 +161,9 @@ class Master:
             (self._cluster or self._dispatcher).deliver,
         )
 
-    def serve(self, on_ready: Callable[[], object]) -> None:
-        self._when_ready += [self._announce, on_ready]
+    def serve(self, on_ready: Callable[[list[str]], object]) -> None:
+        """`on_ready` is told what keeps some tasks from running."""
+        self._when_ready += [self._announce, lambda: on_ready(self._status.pool_problems())]
         try:
             while not (self.pools.stopping and not self.pools.workers):
                 self.loop.turn(self._dispatcher.step())
@@ -305,6 +306,8 @@ class Master:
             call.answer(self._status.details(), None)
         elif call.op == "totals":
             call.answer(self.metrics.totals(), None)
+        elif call.op == "missing_code":
+            call.answer(missing_code.of_task(self.pools, call.args["task"]), None)
         elif call.op == "reload":
             self._reloader.request(partial(call.answer, None))
         elif call.op == "stop":

@@ -66,7 +66,7 @@ def _serve(file: str, folder: str) -> None:
         os.read(0, 1)  # returns when the fixture closes the pipe, or pytest dies
         os.kill(os.getpid(), signal.SIGTERM)
 
-    def on_ready() -> None:
+    def on_ready(problems: list[str]) -> None:
         print("null", file=answer, flush=True)
         threading.Thread(target=stop_with_the_test, daemon=True).start()
 

@@ -30,7 +30,9 @@ def run(args: Namespace) -> int:
         write = sys.stdout.buffer.write
         write(b"[")
         for number, record in enumerate(records):
-            write(b",\n" * bool(number) + msgspec.json.encode(record))
+            if number:
+                write(b",\n")
+            write(msgspec.json.encode(record))
         write(b"]\n")
     elif rows := list(map(_row, records)):
         output.show(output.table(("ID", "TASK", "STATE", "CREATED", "OUTCOME"), rows))
@@ -51,8 +53,10 @@ def _records(args: Namespace, reader: Reader) -> Iterator[Record]:
 
 def _row(record: Record) -> list[object]:
     outcome = None if record.result == NULL else output.brief(record.result)
+    if record.result_omitted:
+        outcome = f"(result left out: {record.result_omitted})"
     if record.error != NULL:
-        outcome = json.loads(bytes(record.error))["message"][:100]
+        outcome = output.one_line(json.loads(bytes(record.error))["message"])
     if record.state == State.RUNNING and record.progress != NULL:
         outcome = output.progress_report(record.progress)[:100]
     return [record.id, record.task, record.state, output.local_time(record.created_at), outcome]

@@ -18,7 +18,8 @@ def run(args: Namespace) -> int:
     if args.watch:
         from workerd.cli.code_watch import CodeWatch
 
-        daemon.run(file, on_ready=CodeWatch(file).start)
+        watch = CodeWatch(file)
+        daemon.run(file, on_ready=lambda problems: watch.start())
     else:
         daemon.run(file)
     return 0

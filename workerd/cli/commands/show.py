@@ -1,18 +1,31 @@
-"""Show one job: its record, each attempt, and what it waits for."""
+"""Show one job: its record, each attempt, what it waits for and what it left running."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from workerd.cli import output
 from workerd.cli.locate import running_catalog_of
+from workerd.core.catalog import Catalog
 from workerd.core.errors import WorkerdError, printable, quoted
-from workerd.core.job import Error
+from workerd.core.job import Background, BackgroundState, Error, State
 from workerd.core.parsing.values import show_duration
-from workerd.core.record import NULL
+from workerd.core.record import NULL, Attempt
+from workerd.operate import ask
 from workerd.store.queries.reader import Reader
 
+_ATTEMPT = ("ATTEMPT", "OUTCOME", "STARTED", "TOOK", "HOST", "PID", "ERROR")
+_BACKGROUND = ("ATTEMPT", "HOST", "STATE", "LEFT RUNNING")
+_BACKGROUND_STATES = {
+    BackgroundState.RUNNING: "running",
+    BackgroundState.EXITED: "exited",
+    BackgroundState.TIMEOUT: "ended at the task's timeout",
+    BackgroundState.CANCELLED: "ended by a cancel",
+    BackgroundState.STOPPED: "ended by a stop",
+    BackgroundState.LOST: "lost in a crash",
+}
 _decode_error = msgspec.json.Decoder(Error | None).decode
 
 
@@ -29,36 +42,54 @@ def no_such_job(id: str) -> WorkerdError:
 
 
 def run(args: Namespace) -> int:
-    details = Reader(running_catalog_of(args)).details(args.id)
-    if details is None:
-        raise no_such_job(args.id)
+    details = _details(running_catalog_of(args), args.id)
     if args.json:
         output.print_json(details)
         return 0
     error = _decode_error(details["error"])
     parts: list[Any] = [output.table(("", ""), _facts(details, error))]
     if details["history"]:
-        rows = (
-            (
-                *(each.number, each.outcome, output.local_time(each.started_at)),
-                None if each.duration is None else show_duration(each.duration),
-                *(each.host, each.pid and str(each.pid), _message(each.error)),
-            )
-            for each in details["history"]
-        )
-        parts += [
-            "",
-            output.table(("ATTEMPT", "OUTCOME", "STARTED", "TOOK", "HOST", "PID", "ERROR"), rows),
-        ]
+        parts += ["", output.table(_ATTEMPT, map(_attempt_row, details["history"]))]
+    if details["background"]:
+        parts += ["", output.table(_BACKGROUND, map(_background_row, details["background"]))]
     output.show(*parts)
     if error and error.traceback:
         print("\n" + printable(error.traceback.rstrip(), "\n"))
     return 0
 
 
+def _details(catalog: Catalog, id: str) -> dict[str, Any]:
+    reader = Reader(catalog)
+    details = reader.details(id)
+    if details and details["state"] == State.QUEUED:
+        with suppress(WorkerdError):  # the store has the rest, with or without a daemon
+            if cause := ask(catalog.state, "missing_code", 2, task=details["task"]):
+                details = reader.details(id, cause)
+    if details is None:
+        raise no_such_job(id)
+    return details
+
+
+def _attempt_row(attempt: Attempt) -> list[object]:
+    return [
+        attempt.number,
+        attempt.outcome,
+        output.local_time(attempt.started_at),
+        None if attempt.duration is None else show_duration(attempt.duration),
+        attempt.host,
+        attempt.pid and str(attempt.pid),
+        _message(attempt.error),
+    ]
+
+
+def _background_row(background: Background) -> list[object]:
+    state = _BACKGROUND_STATES[background.state]
+    return [background.attempt, background.host, state, output.processes(background.processes)]
+
+
 def _message(error: msgspec.Raw) -> str | None:
     decoded = _decode_error(error)
-    return decoded.message if decoded else None
+    return output.one_line(decoded.message, 200) if decoded else None
 
 
 def _facts(details: dict[str, Any], error: Error | None) -> list[tuple[str, object]]:
@@ -69,7 +100,7 @@ def _facts(details: dict[str, Any], error: Error | None) -> list[tuple[str, obje
     facts["result_omitted"] = details["result_omitted"]
     if details["progress"] != NULL:
         facts["progress"] = output.progress_report(details["progress"])
-    facts["error"] = error and f"{error.kind}: {error.message}"
+    facts["error"] = error and output.lines(f"{error.kind}: {error.message}")
     for name in ("created", "started", "finished"):
         facts[name] = output.local_time(details[f"{name}_at"])
     if children := details["children"]:

@@ -3,13 +3,18 @@
 import contextlib
 import json
 import os
+import sys
 import traceback
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 from workerd.cli import report
 from workerd.config.find import find_catalog
-from workerd.core.errors import WorkerdError
+from workerd.core.errors import WorkerdError, printable
+
+_DIED = json.dumps([1, "workerd died as it started", []])
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,28 +33,31 @@ def run(args: Namespace) -> int:
     os.close(theirs)
     os.waitpid(launcher, 0)
     with open(ours) as pipe:
-        status, text = json.loads(pipe.readline() or '[1, "workerd died as it started"]')
+        status, text, problems = json.loads(pipe.readline() or _DIED)
         if status:
             pipe.read()  # until it has gone, with its ports and locks
     if status:
         error = WorkerdError(text)
         error.exit_status = status
         raise error
-    print(text)
+    print(text, flush=True)
+    if problems:
+        warning = "Some tasks cannot run. Their jobs wait until this is mended:"
+        print(warning, *map(printable, problems), sep="\n  ", file=sys.stderr)
     return 0
 
 
 def _be_the_daemon(file: str, launcher: int) -> NoReturn:
     waiting = [launcher]
 
-    def tell(status: int, text: str) -> None:
+    def tell(status: int, text: str, problems: Sequence[str] = ()) -> None:
         while waiting:
             descriptor = waiting.pop()  # after a failure, it is the exit that closes it
             with (
                 contextlib.suppress(BrokenPipeError),
                 open(descriptor, "w", closefd=not status) as pipe,
             ):
-                print(json.dumps([status, text]), file=pipe)
+                print(json.dumps([status, text, problems]), file=pipe)
 
     status = 1
     try:
@@ -64,7 +72,7 @@ def _be_the_daemon(file: str, launcher: int) -> NoReturn:
             signal_map={},
             prevent_core=False,
         ).open()
-        daemon.run(file, True, lambda: tell(0, f"workerd is ready, as pid {os.getpid()}"))
+        daemon.run(file, True, partial(tell, 0, f"workerd is ready, as pid {os.getpid()}"))
         status = 0
     except (WorkerdError, OSError) as error:
         status = report(error)

@@ -3,15 +3,19 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+import msgspec
+
 from workerd.cli import output
 from workerd.cli.locate import running_catalog_of
 from workerd.core.parsing.values import show_duration, show_size
+from workerd.core.status import BackgroundStatus
 from workerd.operate import ask
 from workerd.store.queries.reader import QueueStatus
 from workerd.store.queries.status import complete_status
 
 _POOL = ("POOL", "STATE", "SIZE", "WORKERS", "BUSY")
 _WORKER = ("WORKER", "STATE", "POOL", "RUNS", "FOR", "DONE", "MEMORY", "TASK", "JOB")
+_BACKGROUND = ("JOB", "TASK", "FOR", "LEFT RUNNING")
 _COUNTED = ("scheduled", "waiting", "succeeded", "failed")
 _QUEUE = ("QUEUE", "STATE", "SLOTS", "DEPTH", "OLDEST", *map(str.upper, _COUNTED))
 _HOST = ("HOST", "STATE", "PID", "WORKERS", "SEEN", "JOBS")
@@ -37,10 +41,15 @@ def describe(status: dict[str, Any]) -> list[Any]:
     title = f"workerd {status['version']} on {status['host']}, pid {status['pid']}: "
     parts: list[Any] = [Text.assemble(title, output.cell(status["state"]))]
     for part, problem in status["problems"].items():
-        parts.append(Text.assemble((f"{part}: ", "red"), output.cell(problem)))
+        for line in problem.splitlines():
+            parts.append(Text.assemble((f"{part}: ", "red"), output.cell(line)))
+    if missing := status["missing_code"]:
+        parts.append(output.cell(f"Jobs of these tasks wait for their code: {', '.join(missing)}"))
+    background = msgspec.convert(status["background"], list[BackgroundStatus])
     tables = {
         _POOL: [_pool_row(name, pool) for name, pool in status["pools"].items()],
         _WORKER: list(map(_worker_row, status["workers"])),
+        _BACKGROUND: list(map(_background_row, background)),
         _QUEUE: list(map(_queue_row, status["queues"].values())),
         _HOST: list(map(_host_row, status["hosts"])),
     }
@@ -73,6 +82,10 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
         worker["task"],
         job,
     ]
+
+
+def _background_row(left: BackgroundStatus) -> list[object]:
+    return [left.job, left.task, show_duration(left.seconds), output.processes(left.processes)]
 
 
 def _host_row(host: dict[str, Any]) -> list[object]:

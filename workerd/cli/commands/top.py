@@ -113,7 +113,7 @@ def _screen(reading: dict[str, Any], recent: deque[Activity]) -> list[Any]:
     title, *rest = describe(reading)
     parts = [title, "", _rates(recent), *rest]
     if groups := reading["failures"]:
-        rows = ((each.jobs, each.task, each.message.partition("\n")[0][:100]) for each in groups)
+        rows = ((each.jobs, each.task, output.one_line(each.message)) for each in groups)
         parts += ["", output.table(("FAILED", "TASK", "ERROR"), rows)]
     if upcoming := [each for each in reading["schedules"] if each.next and not each.paused]:
         ticks = sorted(

@@ -9,6 +9,7 @@ from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from workerd.core.errors import printable
 from workerd.master.monitoring.metrics import BUCKETS, Histogram, MetricDefinition, Metrics
 
 _BOUNDS = (*map(str, BUCKETS), "+Inf")
@@ -39,6 +40,15 @@ def _convert(family: MetricDefinition) -> Metric:
     return histograms if family.kind == "histogram" else numbers
 
 
+def _report(health: dict[str, str]) -> tuple[int, bytes]:
+    lines = [
+        f"{part}: {printable(line)}\n"
+        for part, problem in health.items()
+        for line in problem.splitlines()
+    ]
+    return (503, "".join(lines).encode()) if lines else (200, b"ok\n")
+
+
 def serve(client: socket.socket, metrics: Metrics, health: Callable[[], dict[str, str]]) -> None:
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
@@ -47,8 +57,7 @@ def serve(client: socket.socket, metrics: Metrics, health: Callable[[], dict[str
             if path == "/metrics":
                 status, body = 200, generate_latest(_Collector(metrics))
             elif path == "/healthz":
-                problems = "".join(f"{part}: {text}\n" for part, text in health().items() if text)
-                status, body = 503 if problems else 200, (problems or "ok\n").encode()
+                status, body = _report(health())
             self.send_response(status)
             self.send_header("Content-Type", _TEXT_FORMAT)
             self.send_header("Content-Length", str(len(body)))

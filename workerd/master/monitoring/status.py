@@ -10,6 +10,7 @@ from workerd.core.catalog import DEFAULT_POOL
 from workerd.core.pools import Runner
 from workerd.core.status import PoolStatus, WorkerStatus
 from workerd.linux import processes
+from workerd.master.monitoring import missing_code
 from workerd.master.monitoring.metrics import Metrics
 from workerd.master.pools.background import BackgroundProcesses
 from workerd.master.pools.pool import Pool
@@ -17,7 +18,7 @@ from workerd.master.pools.pools import Pools
 from workerd.master.pools.worker import Worker
 from workerd.master.pools.worker_state import COUNTED
 
-Check = Callable[[], str]  # what is wrong; empty if nothing is
+Check = Callable[[], str]  # what is wrong, one thing a line; empty if nothing is
 
 
 class Status:
@@ -46,12 +47,14 @@ class Status:
     def _check_pools(self) -> str:
         if self._state() != "ready":
             return self._state()
-        problems = {name: pool.problem for name, pool in self._pools.by_name.copy().items()}
-        return "; ".join(
-            problem if name == DEFAULT_POOL else f"{name}: {problem}"
-            for name, problem in problems.items()
-            if problem
-        )
+        return "\n".join(self.pool_problems())
+
+    def pool_problems(self) -> list[str]:
+        lines = []
+        for name, pool in self._pools.by_name.copy().items():
+            label = "" if name == DEFAULT_POOL else f"{name}: "
+            lines += [label + problem for problem in pool.problems]
+        return lines
 
     def health(self) -> dict[str, str]:
         """By part, what is wrong with it. Any thread may ask."""
@@ -61,7 +64,7 @@ class Status:
         pools, metrics = self._pools, self._metrics
         busy = sum(bool(worker.jobs) for worker in pools.workers)
         attempts = f"{metrics.attempts.total():,} attempts, {metrics.totals().failed:,} failed"
-        problems = filter(None, self.health().values())
+        problems = [line for problem in self.health().values() for line in problem.splitlines()]
         return "; ".join([f"{busy} of {pools.target} workers busy", attempts, *problems])
 
     def details(self) -> dict[str, Any]:
@@ -71,6 +74,7 @@ class Status:
             "host": self._host,
             "state": self._state(),
             "problems": {part: problem for part, problem in self.health().items() if problem},
+            "missing_code": missing_code.by_task(self._pools),
             "pools": {name: _of_pool(pool) for name, pool in self._pools.by_name.items()},
             "workers": [_of_worker(each) for each in self._pools.workers if _is_listed(each)],
             "workers_target": self._pools.target,

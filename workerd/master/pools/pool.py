@@ -64,10 +64,15 @@ class Pool:
         return self._wanted.total()
 
     @property
+    def problems(self) -> list[str]:
+        """The first line of each. Any thread may ask."""
+        causes = [*self.load.problems, *list(self._failures.values())]
+        return list(dict.fromkeys(cause.partition("\n")[0] for cause in causes))
+
+    @property
     def problem(self) -> str:
         """Any thread may ask."""
-        causes = [*self.load.problems, *list(self._failures.values())]
-        headlines = list(dict.fromkeys(cause.partition("\n")[0] for cause in causes))
+        headlines = self.problems
         more = f"; and {len(headlines) - 3} more" if len(headlines) > 3 else ""
         return "; ".join(headlines[:3]) + more
 

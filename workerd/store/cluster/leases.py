@@ -92,6 +92,17 @@ def any_running(db: Database, now: float) -> bool:
     return bool(db.rows(_ANY_RUNNING, now))
 
 
+def missing_code(db: Database, now: float, task: str) -> dict[str, str]:
+    """By host, why it cannot load this task. Those that can are left out."""
+    found = db.rows(_SEEN_LATELY, now - AWAY)
+    reports = [msgspec.json.decode(report) for daemon, _, _, report in found if daemon]
+    return {
+        report["host"]: report["missing_code"][task]
+        for report in reports
+        if task in report.get("missing_code", ())
+    }
+
+
 def list_hosts(db: Database) -> list[dict[str, Any]]:
     """Each daemon's own status as of its last renewal, with those that went down lately."""
     with db.reading() as now:
@@ -100,7 +111,7 @@ def list_hosts(db: Database) -> list[dict[str, Any]]:
     for daemon, seen_at, seconds, report in found:
         host = msgspec.json.decode(report) | {"seen_at": rfc3339(seen_at)}
         if not daemon or seen_at + seconds <= now:
-            host |= {"state": "down", "workers": []}
+            host |= {"state": "down", "pools": {}, "workers": [], "background": []}
         elif seen_at + FROZEN < now:
             host |= {"state": "silent"}
         hosts.append(host)

@@ -94,13 +94,19 @@ def forget_gone(db: Database, now: float, kept: float) -> None:
     db.run(_FORGET_REPEATED)
 
 
+def hosts_for(db: Database, job: Job) -> list[str]:
+    """The hosts that are up, and whose catalogs let them take it."""
+    only_on = job.notes.only_on if job.notes else ""
+    running = [_decode(text) for (text,) in db.rows(_OF_RUNNING_HOSTS)]
+    return [shared.host for shared in running if _would_take(shared, job, only_on)]
+
+
 def lack_for(db: Database, job: Job) -> str | None:
     """What a queued job waits for, if no host that is up would take it."""
-    only_on = job.notes.only_on if job.notes else ""
-    if any(_would_take(_decode(text), job, only_on) for (text,) in db.rows(_OF_RUNNING_HOSTS)):
+    if hosts_for(db, job):
         return None
-    if only_on:
-        return f"the host {only_on}, which is down"
+    if job.notes and job.notes.only_on:
+        return f"the host {job.notes.only_on}, which is down"
     return f'a host that runs the task "{job.task}" and serves the queue "{job.queue}"; none is up'
 
 

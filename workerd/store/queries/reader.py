@@ -119,8 +119,11 @@ class Reader:
             yield [id for _, id in found]
             after = found[-1][0]
 
-    def details(self, id: str) -> dict[str, Any] | None:
-        """The record, with `history`, `waiting_for`, `children` and `callbacks`."""
+    def details(self, id: str, missing_code: str = "") -> dict[str, Any] | None:
+        """The record, with `history`, `waiting_for`, `children` and `callbacks`.
+
+        `missing_code` is why this host's daemon cannot load the job's task, if it cannot.
+        """
         with self.db.reading() as now:
             job = self._job(id)
             if job is None:
@@ -132,7 +135,7 @@ class Reader:
             deliveries = rows.select(self.db, "WHERE id IN ? ORDER BY seq", sent) if sent else []
             return asdict(record) | {
                 "history": self._history(job),
-                "waiting_for": self._waiting_for(job, now),
+                "waiting_for": self._waiting_for(job, now, missing_code),
                 "children": children,
                 "callbacks": [
                     {
@@ -170,7 +173,7 @@ class Reader:
             for number, outcome, pid, host, started, finished, error in stored
         ]
 
-    def _waiting_for(self, job: Job, now: float) -> str | None:
+    def _waiting_for(self, job: Job, now: float, missing_code: str) -> str | None:
         if job.state == State.SCHEDULED:
             what = "its retry" if job.attempts else "its time"
             return f"{what}: {rfc3339(job.due_at)}, in {show_duration(max(job.due_at - now, 0))}"
@@ -192,6 +195,8 @@ class Reader:
         queue = self._queues(now)[job.queue]
         if Hosts(self.db).holder(job.queue, job.seq):
             return "the worker that it was given to"
+        if cause := self._missing_everywhere(job, now, missing_code):
+            return f"its task's code: {cause}"
         if self.db.shared and (lack := shared_catalogs.lack_for(self.db, job)):
             return lack
         return {
@@ -199,6 +204,14 @@ class Reader:
             "full": f'a slot of the queue "{queue.name}": all {queue.slots} are in use',
             "limited": f'the rate of the queue "{queue.name}": {queue.rate or 0:.4g} a second',
         }.get(queue.state, "a free worker")
+
+    def _missing_everywhere(self, job: Job, now: float, missing_here: str) -> str:
+        """Why its task cannot be loaded, unless some host that would take the job has it."""
+        hosts = shared_catalogs.hosts_for(self.db, job) if self.db.shared else []
+        if not hosts:
+            return missing_here
+        causes = leases.missing_code(self.db, now, job.task)
+        return f"on {hosts[0]}, {causes[hosts[0]]}" if causes.keys() >= set(hosts) else ""
 
     def output(self, id: str) -> tuple[str, dict[int, bytes]] | None:
         """The job's state, and what each attempt printed, by its number."""

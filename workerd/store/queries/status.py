@@ -23,8 +23,6 @@ def complete_status(status: dict[str, Any], catalog: Catalog) -> dict[str, Any]:
 
 def _as_of_this_version(status: dict[str, Any]) -> dict[str, Any]:
     """A daemon that has run since before an upgrade says nothing of pools."""
-    if "pools" in status:
-        return status
     unstated = {"pool": DEFAULT_POOL, "runs": str(Runner.PLAIN)}
     workers = [unstated | worker for worker in status["workers"]]
-    return status | {"pools": {}, "workers": workers, "background": []}
+    return {"missing_code": {}, "pools": {}, "background": []} | status | {"workers": workers}

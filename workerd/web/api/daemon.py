@@ -30,6 +30,7 @@ class Status(Struct):
     host: str
     state: str
     problems: dict[str, str]
+    missing_code: dict[str, str]
     pools: dict[str, PoolStatus]
     workers: list[WorkerStatus]
     background: list[BackgroundStatus]

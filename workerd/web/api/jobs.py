@@ -1,12 +1,14 @@
 """One job: its record, what it printed, and mending it."""
 
+import asyncio
+from contextlib import suppress
 from typing import Annotated, Any
 
 from aiohttp import web
 from msgspec import Struct
 
-from workerd.core.errors import quoted
-from workerd.core.job import ENDED
+from workerd.core.errors import WorkerdError, quoted
+from workerd.core.job import ENDED, State
 from workerd.core.parsing import values
 from workerd.core.record import Attempt, Record
 from workerd.web import answers
@@ -36,8 +38,14 @@ def _no_such_job(id: str) -> Refusal:
     return Refusal(404, f"there is no job {quoted(id)}; it may be past its retention")
 
 
-async def _details(backend: Backend, id: str) -> dict[str, Any]:
-    details = await backend.read(lambda reader: reader.details(id))
+async def _missing_code(backend: Backend, task: str) -> str:
+    with suppress(WorkerdError, TimeoutError):  # the store has the rest, whatever the master does
+        return str(await asyncio.wait_for(backend.link.ask("missing_code", task=task), 2))
+    return ""
+
+
+async def _details(backend: Backend, id: str, missing_code: str = "") -> dict[str, Any]:
+    details = await backend.read(lambda reader: reader.details(id, missing_code))
     if details is None:
         raise _no_such_job(id)
     return details
@@ -54,6 +62,10 @@ async def get_job(backend: Backend, request: web.Request, query: Wait) -> web.Re
     if query.wait and details["state"] not in ENDED:
         await backend.link.wait_for_end(id, query.wait)
         details = await _details(backend, id)
+    if details["state"] == State.QUEUED and (
+        cause := await _missing_code(backend, details["task"])
+    ):
+        details = await _details(backend, id, cause)
     return answers.json(details)
 
 
@@ -83,7 +95,8 @@ async def retry_job(backend: Backend, request: web.Request, query: NoQuery) -> w
 async def cancel_job(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
     """Cancel a job.
 
-    One that is running stays `running` until its worker has let go of it.
+    One that is running stays `running` until its worker has let go of it. Of a job that has ended,
+    this ends the processes that it left running.
     """
     return await _act(backend, "cancel", request.match_info["id"])
 

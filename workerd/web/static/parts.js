@@ -13,7 +13,7 @@ export const UNENDED = ["scheduled", "waiting", "queued", "running"];
 
 const TONES = {
   good: "succeeded ready open ok",
-  bad: "failed crash timeout down broken",
+  bad: "failed crash timeout down broken lost",
   live: "running busy",
   wary: "paused full limited interrupted stopping starting expired silent",
   calm: "queued scheduled waiting",
@@ -27,6 +27,9 @@ export const jobsUrl = (filter) => withQuery("#/jobs", filter);
 export const jobUrl = (id) => path`#/jobs/${id}`;
 export const jobLink = (id) => h("a.id", { href: jobUrl(id), title: id }, id);
 export const quiet = (...text) => h("span.quiet", text);
+
+export const processList = (processes) =>
+  processes.map(({ name, pid }, index) => [index > 0 && ", ", name, quiet(` (${pid})`)]);
 
 export const countLink = (value, filter) =>
   value ? h("a", { href: jobsUrl(filter) }, count(value)) : quiet("0");

@@ -56,7 +56,9 @@ const tool = (symbol, label, onclick) =>
 /** `trouble` says why what is shown may be out of date. */
 export function shell({ sections, section, status, trouble, content }) {
   const search = { name: "text", type: "search", autocomplete: "off", "aria-label": "Find a job" };
-  const problems = Object.entries(status?.problems ?? {});
+  const problems = Object.entries(status?.problems ?? {}).flatMap(([part, text]) =>
+    text.split("\n").map((line) => [part, line]),
+  );
   return h(
     "div.shell",
     h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to content"),

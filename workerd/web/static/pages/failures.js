@@ -1,7 +1,7 @@
 import { action } from "../actions.js";
 import { get, post, withQuery } from "../api.js";
 import { h } from "../dom.js";
-import { count, plural } from "../format.js";
+import { count, oneLine, plural } from "../format.js";
 import { empty, heading, jobsUrl, jobUrl, meter, table, time } from "../parts.js";
 
 const USUAL = 10000; // failed jobs that are counted unless all are asked for
@@ -36,7 +36,7 @@ export async function failures(context) {
   const { groups, counted, cursor } = await countGroups(context);
   const columns = {
     "Error.lead.prose": (group) => [
-      h("a.error", { href: jobUrl(group.newest) }, group.message || group.kind),
+      h("a.error", { href: jobUrl(group.newest) }, oneLine(group.message) || group.kind),
       h("small", `${group.task} · ${group.kind}`),
     ],
     Jobs: (group) =>

@@ -9,6 +9,7 @@ import {
   jobLink,
   jobsUrl,
   meter,
+  processList,
   quiet,
   table,
   time,
@@ -22,6 +23,13 @@ const MOST_CHILDREN = 20;
 const MOST_ATTEMPTS = 50;
 // A name or a text, a number, or a constant.
 const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.e+-]*|true|false|null)/;
+const BACKGROUND_ENDS = {
+  exited: "by themselves",
+  timeout: "at the task's timeout",
+  cancelled: "by a cancel",
+  stopped: "by a stop of the daemon",
+  lost: "in a crash",
+};
 const COLOURS = /\x1b\[[\d;]*m/g;
 
 const block = (label, content, more) =>
@@ -87,12 +95,13 @@ const failure = ({ kind, message, traceback }) =>
   card(
     "Error",
     h("span.badge.bad", kind),
-    h("p.message", message),
+    h("p.message", message.replace(COLOURS, "")),
     traceback && block("Traceback", traceback),
   );
 
 function attemptError({ number, error }) {
-  if (!error?.traceback) return error?.message ?? quiet(NONE);
+  if (!error) return quiet(NONE);
+  if (!error.traceback) return h("span.lines", error.message.replace(COLOURS, ""));
   const traceback = block(`Traceback of attempt ${number}`, error.traceback);
   return h("details", h("summary", error.message), traceback);
 }
@@ -109,6 +118,32 @@ const attempts = (history) =>
       "Error.prose": attemptError,
     }),
   );
+
+function result(job) {
+  if (!job.result_omitted) return card("Result", null, json("Result", job.result));
+  const note = `The job succeeded, but its result was not kept: ${job.result_omitted}.`;
+  return card("Result", h("span.badge.wary", "left out"), h("p.nothing", note));
+}
+
+function background(context, { id, state, background: left }) {
+  const question = `End the processes that the job ${id} left running?`;
+  const end = action(context, { label: "End processes", symbol: "cancel", question }, async () => {
+    await post(path`jobs/${id}/cancel`);
+    return "Told the processes to end.";
+  });
+  // Until the job has ended, "Cancel job" does this too.
+  const canEnd = !UNENDED.includes(state) && left.some((each) => each.state === "running");
+  return card(
+    "Processes left running",
+    canEnd && end,
+    table(left, (each) => each.attempt, {
+      "Attempt.lead": (each) => [`#${each.attempt}`, h("small", each.host)],
+      State: (each) => badge(each.state),
+      Ended: (each) => BACKGROUND_ENDS[each.state] ?? quiet(NONE),
+      "Processes.prose": (each) => processList(each.processes),
+    }),
+  );
+}
 
 function children({ id, children: counts }, found) {
   const links = Object.entries(counts).map(([state, jobs]) =>
@@ -160,7 +195,8 @@ export async function job(context) {
         job.error && failure(job.error),
         family?.found.length > 0 && children(job, family.found),
         card("Arguments", null, json("Arguments", job.args)),
-        job.state === "succeeded" && card("Result", null, json("Result", job.result)),
+        job.state === "succeeded" && result(job),
+        job.background && background(context, job),
         job.history.length > 0 && [log(job, text), attempts(job.history)],
         job.callbacks.length > 0 && callbacks(job.callbacks),
       ),

@@ -1,7 +1,7 @@
 import { action } from "../actions.js";
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
-import { capital, compact, plural, runTime } from "../format.js";
+import { capital, compact, oneLine, plural, runTime } from "../format.js";
 import {
   badge,
   empty,
@@ -36,7 +36,10 @@ export async function findJobs({ isCurrent }, query, limit) {
 }
 
 function summary(job) {
-  if (job.error) return h("span.clip.error", job.error.message);
+  if (job.error) {
+    const { message } = job.error;
+    return h("span.clip.error", { title: message }, oneLine(message));
+  }
   if (job.omitted.includes("args")) return quiet("large arguments");
   return h("code.clip", job.args === null ? "" : JSON.stringify(job.args).slice(0, 300));
 }

@@ -1,6 +1,17 @@
 import { h } from "../dom.js";
 import { count, duration, plural, size } from "../format.js";
-import { badge, card, heading, jobLink, jobsUrl, meter, quiet, table, time } from "../parts.js";
+import {
+  badge,
+  card,
+  heading,
+  jobLink,
+  jobsUrl,
+  meter,
+  processList,
+  quiet,
+  table,
+  time,
+} from "../parts.js";
 
 const OWN_POOL = "workerd";
 
@@ -31,9 +42,18 @@ const poolTable = (pools) =>
     },
   );
 
+const backgroundTable = (background) =>
+  table(background, (left) => left.job, {
+    "Left running by.lead": (left) => [left.task, h("small", jobLink(left.job))],
+    Pool: (left) => left.pool,
+    "For.number": (left) => duration(left.seconds),
+    "Processes.prose": (left) => processList(left.processes),
+  });
+
 const processes = (host) => [
   poolTable(host.pools),
   host.workers.length > 0 && workerTable(host.workers),
+  host.background.length > 0 && backgroundTable(host.background),
 ];
 
 export async function workers({ status }) {
