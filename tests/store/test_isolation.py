@@ -50,6 +50,27 @@ def test_a_timer_that_cannot_be_stored_fails_its_job_and_no_other(site):
     assert_failed_alone(site, "n20")
 
 
+@pytest.mark.parametrize(
+    ("event", "condition"),
+    [("INSERT ON jobs", "new.id = 'bad@2'"), ("UPDATE ON jobs", "new.result LIKE '%bad@1%'")],
+    ids=["expansion", "gather"],
+)
+def test_a_cascade_that_cannot_be_stored_fails_its_parent_and_no_other(site, event, condition):
+    refuse(site.start(MULTI), event, condition)
+    ids = ("before", "bad", "behind")
+    site.drop([{"id": id, "task": "multi", "args": {"echo": [1, 2]}, "delay": 0.1} for id in ids])
+    assert_failed_alone(site, "bad")
+    assert site.wait("before")["state"] == site.wait("behind")["state"] == "succeeded"
+
+
+def test_a_dependent_that_cannot_be_queued_fails_and_its_siblings_run(site):
+    refuse(site.start(), "UPDATE ON jobs", "new.id = 'n3' AND new.state = 'queued'")
+    dependents = [{"id": f"n{number}", "task": "echo", "after": "first"} for number in range(6)]
+    site.drop([{"id": "first", "task": "echo"}, *dependents])
+    site.wait_for_count(6)
+    assert_failed_alone(site, "n3")
+
+
 def test_a_request_that_cannot_be_stored_is_refused_with_the_cause(site):
     refuse(site.start(), "INSERT ON jobs", "new.id = 'bad'")
     with pytest.raises(WorkerdError, match="not this row"):

@@ -29,6 +29,20 @@ def test_a_full_store_disk_pauses_intake_until_there_is_room(site, disk):
     outage.ride_out(site.relocate(state=disk / "state").start(), disks.no_space(disk))
 
 
+def test_a_paused_backlog_that_has_filled_the_disk_can_be_cancelled_and_resumed(site, disk):
+    site.relocate(state=disk / "state").start(queues={"other": {}})
+    for queue in ("default", "other"):
+        site.cli("pause", queue)
+    pair = [{"task": "echo", "args": "x" * 300}, {"task": "sleep", "args": 0, "queue": "other"}]
+    site.drop(pair * 60_000)
+    until(lambda: "disk is full" in site.get("/healthz")[1], 60)
+    with disks.no_space(disk):  # as if a spool on the same disk took the rest
+        site.cli("cancel", "--queue", "default")
+        site.cli("resume", "other")
+        until(lambda: site.counts()["succeeded"] > 5000, 60)
+        assert site.counts()["cancelled"] > 5000
+
+
 def test_a_store_that_turns_read_only_pauses_intake_until_it_is_mended(site):
     @contextlib.contextmanager
     def read_only():

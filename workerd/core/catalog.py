@@ -164,12 +164,15 @@ class Limits(Struct, kw_only=True):
     job: Annotated[Size, "The largest job"] = 16 * MB
     result: Annotated[Size, "The largest result or checkpoint"] = 16 * MB
     children: Annotated[Positive, "The most children of a multi job, with theirs"] = 100_000
-    gathered: Annotated[
-        Size, "The most that one job collects: its children's records, or the results of `after`"
-    ] = 64 * MB
+    gathered: Annotated[Size, "The largest result of a multi job: its children's records"] = 64 * MB
     file: Annotated[Size, "The largest job file"] = 1024 * MB
     nesting: Annotated[Positive, "The deepest nesting of arguments and results"] = 100
     output: Annotated[Size, "Output kept for an attempt: its head and its tail"] = MB
+
+    @property
+    def handed_on(self) -> int:
+        """The most bytes of results that are handed to another job."""
+        return max(self.job, self.result)
 
 
 class Catalog(Struct, kw_only=True):

@@ -31,6 +31,10 @@ class Unstorable(StoreError):
     """The store works, but refuses what it was given, and always will."""
 
 
+class StoreFull(StoreError):
+    """Its disk had no room for a transaction, of which nothing was stored."""
+
+
 class StoreUnreachable(StoreError):
     """Its server is down or out of reach, which may pass by itself."""
 

@@ -131,6 +131,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     holds_children: bool = False  # ... some of which wait for their siblings
     closing: Literal["", "cancel", "timeout"] = ""  # ... why it ends them
     gathered: Gathered | None = None
+    needs_too_large: bool = False  # the results of `after` are not handed to it
     follow_up_owed: bool = False
     merged_into: str | None = None
     invalid: bool = False  # only the record of a rejection, which must never run
@@ -155,6 +156,7 @@ class Job(Struct, gc=False):
     state: State | None = None  # None until it is stored
     waits_for: WaitsFor | None = None
     size: int | None = None  # of arguments that are stored apart
+    needs_size: int | None = None  # of the results that it is handed, if those are large
     unique_key: str | None = None
     lock_key: str | None = None
     parent: int | None = None

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from workerd.core.catalog import Catalog
-from workerd.core.errors import UsageError, WorkerdError, printable
+from workerd.core.errors import StoreError, UsageError, WorkerdError, printable
 from workerd.core.parsing.split import Piece, Position, Splitter
 from workerd.core.request import Rejection
 from workerd.core.validate import Validator
@@ -24,6 +24,7 @@ from workerd.store.jobs.after_end import settle
 from workerd.store.jobs.submit import Sent, submit
 from workerd.store.jobs.transaction import Transaction
 
+SHORT_OF_SPACE = "the store's disk is full, so it takes no new jobs; those it has go on"
 _CANCEL_POLL = 0.05  # another host's commits do not wake this one
 _WHOLE_BODY = 1 << 20  # up to this size a body is one transaction, as a file is
 _MOST_JOBS = 2048  # of a larger body, for one transaction
@@ -114,6 +115,10 @@ class Calls(Step):
 
     def _submit(self, tx: Transaction, submits: list[_Progress]) -> None:
         """Answers, for each job in a body: its id, or its line and why it was rejected."""
+        if tx.db.short_of_space:
+            for each in submits:
+                each.answer, each.error, each.done = None, StoreError(SHORT_OF_SPACE), True
+            return
         if tx.catalog is not self._catalog:
             self._catalog, self._validator = tx.catalog, Validator(tx.catalog)
         bodies = [_read_some(each, tx.catalog.limits.job) for each in submits]

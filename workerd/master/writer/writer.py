@@ -12,11 +12,11 @@ from collections.abc import Callable
 from functools import partial
 
 from workerd.core.catalog import Catalog
-from workerd.core.errors import StoreError
+from workerd.core.errors import StoreError, StoreFull
 from workerd.master.channel import Channel, CommitResult
 from workerd.master.loop import Loop
 from workerd.master.monitoring.log import Log
-from workerd.master.writer.calls import Calls
+from workerd.master.writer.calls import SHORT_OF_SPACE, Calls
 from workerd.master.writer.chores import StoredChores
 from workerd.master.writer.cycles import Cycles
 from workerd.master.writer.head_start import HeadStart
@@ -79,22 +79,22 @@ class Writer:
             self._loop.call(partial(_raise, error))
 
     def _serve(self) -> None:
-        poll = select.poll()
+        bell, poll = select.poll(), select.poll()
+        bell.register(self._channel.bell, select.POLLIN)
         poll.register(self._channel.bell, select.POLLIN)
         if (events := self._intake.fileno()) is not None:
             poll.register(events, select.POLLIN)
         while True:
             self.busy_since = time.monotonic()
             stopping, rung = self.stopping, self._channel.hear()
-            files = not self._failing and self._intake.prepare()
+            takes_files = not (self._failing or self._is_short_of_space)
+            files = takes_files and self._intake.prepare()
             if files and not rung and not self._backlog:
                 self._offer_head_start()
-            if rung or files or stopping or self._failing or self._wait(self._other_steps) <= 0:
+            if rung or files or stopping or not takes_files or self._wait(self._other_steps) <= 0:
                 self._cycle()
             self.busy_since = None
-            if (
-                self._failing and stopping and not self._outcomes.waiting
-            ):  # so there is nothing to lose
+            if self._failing and stopping and not self._outcomes.waiting:  # nothing to lose
                 return
             if self._failing:
                 time.sleep(self._pause)
@@ -103,8 +103,14 @@ class Writer:
                 if self._db:
                     self._db.close()
                 return
+            elif self._is_short_of_space:
+                bell.poll(min(max(self._wait(self._other_steps), 0), _LONGEST_PAUSE) * 1000)
             elif (wait := self._wait(self._steps)) > 0:
                 poll.poll(min(wait, 3600) * 1000)
+
+    @property
+    def _is_short_of_space(self) -> bool:
+        return self._db is not None and self._db.short_of_space
 
     def _offer_head_start(self) -> None:
         db, catalog = self._db, self.catalog
@@ -139,7 +145,11 @@ class Writer:
         for event in tx.events:
             self._log.event(*event)
         self._failing, self._pause = False, 0
-        if self.problem and not self._intake.backed_up:
+        if self._is_short_of_space:
+            if not self.problem:
+                self._log.error(SHORT_OF_SPACE)
+            self.problem = SHORT_OF_SPACE
+        elif self.problem and not self._intake.backed_up:
             self._log.info("the store works again")
             self.problem = ""
 
@@ -208,10 +218,13 @@ class Writer:
         """Outcomes are kept for the next try; files stay where they are; callers are told."""
         if not self.problem:
             self._log.error("the store cannot be written; intake is paused", error=str(error))
+        # The next try has the reserve and no files, so a cancel or a resume may well fit.
+        calls_go_again = isinstance(error, StoreFull) and not self._failing
         self.problem, self._failing = str(error), True
         self._pause = min(self._pause * 2 + 0.02, _LONGEST_PAUSE)
         self._collect()
-        self._calls.refuse(StoreError(f"the store cannot be written: {error}"))
+        if not calls_go_again:
+            self._calls.refuse(StoreError(f"the store cannot be written: {error}"))
         for step in self._steps:
             step.failed()
         if self._db and not self._db.shared:  # PostgreSQL replaces its own connection

@@ -5,6 +5,7 @@ merged share one copy.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from msgspec import Raw
 from msgspec.json import encode
@@ -52,18 +53,15 @@ def records_of(db: Database, jobs: list[Job]) -> list[Record]:
     return records
 
 
-def by_id(db: Database, ids: list[str]) -> str:
-    """The results of these succeeded jobs, as one JSON object."""
-    return _encoded_by_id(db, ids).decode()
-
-
-def _encoded_by_id(db: Database, ids: list[str]) -> bytes:
-    stored = db.rows(_BY_ID, ids)
+def by_id(db: Database, lists: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], bytes]:
+    """For each list of succeeded jobs, their results as one JSON object."""
+    lists = set(lists)
+    stored = db.rows(_BY_ID, list(set().union(*lists))) if lists else []
     apart = _read(db, [key for _, _, key, _ in stored if key])
     found = {id: apart[key] if key else Raw(text or "null") for id, text, key, _ in stored}
     # One that was left out is missing here too, since null would pass for the real one.
     omitted = {id for id, *_, notes in stored if notes and rows.decode_notes(notes).result_omitted}
-    return encode({id: found.get(id) for id in ids if id not in omitted})
+    return {ids: encode({id: found.get(id) for id in ids if id not in omitted}) for ids in lists}
 
 
 def _read(db: Database, keys: list[int]) -> dict[int, Raw]:

@@ -144,6 +144,7 @@ STEPS = [
         data BYTEA NOT NULL,
         PRIMARY KEY (result_key, start)
     );
+    ALTER TABLE jobs ADD needs_size BIGINT;
     ALTER TABLE jobs ADD result_key BIGINT;
     ALTER TABLE jobs ADD result_size BIGINT;
     CREATE INDEX jobs_by_result ON jobs (result_key) WHERE result_key IS NOT NULL;

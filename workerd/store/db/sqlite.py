@@ -11,13 +11,18 @@ from typing import Any
 import apsw
 from msgspec.json import encode
 
-from workerd.core.errors import StoreError, Unstorable
+from workerd.core.errors import StoreError, StoreFull, Unstorable
 from workerd.linux.files import sync_folder
-from workerd.store.db import schema
+from workerd.store.db import reserve, schema
 from workerd.store.db.database import Row
 
 _APPLICATION_ID = int.from_bytes(b"wrkd")
 _ROWS_A_STATEMENT = (128, 16, 1)  # few shapes, so that each stays prepared
+_ROOM_TO_WORK = 2 << 20  # beyond the reserve, for a store to take new jobs again
+_SIZE_AND_REUSABLE = (
+    "SELECT page_count * page_size, freelist_count * page_size "
+    "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+)
 _DAMAGE = (apsw.CorruptError, apsw.NotADBError)
 _REFUSALS = (apsw.ConstraintError, apsw.MismatchError, apsw.TooBigError)
 # A store is opened anew after every error. By path, what the next connection must know:
@@ -32,6 +37,8 @@ class Sqlite:
         self.name, self._write = path, write
         self._files: list[tuple[str, int]] = []  # a writer's, with their inodes
         self._failed = False
+        self._reserve = reserve.Reserve(path)
+        self.short_of_space = False
         try:
             try:
                 os.stat(path)
@@ -80,21 +87,39 @@ class Sqlite:
             _migrate(connection, version, self.name)
         if self.name in _full:  # lets the log start over, in the space that it has
             _full.discard(self.name)
+            self.short_of_space = True
+            self._reserve.release()
             self._fold_log("PASSIVE")
-        self._files = [(file, _inode(file)) for file in (self.name, f"{self.name}-wal")]
+        self._files = [(file, _status(file)[0]) for file in (self.name, f"{self.name}-wal")]
 
     def _fold_log(self, mode: str) -> None:
         with contextlib.suppress(apsw.Error):
             self._connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
 
-    def _check_files(self) -> None:
-        """SQLite goes on writing to a deleted file, and all of that would be lost."""
-        for file, inode in self._files:
-            if _inode(file) != inode:
+    def _keep_reserve(self, store_size: int, log_size: int) -> None:
+        if not self.short_of_space and self._reserve.grow_to(
+            reserve.size_for(store_size, 0, log_size)
+        ):
+            return
+        self._reserve.release()
+        self._fold_log("TRUNCATE")
+        [(size, reusable)] = self._execute(_SIZE_AND_REUSABLE, ())
+        wanted = reserve.size_for(size - reusable, reusable, _status(f"{self.name}-wal")[1])
+        self.short_of_space = not self._reserve.grow_to(wanted + _ROOM_TO_WORK)
+        self._reserve.take_what_is_left(wanted + _ROOM_TO_WORK if self.short_of_space else wanted)
+
+    def _check_files(self) -> list[int]:
+        """Returns their sizes. SQLite goes on writing to a deleted file, and that would be lost."""
+        sizes = []
+        for file, expected in self._files:
+            inode, size = _status(file)
+            sizes.append(size)
+            if inode != expected:
                 self._failed, self._files = True, []
                 if file != self.name:
                     self._fold_log("FULL")
                 raise StoreError(f"{file} was deleted or replaced while the daemon ran")
+        return sizes
 
     def _failure(self, error: apsw.Error) -> StoreError:
         if isinstance(error, _REFUSALS):
@@ -102,6 +127,7 @@ class Sqlite:
         self._failed = True
         if isinstance(error, apsw.FullError):
             _full.add(self.name)
+            return StoreFull(f"{self.name}: {error}")
         if isinstance(error, _DAMAGE):
             message = (
                 f"{self.name} is damaged ({error}) and was left untouched; restore a backup, "
@@ -114,6 +140,8 @@ class Sqlite:
         return StoreError(f"{self.name}: {error}")
 
     def writing(self) -> contextlib.AbstractContextManager[float]:
+        if self.short_of_space:
+            self._reserve.release()
         return self._transaction("BEGIN IMMEDIATE")
 
     def reading(self) -> contextlib.AbstractContextManager[float]:
@@ -125,7 +153,8 @@ class Sqlite:
         try:
             yield time.time()
             self._execute("COMMIT", ())
-            self._check_files()
+            if sizes := self._check_files():
+                self._keep_reserve(*sizes)
         finally:
             if self._connection.in_transaction:
                 self._execute("ROLLBACK", ())
@@ -213,11 +242,13 @@ class Sqlite:
             self._connection.close()
 
 
-def _inode(path: str) -> int:
+def _status(path: str) -> tuple[int, int]:
+    """Its inode and its size."""
     try:
-        return os.stat(path).st_ino
+        status = os.stat(path)
     except FileNotFoundError:
-        return 0
+        return 0, 0
+    return status.st_ino, status.st_size
 
 
 def _version_of(path: str) -> tuple[int, int]:

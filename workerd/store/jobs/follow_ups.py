@@ -74,7 +74,7 @@ def _followers_of(tx: Transaction, ended: list[Job]) -> list[Job]:
 
 def _within_limits(tx: Transaction, job: Job) -> Job:
     """Only a multi job can have a result that is too large to hand on."""
-    limit = max(tx.catalog.limits.result, tx.catalog.limits.job)
+    limit = tx.catalog.limits.handed_on
     if (job.result_size or 0) <= limit:
         return job
     reason = f"it is over {show_size(limit)}; read the job by its id"

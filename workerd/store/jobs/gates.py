@@ -20,7 +20,6 @@ from workerd.core.job import (
     noted,
 )
 from workerd.core.moves import Move
-from workerd.core.parsing.values import show_size
 from workerd.store.db import results
 from workerd.store.jobs.transaction import Transaction
 
@@ -112,11 +111,9 @@ def _pass_dependencies(
     if any(state != State.SUCCEEDED for state in states.values()):
         tx.wait(job, WaitsFor.MERGE if first else WaitsFor.AFTER)
         return False
-    limit = tx.catalog.limits.gathered
-    if sum(needs[id].result_size for id in states) > limit:
-        cause = f"the results of the jobs that it runs after come to over {show_size(limit)}"
-        _fail(tx, job, f"{cause}; keep large data in files, or raise limits.gathered")
-        return False
+    size = sum(needs[id].result_size for id in states)
+    too_large = noted(job).needs_too_large = size > tx.catalog.limits.handed_on
+    job.needs_size = size if size > results.LARGE and not too_large else None
     return True
 
 

@@ -8,8 +8,8 @@ from workerd.store.db.database import Database
 from workerd.store.jobs import ready_queue
 
 _TICKETS = (
-    "SELECT seq, id, task, args, attempts, priority, due_at, notes, size, lock_turn, parent "
-    "FROM jobs WHERE seq IN ?"
+    "SELECT seq, id, task, args, attempts, priority, due_at, notes, "
+    "coalesce(size + needs_size, size, needs_size), lock_turn, parent FROM jobs WHERE seq IN ?"
 )
 
 

@@ -37,6 +37,10 @@ _LANES = """
     SELECT queue, lane, coalesce(next_start, 0) FROM lanes LEFT JOIN queues ON name = queue
     WHERE lane IS NOT NULL AND coalesce(paused, 0) = 0
 """
+_BUNDLES_NEAR = """
+    SELECT turn, seqs FROM (SELECT DISTINCT queue, due_at FROM jobs WHERE seq IN ?) AS wanted
+    CROSS JOIN line WHERE line.queue = wanted.queue AND line.due_at = wanted.due_at
+"""
 _NEXT_SEQ_IF_CLEAR = """
     SELECT last + 1 FROM counter WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE id = ?)
     AND NOT EXISTS (SELECT 1 FROM line WHERE queue = ?)
@@ -99,17 +103,12 @@ def _with_front(db: Database, groups: _Groups) -> _Groups:
 
 def leave(db: Database, jobs: list[Job]) -> None:
     leaving = {job.seq for job in jobs}
-    for queue, due_at in {(job.queue, job.due_at) for job in jobs}:
-        found = db.rows("SELECT turn, seqs FROM line WHERE queue = ? AND due_at = ?", queue, due_at)
-        bundles = {turn: decode_seqs(text) for turn, text in found}
-        rewrite(
-            db,
-            {
-                turn: [seq for seq in seqs if seq not in leaving]
-                for turn, seqs in bundles.items()
-                if not leaving.isdisjoint(seqs)
-            },
-        )
+    left = {}
+    for turn, text in db.rows(_BUNDLES_NEAR, list(leaving)):
+        seqs = decode_seqs(text)
+        if not leaving.isdisjoint(seqs):
+            left[turn] = [seq for seq in seqs if seq not in leaving]
+    rewrite(db, left)
 
 
 def head(db: Database, queue: str, lane: str, count: int) -> list[Row]:

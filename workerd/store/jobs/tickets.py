@@ -4,10 +4,12 @@ from msgspec.json import encode
 
 from workerd.core.attempt import Ticket
 from workerd.core.job import has_expired
+from workerd.core.parsing.values import show_size
 from workerd.store.db import results, rows
 from workerd.store.jobs.transaction import Transaction
 
 _SAVED = "SELECT seq, saved FROM jobs WHERE seq IN ?"
+_TOO_LARGE = "the results of `after` come to over {}; read those jobs by id, or raise limits.job"
 _TIME_TO_START = 0.002  # from a worker's look at the clock to the task's first line
 
 
@@ -19,6 +21,8 @@ def complete(tx: Transaction, tickets: list[Ticket]) -> list[Ticket]:
     resumed = [ticket.seq for ticket in special if ticket.attempts]
     saved = dict(tx.db.rows(_SAVED, resumed)) if resumed else {}
     noted = {ticket.seq: rows.decode_notes(ticket.notes) for ticket in special if ticket.notes}
+    needy = [each for each in noted.values() if each.after and not each.needs_too_large]
+    handed = results.by_id(tx.db, (tuple(each.after or ()) for each in needy))
     expired = []
     for ticket in special:
         ticket.args = payloads.get(ticket.seq, ticket.args)
@@ -34,7 +38,11 @@ def complete(tx: Transaction, tickets: list[Ticket]) -> list[Ticket]:
                 context["meta"] = encode(notes.meta).decode()
             if notes.scheduled_for:
                 context["due_at"] = notes.scheduled_for
-            if notes.after:
-                context["results"] = results.by_id(tx.db, notes.after)
+            if notes.needs_too_large:
+                context["results_omitted"] = _TOO_LARGE.format(
+                    show_size(tx.catalog.limits.handed_on)
+                )
+            elif notes.after:
+                context["results"] = handed[tuple(notes.after)]
         ticket.context = context or None
     return expired

@@ -90,6 +90,7 @@ _SIZE = """
 
 class Postgres:
     shared = True
+    short_of_space = False
 
     def __init__(self, url: str, *, write: bool, create: bool = True) -> None:
         """It connects at its first transaction, and again after a failure."""
