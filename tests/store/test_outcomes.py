@@ -77,3 +77,31 @@ def test_a_host_that_meets_an_expiry_recalls_the_job_from_the_host_that_holds_it
     assert holder.host.recalled == {ticket.seq}
     release(holder, [ticket])
     assert holder.by_id(["a"])["a"].state == State.EXPIRED
+
+
+@pytest.mark.parametrize(
+    ("start", "merged_into"),
+    [(4, ["a", "a", "a"]), (1.5, ["a", None, "c"]), (0.5, [None, "b", "b"])],
+)
+def test_unique_merges_into_a_held_job_only_what_came_before_its_start(begin, start, merged_into):
+    def submit(id, later):
+        tx = begin(later=later)
+        assert not accept(tx, [Job(id, "t", "default", 0, "test", "null", unique_key="key")])
+        return tx
+
+    tx = submit("a", 0)
+    [ticket] = Claimer().claim(tx, workers_for(tx.catalog, 1)).tickets
+    tx.close()
+    for later, id in enumerate("bcd", 1):
+        submit(id, later).close()
+    tx = begin(later=5)
+    started = ticket.due_at + start - tx.clock_offset
+    record_outcomes(tx, [Outcome(ticket, Ending.SUCCEEDED, started, started, pid=1)])
+    settle(tx)
+    tx.close()
+    jobs = begin().by_id("bcd")
+    assert [jobs[id].notes.merged_into for id in "bcd"] == merged_into
+    states = {"a": State.SUCCEEDED, None: State.QUEUED}
+    assert [jobs[id].state for id in "bcd"] == [states.get(id, "waiting") for id in merged_into]
+    newest = submit("e", 6).by_id("e")["e"]
+    assert (newest.notes and newest.notes.merged_into) == (None if start == 4 else merged_into[-1])

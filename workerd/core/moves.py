@@ -87,7 +87,8 @@ def state_after(job: Job, move: Move) -> State:
 
 def timer_of(job: Job) -> tuple[Timer | None, float | None]:
     """The timer that a job needs in the state that it has just entered, and its time."""
-    expires_at = job.notes.expires_at if job.notes else None
+    # A merged job ends with the first, whatever its own times.
+    expires_at = job.notes.expires_at if job.notes and not job.notes.merged_into else None
     if job.state is State.SCHEDULED and not (expires_at and expires_at <= job.due_at):
         return Timer.DUE, job.due_at
     if expires_at and job.state in (State.SCHEDULED, State.WAITING, State.QUEUED):

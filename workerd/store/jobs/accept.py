@@ -1,17 +1,14 @@
 """Store new jobs: all that a job's validity owes to other jobs is decided here."""
 
-from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 
 from workerd.core.errors import quoted
 from workerd.core.job import Job, State, WaitsFor, is_plain, noted
-from workerd.core.validate import same_args, same_options
+from workerd.core.validate import same_options
 from workerd.store.db import rows
-from workerd.store.jobs import ready_queue
+from workerd.store.jobs import ready_queue, same_args, unique
 from workerd.store.jobs.gates import Need, admit, find_needs, needs_of
 from workerd.store.jobs.transaction import Transaction
-
-_VERY_LARGE = 1 << 15
 
 
 def accept(
@@ -27,7 +24,7 @@ def accept(
     refused: dict[int, str] = {}
     kept = dict(enumerate(jobs)) if fresh_ids else _drop_repeats(tx, jobs, refused)
     if not all(map(is_plain, kept.values())):
-        _merge_unique(tx, kept, refused)
+        unique.merge(tx, kept, refused)
         held = {index for index, job in kept.items() if hold_dependents and _runs_after(job)}
         needs = _check_after(tx, kept, held, refused)
         _store(tx, {index: job for index, job in kept.items() if index not in refused}, held, needs)
@@ -70,7 +67,7 @@ def _store(tx: Transaction, jobs: dict[int, Job], held: set[int], needs: dict[st
 
 def _drop_repeats(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> dict[int, Job]:
     by_id = tx.by_id(job.id for job in jobs)
-    _load_args(tx, by_id.values())
+    same_args.prepare(tx, by_id.values())
     kept = {}
     for index, job in enumerate(jobs):
         first = by_id.setdefault(job.id, job)
@@ -81,7 +78,7 @@ def _drop_repeats(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> 
                 f"the id {quoted(job.id)} belongs to a job that this user did not drop, so its "
                 "reply is closed to this user; use a new id"
             )
-        elif same_options(first, job) and _same_args(tx, first, job):
+        elif same_options(first, job) and same_args.check(tx, first, job):
             if _wants_reply(job) and not _wants_reply(first):
                 _add_reply(tx, first)
             elif first.finished_at:  # the sender may have lost or removed the reply
@@ -92,19 +89,6 @@ def _drop_repeats(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> 
                 "that job's args and fields exactly"
             )
     return kept
-
-
-def _load_args(tx: Transaction, jobs: Iterable[Job]) -> None:
-    """In one query, but for the very large ones, which must not all be in memory at once."""
-    wanted = {job.seq: job for job in jobs if job.args is None and (job.size or 0) <= _VERY_LARGE}
-    if wanted:
-        for seq, args in rows.payloads_of(tx.db, list(wanted)).items():
-            wanted[seq].args = args
-
-
-def _same_args(tx: Transaction, first: Job, job: Job) -> bool:
-    args = first.args or rows.payloads_of(tx.db, [first.seq])[first.seq]
-    return same_args(args, job.args or "")
 
 
 def _wants_reply(job: Job) -> bool:
@@ -124,34 +108,6 @@ def _add_reply(tx: Transaction, job: Job) -> None:
         tx.update_reply(job)
         if host := tx.hosts.holder(job.queue, job.seq):
             tx.recall(host, [job.seq])
-
-
-def _merge_unique(tx: Transaction, kept: dict[int, Job], refused: dict[int, str]) -> None:
-    keyed = {index: job for index, job in kept.items() if job.unique_key}
-    if not keyed:
-        return
-    stored = tx.find(
-        "WHERE open_key IN ?",
-        list({job.unique_key for job in keyed.values()}),
-    )
-    # A held job may have started since the last commit.
-    unstarted = [job for job in stored if not tx.hosts.holder(job.queue, job.seq)]
-    _load_args(tx, unstarted)
-    firsts = {(job.task, job.unique_key): job for job in unstarted}
-    for index, job in keyed.items():
-        first = firsts.setdefault((job.task, job.unique_key), job)
-        if first is job:
-            continue
-        alike = needs_of(first) == needs_of(job) and first.lock_key == job.lock_key
-        if alike and _same_args(tx, first, job):
-            notes = noted(job)
-            notes.merged_into = first.id
-            notes.expires_at = job.unique_key = None
-        else:
-            refused[index] = (
-                f"unique: job {first.id} has the key {quoted(job.unique_key)} and has not started, "
-                "but its args, after or lock differ; use another key"
-            )
 
 
 def _check_after(

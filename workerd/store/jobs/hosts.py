@@ -18,6 +18,7 @@ class Host(Struct, omit_defaults=True):
     cancelling: set[int] = set()
     recalled: set[int] = set()  # their tickets are out of date: see `Transaction.recall`
     withdrawing: set[int] = set()  # recalled, and cancelled if they turn out not to have started
+    merged_into: set[int] = set()  # jobs were merged into these, which may have started by then
     background: dict[int, set[int]] = {}  # by job: the attempts whose processes run on here
     cancelling_background: set[int] = set()
     bookmarks: str = ""  # how far its spool's claimed files are stored
@@ -35,6 +36,7 @@ class Host(Struct, omit_defaults=True):
         self.cancelling.discard(seq)
         self.recalled.discard(seq)
         self.withdrawing.discard(seq)
+        self.merged_into.discard(seq)
 
 
 _decode = msgspec.json.Decoder(Host).decode

@@ -14,7 +14,7 @@ from workerd.core.moves import Move
 from workerd.core.parsing.values import show_duration
 from workerd.store.db import results, rows
 from workerd.store.db.database import Row
-from workerd.store.jobs import background
+from workerd.store.jobs import background, unique
 from workerd.store.jobs.gates import expire
 from workerd.store.jobs.hosts import Host
 from workerd.store.jobs.rate_limits import give_back_starts
@@ -42,6 +42,8 @@ def record_reports(tx: Transaction, reports: list[ProgressReport]) -> list[Progr
     """Returns those that were accepted."""
     host, offset = tx.host, tx.clock_offset
     accepted = [each for each in reports if host.holds(each.ticket)]
+    if host.merged_into:
+        _note_starts(tx, accepted)
     attempts = []
     checkpoints = {}
     for each, job in zip(accepted, tx.load(each.ticket.seq for each in accepted), strict=True):
@@ -68,6 +70,18 @@ def record_reports(tx: Transaction, reports: list[ProgressReport]) -> list[Progr
     return accepted
 
 
+def _note_starts(tx: Transaction, news: list[ProgressReport] | list[Outcome]) -> None:
+    unsure = tx.host.merged_into
+    starts = {
+        each.ticket.seq: each.started + tx.clock_offset
+        for each in news
+        if each.ticket.seq in unsure
+    }
+    if starts:
+        unsure.difference_update(starts)
+        unique.part_latecomers(tx, starts)
+
+
 def _save_checkpoints(tx: Transaction, checkpoints: dict[int, str]) -> None:
     """They may be large, so they are no part of a loaded job."""
     for job in tx.load(checkpoints):
@@ -81,6 +95,8 @@ def _save_checkpoints(tx: Transaction, checkpoints: dict[int, str]) -> None:
 
 def record_outcomes(tx: Transaction, outcomes: list[Outcome]) -> None:
     host, name, offset = tx.host, tx.catalog.host, tx.clock_offset
+    if host.merged_into:
+        _note_starts(tx, [each for each in outcomes if host.holds(each.ticket)])
     successes, attempts, others = [], [], []
     # A loaded job must change through its object, or later rules would see it as it was.
     eventful = host.running.keys() | host.cancelling | host.recalled | tx.loaded.keys()
