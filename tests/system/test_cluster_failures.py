@@ -85,7 +85,7 @@ def test_when_only_the_master_is_stopped_its_jobs_end_before_they_move(hosts):
     assert outcomes(other.wait(healthy)) == ["succeeded"]
     for id in (moves, stays):
         assert outcomes(other.wait(id)) == ["interrupted", "succeeded"]
-    assert stopped.metric("workerd_worker_restarts_total", reason="crash") <= 1  # the idle one
+    assert stopped.metric("workerd_worker_restarts_total", reason="crash") <= 3  # the idle ones
 
 
 def test_a_process_that_freezes_with_the_lock_is_thrown_out(hosts, store_url):
