@@ -96,3 +96,13 @@ def test_a_large_transaction_is_taken_in_order(hosts, store_url):
     site.wait_for_count(5000)
     order = "SELECT result FROM workerd.jobs ORDER BY seq"
     assert [int(result) for (result,) in sql(store_url, order)] == list(range(1, 5001))
+
+
+def test_a_job_that_the_database_will_not_store_fails_alone(hosts, store_url):
+    site = hosts("a").start()
+    sql(store_url, "ALTER TABLE workerd.jobs ADD CHECK (priority <> 7)")
+    jobs = [json.dumps({"id": f"n{n}", "task": "echo", "priority": n}) for n in range(20)]
+    sql(store_url, "SELECT workerd.enqueue(job) FROM unnest(%s::text[]) AS job", jobs)
+    site.wait_for_count(19)
+    assert "cannot be stored" in site.wait("n7")["error"]["message"]
+    assert not site.status()["problems"]

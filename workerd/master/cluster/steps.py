@@ -106,9 +106,13 @@ class Inbox(Step):
             self._catalog = tx.catalog
             self._validator = Validator(tx.catalog)
         self._hints_followed = self._listener.inbox_hints
-        self._rejected, more = inbox.take(tx, self._validator)
-        if more:
+        entries = inbox.first(tx)
+        chosen, refused = self.isolation.choose("inbox", [entry.number for entry in entries])
+        numbers = {*chosen, *refused}
+        if len(numbers) < len(entries) or inbox.may_have_more(entries):
             self._hints_followed = 0
+        if taken := [entry for entry in entries if entry.number in numbers]:
+            self._rejected = inbox.take(tx, self._validator, taken, refused)
 
     def committed(self) -> None:
         if self._rejected:
@@ -117,3 +121,4 @@ class Inbox(Step):
 
     def failed(self) -> None:
         self._rejected = 0
+        self._hints_followed = 0
