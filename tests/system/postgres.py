@@ -149,6 +149,12 @@ class PgBouncer(_Server):
         return self.url(self._server.new_database().rpartition("/")[2])
 
 
+def copy_by_dump(source, target):
+    dump = subprocess.run([_program("pg_dump"), "-Fc", source], check=True, capture_output=True)
+    restore = [_program("pg_restore"), "--exit-on-error", "-d", target]
+    subprocess.run(restore, input=dump.stdout, check=True)
+
+
 def sql(url, statement, *parameters):
     with psycopg.connect(url, autocommit=True, prepare_threshold=None) as connection:
         cursor = connection.execute(statement, parameters or None)

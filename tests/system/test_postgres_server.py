@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from tests.rig import until
-from tests.system.postgres import PostgresServer, Replica, sql
+from tests.system.postgres import PostgresServer, Replica, copy_by_dump, sql
 from workerd.core.catalog import Catalog, Task
 from workerd.core.job import Job
 from workerd.core.record import rfc3339
@@ -43,6 +43,16 @@ def test_jobs_run_in_a_database_that_publishes_all_its_tables(hosts, store_url):
     assert site.run("echo", [1], reply=True, lock="one")["result"] == 1
     keyless = "NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)"
     assert sql(store_url, f"{TABLES} AND {keyless}") == []
+
+
+def test_a_dump_is_restored_with_its_jobs(hosts, postgres, store_url):
+    site = hosts("a").start()
+    site.ask("pause", queue="default", paused=True)
+    site.wait(id := site.submit("echo", [1]), "queued")
+    copy_by_dump(store_url, restored := postgres.new_database())
+    other = hosts("b", store=restored).start()
+    other.ask("pause", queue="default", paused=False)
+    assert other.wait(id)["result"] == 1
 
 
 def test_all_text_sorts_by_its_bytes(made):

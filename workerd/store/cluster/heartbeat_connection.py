@@ -119,7 +119,7 @@ class HeartbeatConnection:
 
     def poll(self) -> tuple[int, bool]:
         """A number that changes with every announcement, and whether the inbox has jobs."""
-        [(number, has_jobs)] = self._commit(notify.POLL)
+        [(number, has_jobs)] = self._connection.rows(notify.POLL)
         return number, has_jobs
 
     def notifications(self) -> list[list[str]]:

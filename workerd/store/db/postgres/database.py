@@ -11,16 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from workerd.core.errors import StoreError, StoreUnreachable
 from workerd.store.db import schema
 from workerd.store.db.database import Row
-from workerd.store.db.postgres import backends, login
+from workerd.store.db.postgres import backends, beginnings, login
 from workerd.store.db.postgres.address import Address
 from workerd.store.db.postgres.connection import Connection
-from workerd.store.db.postgres.names import NOW, SERVER, TAKE_LOCK
+from workerd.store.db.postgres.names import NOW, SERVER
 from workerd.store.db.postgres.parameters import Column
 from workerd.store.db.postgres.read_ahead import ReadAhead
 from workerd.store.db.postgres.schema import format_of, migrate
 
-_LONGEST_TURN = 300  # seconds; a frozen holder of the lock is evicted much sooner: see `leases`
-_LONGEST_READ = 30
 _WRITER_PATIENCE = 2.0  # after this much silence, it finds out what its backend is doing
 _BLIND_PATIENCE = 30.0  # ... and if it cannot, it gives up after this much
 _LARGEST_STATEMENT = 200_000_000  # characters; a message may have 1 GB
@@ -28,51 +26,6 @@ _LARGEST_STATEMENT = 200_000_000  # characters; a message may have 1 GB
 _KEYED_BY_GENERATION = frozenset({"counts", "hosts", "queues"})
 _TURNS_A_GENERATION = 100
 
-
-def _setting(**values: object) -> str:
-    each = (f"set_config('{name}', '{value}', true)" for name, value in values.items())
-    return f"SELECT {', '.join(each)}"
-
-
-_BEGIN_READING = [
-    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-    _setting(
-        search_path="workerd",
-        jit="off",
-        statement_timeout=f"{_LONGEST_READ}s",
-        idle_in_transaction_session_timeout="60s",
-    ),
-]
-# Every statement of a writer has an index made for it. A plan that is made while a table is small
-# must go on using that index when the table has grown, with or without statistics.
-_WRITER_SETTINGS = _setting(
-    search_path="workerd",
-    jit="off",
-    plan_cache_mode="force_generic_plan",
-    enable_seqscan="off",
-    enable_bitmapscan="off",
-    enable_hashjoin="off",
-    enable_mergejoin="off",
-    enable_sort="off",
-    max_parallel_workers_per_gather=0,
-    statement_timeout=0,
-    lock_timeout=0,
-    idle_in_transaction_session_timeout=f"{_LONGEST_TURN}s",
-)
-_DURABLE_COMMIT = """
-    CASE current_setting('synchronous_commit')
-    WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END
-"""
-# A backend that waits for the lock then ends with its client. Not every system can do that.
-_WATCH_CLIENT = """
-    CASE WHEN strpos(version(), '-linux') > 0
-    THEN set_config('client_connection_check_interval', '2s', true) END
-"""
-_BEGIN_WRITING = [
-    "BEGIN ISOLATION LEVEL READ COMMITTED",
-    f"{_WRITER_SETTINGS}, {_DURABLE_COMMIT}, {_WATCH_CLIENT}",
-    TAKE_LOCK,
-]
 _START = f"SELECT {NOW}, version, server, {SERVER} FROM format"
 # This server may lack the last one's last commits, and so not know every number that was given
 # out. The clock keeps the leap ahead even if an earlier leap was lost in the same way.
@@ -133,7 +86,7 @@ class Postgres:
 
     def _log_in(self) -> Connection:
         if not self._write:
-            return Connection(self.address, self._label, _LONGEST_READ + 1)
+            return Connection(self.address, self._label, beginnings.LONGEST_READ + 1)
         return Connection(
             self.address,
             self._label,
@@ -163,14 +116,14 @@ class Postgres:
     def writer(self) -> str:
         """The label under which it holds the lock, unless it has been at it for too long."""
         since = self._writing_since
-        if since is not None and time.monotonic() - since > _LONGEST_TURN:
+        if since is not None and time.monotonic() - since > beginnings.LONGEST_TURN:
             return ""
         return self._label
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[float]:
         try:
-            with self._transaction(_BEGIN_WRITING) as (now, last_server):
+            with self._transaction(beginnings.WRITING) as (now, last_server):
                 self._writing_since = time.monotonic()
                 if last_server != self.server:
                     self.run(_SKIP_LOST_NUMBERS)
@@ -184,7 +137,7 @@ class Postgres:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[float]:
-        with self._transaction(_BEGIN_READING) as (now, _):
+        with self._transaction(beginnings.READING) as (now, _):
             yield now
 
     @contextlib.contextmanager
