@@ -1,54 +1,55 @@
-"""A lone job starts before its commit. An outside write lock holds that commit back here."""
+"""A lone job starts before its commit. Here that commit fails for as long as a test wants."""
 
 import contextlib
 
-import apsw
-
 from tests.rig import until
+from tests.torture import launcher
 
 
 @contextlib.contextmanager
-def commits_held_back(site):
+def lone_job_not_stored(site, *faults, **settings):
+    trigger = site.folder / "refuse"
+    site.start(prefix=launcher.prefix(f"refuse_new_jobs:{trigger}", *faults), **settings)
     site.run("echo")
     until(lambda: not any((site.spool / ".claimed").glob("*.json")))
-    with contextlib.closing(apsw.Connection(str(site.state / "jobs.db"))) as outsider:
-        outsider.set_busy_timeout(10_000)
-        outsider.execute("BEGIN IMMEDIATE")
-        yield
-
-
-MARK_OWN_ID = {"task": "evaluate", "args": "mark(workerd.current_job().id)"}
+    trigger.touch()
+    site.drop({"task": "evaluate", "args": "mark(workerd.current_job().id)"})
+    until(lambda: site.get("/healthz")[0] == 503)
+    yield
+    trigger.unlink()
 
 
 def test_job_that_ran_before_a_failed_commit_is_stored_once_and_not_run_again(site):
-    site.start()
-    with commits_held_back(site):
-        site.drop(MARK_OWN_ID)
-        until(lambda: site.get("/healthz")[0] == 503)
+    with lone_job_not_stored(site):
+        [id] = until(site.lines, what="the job to start before its commit")
+        assert site.show(id) is None
     site.wait_for_count(2)
-    [id] = site.lines()
+    assert site.lines() == [id]
     assert site.show(id)["attempts"] == 1
     assert sum(site.counts().values()) == 2
 
 
 def test_job_keeps_its_id_when_the_daemon_dies_before_its_commit(site):
-    site.start()
-    with commits_held_back(site):
-        site.drop(MARK_OWN_ID)
-        until(lambda: site.get("/healthz")[0] == 503)
+    with lone_job_not_stored(site):
+        [id] = until(site.lines, what="the job to start before its commit")
         site.kill(everything=True)
     site.start()
-    site.wait_for_count(2)
-    [id] = set(site.lines())
-    assert site.show(id)["state"] == "succeeded"
+    assert site.wait(id)["state"] == "succeeded"
+    assert site.lines() == [id, id]
     assert sum(site.counts().values()) == 2
 
 
-def test_job_that_may_not_start_twice_waits_for_its_commit(site):
-    site.start(tasks={"evaluate": {"on_crash": "fail"}})
-    with commits_held_back(site):
-        site.drop(MARK_OWN_ID)
-        until(lambda: site.get("/healthz")[0] == 503)
+def assert_waits_for_its_commit(site, *faults, **settings):
+    with lone_job_not_stored(site, *faults, **settings):
+        assert not site.workers(state="busy")
         assert site.lines() == []
     site.wait_for_count(2)
     assert len(site.lines()) == 1
+
+
+def test_job_that_may_not_start_twice_waits_for_its_commit(site):
+    assert_waits_for_its_commit(site, tasks={"evaluate": {"on_crash": "fail"}})
+
+
+def test_without_the_head_start_every_job_waits_for_its_commit(site):
+    assert_waits_for_its_commit(site, "no_head_start")

@@ -1,3 +1,4 @@
+import signal
 import time
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -5,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from tests.rig import moment, outcomes, until
+from tests.torture.kills import title_of
 from workerd.store.jobs.timers import TIMERS_A_TRANSACTION
 from workerd.store.queries.reader import Filter
 
@@ -126,17 +128,22 @@ def test_a_limit_that_a_reload_brings_holds_for_jobs_that_were_lined_up(site):
 
 
 def test_a_job_that_expires_while_it_is_lined_up_does_not_start(site):
+    """The job before it stops the master, so that only the worker can notice."""
     site.start(workers=1)
-    site.drop([{"task": "sleep", "args": 0.01}] * 5)
-    site.wait_for_count(5)  # now they are known to be short, and are lined up
-
-    def expires(id):
-        late = {"id": id, "task": "sleep", "args": 0, "expires_in": 0.02}
-        site.drop([*[{"task": "sleep", "args": 0.012}] * 7, late])
-        return site.wait(id)["state"] == "expired"
-
-    # A master that is starved of CPU can lose one such race with its worker.
-    assert any(map(expires, "abc"))
+    site.drop([{"task": "evaluate", "args": "pass"}] * 100)
+    site.wait_for_count(100)  # now they are known to be short, and are lined up
+    [worker], expires = site.workers(), time.time() + 1
+    outlast = f"""
+os.kill({site.process.pid}, signal.SIGSTOP)
+while time.time() < {expires} + 0.05: time.sleep(0.01)
+mark("first")
+"""
+    late = {"id": "late", "task": "evaluate", "args": "mark('late')", "expires_at": expires}
+    site.drop([{"task": "evaluate", "args": outlast}, late])
+    until(lambda: site.lines() and title_of(worker).startswith("async_worker: idle"))
+    site.process.send_signal(signal.SIGCONT)
+    assert site.wait("late")["state"] == "expired"
+    assert site.lines() == ["first"]
 
 
 def test_a_cancel_answers_with_what_became_of_jobs_that_were_lined_up(site):

@@ -95,6 +95,18 @@ def misreport(trigger):
     wrap(_STORE + "db.sqlite:Sqlite._execute", execute)
 
 
+def refuse_new_jobs(trigger):
+    """While the file exists, a transaction that stores a new job fails. Others go through."""
+    from workerd.core.errors import StoreError
+
+    def close(original, tx):
+        if tx.accepted and os.path.exists(trigger):
+            raise StoreError("database or disk is full")
+        original(tx)
+
+    wrap(_STORE + "jobs.transaction:Transaction.close", close)
+
+
 def falter(trigger, seed):
     """While the file exists, calls to the store and the spool fail now and then."""
     from workerd.core.errors import StoreError
@@ -228,6 +240,10 @@ def no_claim():
     wrap("os:rename", rename)
     wrap(_SPOOL + "claims:retire", retire)
     wrap(_SPOOL + "claims:left_over", forget)
+
+
+def no_head_start():
+    wrap(_MASTER + "writer.head_start:HeadStart.offer", lambda *_: None)
 
 
 def no_token():
