@@ -187,6 +187,10 @@ def pool_panels() -> Iterator[Any]:
     yield graph("Workers replaced, by pool", "short", lines).span(12).no_value("none")
     healthy = {"{{pool}}": by_pool("healthy", combine="min")}
     yield graph("Pools that can run all their tasks", "bool_yes_no", healthy).span(12)
+    failing = {"{{pool}}": by_pool("failing", combine="max")}
+    yield graph("Jobs keep timing out or crashing", "bool_yes_no", failing).span(12)
+    stalled = {"{{queue}}": f"max by (queue) ({series('queue_stalled', QUEUE)})"}
+    yield graph("Jobs do not start, though a worker is free", "bool_yes_no", stalled).span(12)
 
 
 def schedule_panels() -> Iterator[Any]:

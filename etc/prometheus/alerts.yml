@@ -20,11 +20,29 @@ groups:
           summary: "No scrape job's name starts with workerd, so WorkerdDown cannot fire"
 
       - alert: WorkerdUnhealthy
-        expr: workerd_healthy == 0
+        expr: workerd_healthy{part!="progress"} == 0  # which has the next two alerts
         for: 3m
         labels: {severity: critical}
         annotations:
           summary: "The {{ $labels.part }} of workerd on {{ $labels.instance }} does not work"
+
+      - alert: WorkerdJobsNotStarting
+        expr: workerd_queue_stalled == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Jobs of queue {{ $labels.queue }} do not start on {{ $labels.instance }}, though a
+            worker is free
+
+      - alert: WorkerdPoolFailing
+        expr: workerd_pool_failing == 1
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Jobs of pool {{ $labels.pool }} on {{ $labels.instance }} keep ending in a
+            {{ $labels.outcome }}
 
       - alert: WorkerdPoolBroken
         expr: workerd_pool_healthy == 0

@@ -77,6 +77,27 @@ tests:
           - exp_labels: {severity: warning, instance: a, pool: ml}
             exp_annotations: {summary: Pool ml on a cannot run some of its tasks}
 
+  - name: a lack of progress pages once, with its queue or pool, and a short burst does not
+    interval: 1m
+    input_series:
+      - {series: 'workerd_healthy{instance="a", part="progress"}', values: 0x10}
+      - {series: 'workerd_queue_stalled{instance="a", queue="mail"}', values: 1x10}
+      - {series: 'workerd_queue_stalled{instance="a", queue="default"}', values: 0x10}
+      - {series: 'workerd_pool_failing{instance="a", pool="ml", outcome="timeout"}', values: 1x10}
+      - {series: 'workerd_pool_failing{instance="a", pool="shop", outcome="crash"}', values: 0x3 1 1 0x5}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: WorkerdUnhealthy}
+      - eval_time: 5m
+        alertname: WorkerdJobsNotStarting
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, queue: mail}
+            exp_annotations: {summary: "Jobs of queue mail do not start on a, though a worker is free"}
+      - eval_time: 5m
+        alertname: WorkerdPoolFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, pool: ml, outcome: timeout}
+            exp_annotations: {summary: Jobs of pool ml on a keep ending in a timeout}
+
   - name: a disk pages when nearly full or filling fast, and not when merely well used
     interval: 1m
     input_series:

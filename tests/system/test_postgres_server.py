@@ -111,7 +111,7 @@ def test_while_the_standby_is_down_jobs_run_on_and_no_backend_is_added(hosts):
         running = sites[0].submit("hold")
         sites[0].wait(running, "running")
         with psycopg.connect(url, autocommit=True) as watcher:
-            until(lambda: len(backends(watcher)) == 4)
+            until(lambda: len(backends(watcher)) == 6)
             before = backends(watcher).keys()
             server.set("synchronous_standby_names", "absent")
             [(since,)] = watcher.execute("SELECT date_part('epoch', now())")

@@ -206,6 +206,44 @@ def no_leases():
     wrap(_SPOOL + "pickup:Pickup._leases_work", lambda *_: False)
 
 
+def impatient(seconds):
+    """Health judges progress in this time."""
+    pkgutil.resolve_name(_MASTER + "monitoring.stalls").PATIENCE = float(seconds)
+    pkgutil.resolve_name(_MASTER + "monitoring.streaks").QUIET = float(seconds)
+
+
+# Stalls: each lasts while its file exists.
+
+
+def _skip(target, trigger, instead=None):
+    wrap(target, lambda original, *args: instead if os.path.exists(trigger) else original(*args))
+
+
+def claim_nothing(trigger):
+    _skip(_STORE + "jobs.ready_queue:open_lanes", trigger, [])
+
+
+def feed_nothing(trigger):
+    _skip(_MASTER + "pools.feeder:Feeder.feed", trigger)
+
+
+def never_grow(trigger):
+    _skip(_MASTER + "pools.pool:Pool.grow", trigger)
+
+
+def lose_claims(trigger):
+    """The dispatcher never hears of the next jobs that are claimed. It removes the file."""
+
+    def deliver(original, dispatcher, result):
+        if result.claim and result.claim.tickets and os.path.exists(trigger):
+            os.unlink(trigger)
+            result.claim.tickets = []
+            dispatcher._outbox.count_delivery()  # or nothing more would be claimed
+        original(dispatcher, result)
+
+    wrap(_MASTER + "pools.dispatch:Dispatcher.deliver", deliver)
+
+
 # Mutations: each takes out one safeguard, and some test must notice.
 
 

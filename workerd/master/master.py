@@ -24,7 +24,9 @@ from workerd.master.monitoring.attempt_stats import AttemptStats
 from workerd.master.monitoring.endpoint import Endpoint, listen
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
+from workerd.master.monitoring.stalls import StallWatch
 from workerd.master.monitoring.status import Status
+from workerd.master.monitoring.streaks import Streaks
 from workerd.master.pools.dispatch import Dispatcher
 from workerd.master.pools.pools import Done, Pools, Purpose
 from workerd.master.pools.worker_state import Reason
@@ -74,8 +76,10 @@ class Master:
             inherited["fence"] = self._fence.descriptor
         self.pools = Pools(loop, log, metrics, inherited)
         self._channel = Channel()
+        streaks = Streaks(self.pools)
+        self._stalls = stalls = StallWatch(loop, log, self.pools, metrics, self._store_problem)
         self.pools.crew = self._dispatcher = Dispatcher(
-            loop, log, self.pools, self._channel, AttemptStats(log, metrics), catalog
+            loop, log, self.pools, self._channel, AttemptStats(log, metrics, streaks), catalog
         )
         self._status = status = Status(
             catalog.host,
@@ -87,6 +91,7 @@ class Master:
                 "store": self._store_problem,
                 "spool": self._spool_problem,
                 "log": lambda: log.problem,
+                "progress": lambda: "\n".join(stalls.problems() + streaks.problems()),
             },
         )
         # First, since the task code is imported meanwhile.
@@ -102,6 +107,8 @@ class Master:
             lambda: metric_definitions.work_metrics(metrics, self.catalog),
             lambda: metric_definitions.store_metrics(self.catalog),
             lambda: self._scheduler.metrics(self.catalog),
+            lambda: stalls.metrics(self.catalog),
+            streaks.metrics,
             lambda: metric_definitions.health_metrics(status.health(), log.dropped),
         ]
         self._sockets = [self._control]
@@ -227,6 +234,7 @@ class Master:
             if self._cluster:
                 self._cluster.start(self._status.details, self._writer)
             self._writer.thread.start()
+            self._stalls.start(lambda: self.catalog, self._locks.host_id)
             self._channel.ring()
             if self._web:
                 self._web.apply()

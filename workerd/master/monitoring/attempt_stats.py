@@ -6,14 +6,17 @@ from workerd.core.attempt import Ending, Outcome
 from workerd.core.events import INFO, WARNING
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
+from workerd.master.monitoring.streaks import Streaks
 
 _OVERHEAD = 10e-6  # a worker's own time for each job
 _MEMORY = 0.9  # the weight that an estimate keeps against one more attempt
 
 
 class AttemptStats:
-    def __init__(self, log: Log, metrics: Metrics) -> None:
-        self._log, self._metrics = log, metrics
+    def __init__(self, log: Log, metrics: Metrics, streaks: Streaks) -> None:
+        self._log = log
+        self._metrics = metrics
+        self._streaks = streaks
         self.costs: dict[str, float] = {}  # by task, in seconds; the writer only looks up
         self.clock_offset = 0.0
 
@@ -30,6 +33,7 @@ class AttemptStats:
             metrics.waits[queue].observe(values)
         counts = {task: len(values) for task, values in durations.items()}
         others = [outcome for outcome in outcomes if outcome.ending is not succeeded]
+        self._streaks.enter(outcomes, all_succeeded=not others)
         for outcome in others:
             counts[outcome.ticket.task] -= 1
             self._enter_other(outcome)
