@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import report
 
 PARTS = (
-    *("race", "features", "limits"),
+    *("race", "features", "limits", "rivals", "shortcuts"),
     *("http_api", "clients", "cluster", "schedules", "builtins_speed"),
 )
 FIGURES = Path(__file__).parents[1] / "build" / "bench"

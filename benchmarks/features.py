@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks import work
 from benchmarks.peers.procs import pss_mib
-from benchmarks.workload import rate, scratch_site, seconds_between, timed
+from benchmarks.workload import rate, scratch_site, seconds_between, slow_syncs, timed
 from tests.rig import tree, until
 
 JOBS = 50_000
@@ -166,7 +166,7 @@ def files(count: int = 20_000) -> dict[str, float]:
 
 
 def file_backlog(count: int = 300_000) -> dict[str, float]:
-    """Ten times the race's backlog, and too many for their removal to be put off."""
+    """Ten times the race's backlog."""
     with scratch_site() as site:
         site.start().process.send_signal(signal.SIGSTOP)
         for number in range(count):
@@ -179,10 +179,8 @@ def file_backlog(count: int = 300_000) -> dict[str, float]:
 
 
 def slow_disk() -> dict[str, float]:
-    with scratch_site() as site:
-        library, source = site.folder / "slow_sync.so", Path(__file__).with_name("slow_sync.c")
-        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
-        site.start(env={"LD_PRELOAD": str(library)})
+    with slow_syncs() as env, scratch_site() as site:
+        site.start(env=env)
         return {"slow_sync_per_s": JOBS / statistics.median(timed(site, plain()) for _ in "abc")}
 
 

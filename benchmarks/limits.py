@@ -1,10 +1,9 @@
 """Limits, order and fairness under load: `python -m benchmarks.limits [ROW ...]`."""
 
-import argparse
 from functools import partial
 
+from benchmarks import rows
 from benchmarks.loads import costs, mixed, neighbours, tenants
-from benchmarks.loads.figure import Figure
 
 ROWS = {
     "rate100": partial(neighbours.rate, 100),
@@ -28,20 +27,10 @@ ROWS = {
 }
 
 
-def measure(names: list[str] | None = None) -> dict[str, list[Figure]]:
-    print("| Load | Result | Must be | Met |\n| --- | --- | --- | --- |")
-    figures = {}
-    for name in names or ROWS:
-        figures[name] = ROWS[name]()
-        for figure in figures[name]:
-            print(f"| {figure.cells()} |", flush=True)
-    return figures
+def measure(names: list[str] | None = None) -> str:
+    cells = (figure.cells() for name in names or ROWS for figure in ROWS[name]())
+    return rows.print_table("Load | Result | Must be | Met", cells)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
-    rows = parser.parse_args().rows
-    if unknown := [row for row in rows if row not in ROWS]:
-        parser.error(f"no row {unknown[0]}; there are {', '.join(ROWS)}")
-    measure(rows)
+    measure(rows.chosen(ROWS, __doc__))

@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 
 from benchmarks.peers import procs
-from benchmarks.peers.rig import Runner, rig
+from benchmarks.peers.rig import Rig, Runner, rig
 
 ROUNDS = 3
 # Each peer has the settings under which it drains fastest while it syncs all that it can.
@@ -48,13 +48,18 @@ def throughput(runner: Runner) -> dict[str, float]:
     return {"jobs_per_s": runner.jobs / (whole - start), "first_job_ms": start * 1000}
 
 
+def pickups(r: Rig, jobs: int) -> list[float]:
+    """Milliseconds from the submit call to the job's start, shortest first."""
+    warm = r.launch_warm()
+    sent = r.submit(0, jobs, 0.02)
+    started = r.wait_for(warm + jobs)
+    return sorted((started[n] - sent[n]) / 1e6 for n in range(jobs))
+
+
 def at_rest(runner: Runner, jobs: int = 200) -> dict[str, float]:
-    """From the submit call to the job's start, then memory and wake-ups, the broker's included."""
+    """Pickup, then memory and wake-ups, the broker's included."""
     with rig(singly(runner, socket=1)) as r:
-        warm = r.launch_warm()
-        sent = r.submit(0, jobs, 0.02)
-        started = r.wait_for(warm + jobs)
-        waits = sorted((started[n] - sent[n]) / 1e6 for n in range(jobs))
+        waits = pickups(r, jobs)
         r.end_producer()
         time.sleep(1)
         memory, switches = procs.pss_mib(r.pids()), procs.context_switches(r.pids())

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
+from benchmarks.loads.figure import met
+from benchmarks.rows import table
+
 DOCS = Path(__file__).parents[1] / "docs"
 BULK, SINGLE, SHARED = "workerd, bulk files", "workerd, one file a job", "workerd, PostgreSQL"
 UWSGI = "uWSGI spooler"  # the one peer that does not sync
@@ -92,11 +95,6 @@ INTERFACES = {
 }
 
 
-def table(heading: str, rows: list[str]) -> str:
-    rule = " | ".join("---" for _ in heading.split("|"))
-    return "".join(f"| {row.strip()} |\n" for row in (heading, rule, *rows))
-
-
 def peers(race: dict) -> str:
     def row(name: str, f: dict) -> str:
         times = [f"{race[ours]['jobs_per_s'] / f['jobs_per_s']:.2f}" for ours in (BULK, SINGLE)]
@@ -146,13 +144,9 @@ def goals(race: dict, alone: dict) -> str:
         ("Launch to first job, over Celery's", ours["first_job_ms"] / celery["first_job_ms"], 0.5),
         ("... with 1,000,000 stored", stored / celery["first_job_ms"], 0.5),
     ]
-    rows = [f"{t} | {v:.3g} | at least {g} | {_met(v >= g)}" for t, v, g in at_least]
-    rows += [f"{t} | {v:.3g} | at most {g} | {_met(v <= g)}" for t, v, g in at_most]
+    rows = [f"{t} | {v:.3g} | at least {g} | {met(v >= g)}" for t, v, g in at_least]
+    rows += [f"{t} | {v:.3g} | at most {g} | {met(v <= g)}" for t, v, g in at_most]
     return table("Measure | Result | Goal | Met", rows)
-
-
-def _met(met: bool) -> str:
-    return "yes" if met else "**no**"
 
 
 def features(alone: dict) -> str:
@@ -165,7 +159,7 @@ def interfaces(figures: dict) -> str:
     return table("Measure | Result | Goal", "\n".join(lines).splitlines())
 
 
-def limits(alone: dict) -> str:
+def machine(alone: dict) -> str:
     rows = [
         f"The system calls that claim, read and remove one file | {alone['file_calls_us']:.0f} µs",
         f"Creating and renaming one file, for its producer | {alone['file_drop_us']:.0f} µs",
@@ -198,7 +192,8 @@ def write(figures: dict) -> None:
         "goals": goals(race, alone),
         "features": features(alone),
         "interfaces": interfaces(figures),
-        "limits": limits(alone),
+        "machine": machine(alone),
+        **{part: figures[part] for part in ("limits", "rivals", "shortcuts")},
     }
     page = DOCS / "performance.md"
     marked = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -4,10 +4,12 @@ import contextlib
 import json
 import shutil
 import statistics
+import subprocess
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from pathlib import Path
 
 from tests.rig import Site, until
 from workerd.store.queries.reader import Filter, totals
@@ -36,6 +38,15 @@ def scratch_site(tasks=None, **settings) -> Iterator[Site]:
             yield site
         finally:
             site.close()
+
+
+@contextlib.contextmanager
+def slow_syncs() -> Iterator[dict[str, str]]:
+    """The environment in which each fsync takes 5 ms longer."""
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+        library, source = f"{folder}/slow_sync.so", Path(__file__).with_name("slow_sync.c")
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+        yield {"LD_PRELOAD": library}
 
 
 def timed(site: Site, jobs: Iterable[dict], expected: int | None = None) -> float:

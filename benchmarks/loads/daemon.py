@@ -71,9 +71,9 @@ _SUCCEEDED = "SELECT coalesce(sum(jobs), 0) FROM counts WHERE state = 'succeeded
 
 
 @contextlib.contextmanager
-def daemon(**settings) -> Iterator[Daemon]:
+def daemon(prefix=(), env=None, **settings) -> Iterator[Daemon]:
     with scratch_site(**settings) as site:
-        running = Daemon(site.start())
+        running = Daemon(site.start(prefix=prefix, env=env))
         running.wait_of(job("first"), 60)
         yield running
         refused = [path.read_text() for path in site.rejected.glob("*.reason")]

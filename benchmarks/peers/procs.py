@@ -59,6 +59,10 @@ def pss_mib(pids: Iterable[int]) -> float:
     return round(_total((Path(f"/proc/{p}/smaps_rollup") for p in pids), "Pss:") / 1024, 1)
 
 
+def cpu_seconds(pids: Iterable[int]) -> float:
+    return sum(int(ticks) for pid in pids for ticks in _stat(pid)[11:13]) / os.sysconf("SC_CLK_TCK")
+
+
 def context_switches(pids: Iterable[int]) -> int:
     threads = (t for p in pids for t in Path(f"/proc/{p}/task").glob("*/status"))
     return _total(threads, "voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:")

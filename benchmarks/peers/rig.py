@@ -23,7 +23,8 @@ class Runner(NamedTuple):
     adapter: str
     broker: str | None
     jobs: int  # for a drain of a few seconds at most
-    options: dict[str, int]
+    options: dict[str, int | str]
+    programs: Path = Path(sys.executable).parent  # where its commands are found
 
 
 class Rig:
@@ -38,7 +39,7 @@ class Rig:
             "BENCH_URL": broker.url if broker else "",
             "PYTHONPATH": str(HERE),
             "PYTHONDONTWRITEBYTECODE": "",
-            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "PATH": f"{runner.programs}:{os.environ['PATH']}",
         }
         self._producer = subprocess.Popen(
             [sys.executable, HERE / "producer.py", runner.adapter, str(workers)],
@@ -89,13 +90,17 @@ class Rig:
             others.update(procs.tree(self._broker.pid))
         return [pid for pid in procs.descendants() if pid not in others]
 
+    def records(self) -> list[tuple[int, int]]:
+        """Each start so far: the job's number, and the time."""
+        return list(job.RECORD.iter_unpack(self._records.read_bytes()))
+
     def wait_for(self, count: int) -> dict[int, int]:
         """When each job first ran, once `count` different ones have."""
 
         def ran() -> dict[int, int]:
             if self._records.stat().st_size < count * job.RECORD.size:
                 return {}
-            times = dict(reversed(list(job.RECORD.iter_unpack(self._records.read_bytes()))))
+            times = dict(reversed(self.records()))
             return times if len(times) >= count else {}
 
         try:

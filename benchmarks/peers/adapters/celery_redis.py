@@ -23,7 +23,7 @@ def connect() -> Callable[[int], object]:
     return lambda n: task.apply_async((n,), producer=producer)
 
 
-def commands(workers: int) -> list[list[str]]:
-    worker = [sys.executable, "-m", "celery", "-A", __name__, "worker", "-l", "ERROR"]
+def commands(workers: int, module: str = __name__) -> list[list[str]]:
+    worker = [sys.executable, "-m", "celery", "-A", module, "worker", "-l", "ERROR"]
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     return [[*worker, "-P", "prefork", "-c", str(workers), *quiet]]

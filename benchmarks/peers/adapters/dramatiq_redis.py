@@ -16,9 +16,9 @@ def connect() -> Callable[[int], object]:
     return task.send
 
 
-def commands(workers: int) -> list[list[str]]:
+def commands(workers: int, module: str = __name__) -> list[list[str]]:
     env = ["env", f"dramatiq_queue_prefetch={job.option('prefetch')}"]
     if poll_ms := job.option("poll_ms"):
         env.append(f"dramatiq_worker_timeout={poll_ms}")
     pool = ["-p", str(workers), "-t", str(job.option("threads"))]
-    return [[*env, sys.executable, "-m", "dramatiq", __name__, *pool, "--skip-logging"]]
+    return [[*env, sys.executable, "-m", "dramatiq", module, *pool, "--skip-logging"]]

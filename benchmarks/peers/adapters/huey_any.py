@@ -20,8 +20,8 @@ def connect() -> Callable[[int], object]:
     return lambda n: task(n)
 
 
-def commands(workers: int) -> list[list[str]]:
-    argv = ["huey_consumer", f"{__name__}.huey", "-k", "process", "-w", str(workers), "-q", "-n"]
+def commands(workers: int, module: str = __name__) -> list[list[str]]:
+    argv = ["huey_consumer", f"{module}.huey", "-k", "process", "-w", str(workers), "-q", "-n"]
     if poll_ms := job.option("poll_ms"):
         argv += ["-d", str(poll_ms / 1000), "-m", str(poll_ms / 1000), "-b", "1"]
     return [argv]

@@ -13,14 +13,15 @@ import uvloop
 from pgqueuer import AsyncpgDriver, Job, PgQueuer, Queries
 
 
-def connect() -> Callable[[int], object]:
-    async def install() -> Queries:
-        queries = Queries(AsyncpgDriver(await asyncpg.connect(job.broker_url())))
-        await queries.install()
-        return queries
-
+def install() -> tuple[uvloop.Loop, Queries]:
     loop = uvloop.new_event_loop()
-    queries = loop.run_until_complete(install())
+    queries = Queries(AsyncpgDriver(loop.run_until_complete(asyncpg.connect(job.broker_url()))))
+    loop.run_until_complete(queries.install())
+    return loop, queries
+
+
+def connect() -> Callable[[int], object]:
+    loop, queries = install()
     return lambda n: loop.run_until_complete(queries.enqueue("run", b"%d" % n))
 
 

@@ -36,7 +36,7 @@ def connect() -> Callable[[int], object]:
     return drop
 
 
-def commands(workers: int) -> list[list[str]]:
+def commands(workers: int, **settings) -> list[list[str]]:
     catalog = {
         "path": [os.path.dirname(job.__file__)],
         "pass_env": ["BENCH_DIR"],
@@ -44,6 +44,7 @@ def commands(workers: int) -> list[list[str]]:
         "pool": {"size": workers},
         "metrics": {"listen": "127.0.0.1:0"},
         "tasks": {"run": {"call": "job:run"}},
+        **settings,
     }
     with open(job.path("workerd.yaml"), "w") as file:
         json.dump(catalog, file)

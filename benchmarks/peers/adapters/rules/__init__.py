@@ -1,0 +1,1 @@
+"""Adapters whose `submit(n)` queues job n of a `plan`, with the rules that the runner has."""

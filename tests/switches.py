@@ -1,0 +1,115 @@
+"""Run the daemon with shortcuts switched off, from outside the product.
+
+`prefix(...)` gives the words to put before the command. Each switch is a function of this module.
+"""
+
+import gc
+import math
+import pkgutil
+import sys
+from pathlib import Path
+
+_POOLS, _STORE = "workerd.master.pools.", "workerd.store."
+
+
+def prefix(*switches):
+    return [sys.executable, __file__, ",".join(switches)]
+
+
+def _replace(target, value):
+    """Fails if there is no such name, so that no switch outlives what it switches."""
+    module, _, path = target.partition(":")
+    owner, _, name = path.rpartition(".")
+    owner = pkgutil.resolve_name(f"{module}:{owner}")
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    return original
+
+
+def no_head_start():
+    _replace("workerd.master.writer.head_start:HeadStart.offer", lambda *_: None)
+
+
+def no_polling():
+    _replace(_POOLS + "polling:MANY_JOBS", math.inf)
+
+
+def no_lines():
+    """A worker is given one job at a time."""
+    _replace(_POOLS + "feeder:_LINE_WEIGHT", 0)
+
+
+def no_unrecorded_starts():
+    """Every job is stored as running, at the least cost: in the commit of its outcome."""
+    from workerd.core.attempt import ProgressReport
+
+    def add_outcomes(outbox, outcomes):
+        outbox._changes.reports += [ProgressReport(o.ticket, o.started, None) for o in outcomes]
+        original(outbox, outcomes)
+
+    original = _replace(_POOLS + "outbox:Outbox.add_outcomes", add_outcomes)
+
+
+def no_usual_length():
+    """A job is stored as running after the same time, however long its task usually takes."""
+    from workerd.master.pools.deadlines import SHORTEST_RUN
+
+    def notable_at(worker, ticket):
+        run = worker.runs.get(ticket.seq)
+        return (run.started if run else worker.since) + SHORTEST_RUN
+
+    _replace(_POOLS + "deadlines:_notable_at", notable_at)
+
+
+def no_gathering():
+    """Every outcome asks for a commit."""
+    _replace(_POOLS + "outbox:_LONGEST_WAIT", 0)
+
+
+def no_plain_insert():
+    _replace(_STORE + "jobs.accept:is_plain", lambda _: False)
+
+
+def no_plain_success():
+    """Each job is loaded to be given its outcome."""
+
+    def record(tx, outcomes):
+        tx.load(each.ticket.seq for each in outcomes)
+        original(tx, outcomes)
+
+    original = _replace(_STORE + "jobs.outcomes:record_outcomes", record)
+
+
+def no_fresh_ids():
+    """Ids that were just generated are looked up too."""
+    original = _replace(_STORE + "jobs.submit:accept", lambda tx, jobs, _: original(tx, jobs))
+
+
+def no_bundles():
+    _replace(_STORE + "jobs.ready_queue:BUNDLE", 1)
+
+
+def no_long_inserts():
+    _replace(_STORE + "db.sqlite:_ROWS_A_STATEMENT", (1,))
+
+
+def no_skipped_columns():
+    _replace(_STORE + "db.rows:_MANY", math.inf)
+
+
+def no_rare_collections():
+    gc.set_threshold = lambda *_: None
+
+
+def no_short_turns():
+    """A thread keeps the interpreter for Python's usual 5 ms."""
+    sys.setswitchinterval = lambda _: None
+
+
+if __name__ == "__main__":
+    sys.path.remove(str(Path(__file__).parent))
+    for switch in filter(None, sys.argv[1].split(",")):
+        globals()[switch]()
+    from workerd.cli import main
+
+    sys.exit(main(sys.argv[sys.argv.index("workerd") + 1 :]))
