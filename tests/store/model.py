@@ -21,6 +21,7 @@ from workerd.core.catalog import (
     Queue,
     Retention,
     Task,
+    TenantLimits,
 )
 from workerd.core.errors import StoreError
 from workerd.core.job import ENDED, Chore, Error, Job, State, Timer, WaitsFor
@@ -41,6 +42,7 @@ QUEUES = {
     "narrow": Queue(slots=2),
     "paced": Queue(rate=2),
     "both": Queue(slots=1, rate=5),
+    "tenants": Queue(per_tenant=TenantLimits(slots=2, rate=2)),
 }
 TASKS = {
     "plain": Task(call="m:f"),
@@ -56,6 +58,7 @@ MISINDEXED = """
     OR open_key IS DISTINCT FROM CASE WHEN coalesce(started_at, finished_at) IS NULL
         THEN unique_key END
 """
+HEADS = "queue, lane, tenant, priority, behind, place, wake_at"
 ENDINGS = [Ending.SUCCEEDED] * 12 + list(Ending)
 
 
@@ -74,7 +77,11 @@ class Daemon:
         self.limits = {}  # by queue, as its last claims granted them
         self.tickets = {}  # by seq
         self.started = set()  # seqs that the store knows to be running
+        self.succeeded = set()  # seqs, whose followers its workers would start
         self.stale = []  # tickets that were taken from it
+
+    def startable(self):
+        return [t for t in self.tickets.values() if not t.follows or t.follows in self.succeeded]
 
 
 class Model:
@@ -89,6 +96,7 @@ class Model:
         self.jobs = {}  # by id, as of the last commit
         self.accepted = set()
         self.claims = defaultdict(dict)  # by queue: when each job was handed out
+        self.tenant_claims = defaultdict(dict)  # the same, by tenant
         self.seen = Counter()
         self._ids = 0
 
@@ -105,6 +113,7 @@ class Model:
             self.retry: 4,
             self.pause: 2,
             self.tangle: 1,
+            self.submit_alike: 3,
             self.prune: 2,
             self.do_chores: 12 if self.allowance else 2,
             self.break_cycles: 1,
@@ -163,6 +172,8 @@ class Model:
             "callback": "https://example.org/",
         }
         job |= {name: value for name, value in options.items() if chance() < 0.2}
+        if chance() < 0.4:
+            job["tenant"] = choice("xyz")
         if not depth:
             self._ids += 1
             job["id"] = f"j{self._ids}" if chance() < 0.95 else f"j{self._ids // 2}"
@@ -181,6 +192,11 @@ class Model:
             {"id": outside, "task": "plain", "after": self.random.choice([one, other])},
         ]
         self.commit(daemon, self.submitting(jobs))
+
+    def submit_alike(self, daemon):
+        """Jobs that line up behind one lock, or behind one tenant's limits."""
+        rule = self.random.choice([{"lock": "a"}, {"tenant": "x", "queue": "tenants"}])
+        self.commit(daemon, self.submitting([{"task": "plain", **rule}] * 4))
 
     def submitting(self, jobs=None):
         known = [id for id in self.jobs if id[0] == "j" and "@" not in id]
@@ -207,7 +223,8 @@ class Model:
         for ticket in daemon.tickets.values():
             weights[ticket.route, ticket.queue] += ticket.weight
         holdings = [Holding(*key, weight) for key, weight in weights.items()]
-        return lambda tx: daemon.claimer.claim(tx, Demand(routes, by_task, costs, holdings))
+        demand = Demand(routes, by_task, costs, holdings, streaks={"plain": 100})
+        return lambda tx: daemon.claimer.claim(tx, demand)
 
     def claim(self, daemon, workers=None):
         def hold(claim):
@@ -222,6 +239,9 @@ class Model:
                     served = daemon.catalog.pool.queues or list(QUEUES)
                     assert ticket.queue in (*served, CALLBACK_QUEUE)
                 daemon.tickets[ticket.seq] = ticket
+                self.seen["follower"] += bool(ticket.follows)
+                if ticket.queue == "tenants" and ticket.tenant:
+                    self.tenant_claims[ticket.tenant][ticket.seq, ticket.token] = self.now
                 self.claims[ticket.queue][ticket.seq, ticket.token] = ticket.not_before
                 if ticket.task == "once":
                     daemon.started.add(ticket.seq)
@@ -230,7 +250,7 @@ class Model:
         self.commit(daemon, self.claiming(daemon, workers or self.random.randint(1, 5)), hold)
 
     def sight(self, daemon, tickets=None):
-        tickets = tickets or self.some(daemon.tickets.values())
+        tickets = tickets or self.some(daemon.startable())
         news = [
             ProgressReport(
                 each, time.monotonic(), 7, *self.random.choice([(), (b"\0\xff", "{}", "1")])
@@ -251,8 +271,9 @@ class Model:
         )
 
     def finish(self, daemon, endings=ENDINGS, most=4):
-        tickets = self.some(daemon.tickets.values(), most)
+        tickets = self.some(daemon.startable(), most)
         ends = [self.outcome(ticket, self.random.choice(endings)) for ticket in tickets]
+        daemon.succeeded |= {end.ticket.seq for end in ends if end.ending is Ending.SUCCEEDED}
         self.let_go(daemon, tickets)
         self.commit(daemon, lambda tx: outcomes.record_outcomes(tx, ends))
         for end in ends:
@@ -273,11 +294,12 @@ class Model:
             daemon.started.discard(ticket.seq)
         daemon.stale += tickets  # a commit that is in doubt is sent again
 
-    def release(self, daemon):
-        tickets = self.some(daemon.tickets.values())
+    def release(self, daemon, tickets=None):
+        tickets = tickets or self.some(daemon.tickets.values())
         self.let_go(daemon, tickets)
         for ticket in tickets:  # it never started, so it does not count against a rate
             del self.claims[ticket.queue][ticket.seq, ticket.token]
+            self.tenant_claims[ticket.tenant].pop((ticket.seq, ticket.token), None)
         self.commit(daemon, lambda tx: outcomes.release(tx, tickets))
 
     def crash(self, daemon):
@@ -393,9 +415,11 @@ class Model:
                 self.do_chores(self.daemons[0])
             for daemon in self.daemons:
                 self.claim(daemon, 20)
-                while daemon.tickets:
+                while daemon.startable():
                     idle = 0
                     self.finish(daemon, [Ending.SUCCEEDED], 100)
+                if daemon.tickets:
+                    self.release(daemon, list(daemon.tickets.values()))
 
     # What must hold
 
@@ -406,7 +430,8 @@ class Model:
         with db.reading():
             jobs = rows.select(db, "ORDER BY seq")
             counts = db.rows("SELECT state, queue, jobs FROM counts WHERE jobs <> 0")
-            bundles = db.rows("SELECT queue, priority, due_at, seqs FROM line")
+            bundles = db.rows("SELECT queue, tenant, priority, due_at, seqs FROM line")
+            self.check_heads(db.rows(f"SELECT {HEADS} FROM line WHERE tenant <> '' ORDER BY turn"))
             self.edges = edges = db.rows("SELECT needs, job, met FROM edges")
             self.paused = {name for (name,) in db.rows("SELECT name FROM queues WHERE paused = 1")}
             assert not db.rows(f"SELECT id FROM jobs WHERE {MISINDEXED}")
@@ -432,12 +457,23 @@ class Model:
         held = self.check_holdings(hosts, by_seq)
         lined_up = [(seq, *key) for *key, seqs in bundles for seq in ready_queue.decode_seqs(seqs)]
         assert sorted(lined_up) == [
-            (job.seq, job.queue, job.priority, job.due_at)
+            (job.seq, job.queue, job.tenant or "", job.priority, job.due_at)
             for job in jobs
             if job.state == State.QUEUED and job.seq not in held
         ]
         self.check_limits(jobs)
         self.check_waits(jobs, by_seq, edges)
+
+    def check_heads(self, bundles):
+        """A tenant's first bundle has either a place or a time to get one, and no other has."""
+        seen = set()
+        for *key, behind, place, wake_at in bundles:
+            assert behind == (tuple(key) in seen)
+            assert (place is not None) + (wake_at is not None) == (not behind)
+            seen.add(tuple(key))
+
+    def followers(self):
+        return {seq for d in self.daemons for seq, each in d.tickets.items() if each.follows}
 
     def check_holdings(self, hosts, by_seq):
         held, running = set(), set()
@@ -463,7 +499,15 @@ class Model:
             assert in_use <= (queue.slots or 0)
             times = sorted(self.claims[name].values())[-12:] if queue.rate else ()
             assert all(later - first > 0.999 / queue.rate for first, later in pairwise(times))
+        tickets = [ticket for daemon in self.daemons for ticket in daemon.tickets.values()]
+        in_use = Counter(each.tenant for each in tickets if each.queue == "tenants" and each.tenant)
+        assert max(in_use.values(), default=0) <= 2
+        for claims in self.tenant_claims.values():
+            times = sorted(claims.values())[-12:]
+            assert all(later - first > 0.4 for first, later in pairwise(times))
+        unstartable = self.followers() - {t.seq for d in self.daemons for t in d.startable()}
         active = [job for job in jobs if job.state in (State.QUEUED, State.RUNNING)]
+        active = [job for job in active if job.seq not in unstartable]
         assert all(job.lock_turn == 0 for job in active if job.lock_key)
         holders = Counter(job.lock_key for job in jobs if job.lock_turn == 0)
         assert set(holders.values()) <= {1}
@@ -498,12 +542,14 @@ class Model:
             need.state not in ENDED or ("wake", need.seq) in self.chores for need in unmet.values()
         )
         parents = {job.parent for job in jobs if job.state not in ENDED}
+        followers = self.followers()
         for job in jobs:
             stage = job.notes.stage if job.notes else None
             assert (job.finished_at is not None) == (job.state in ENDED), job
             assert (job.waits_for is not None) == (job.state == State.WAITING), job
             assert (job.timer is None) == (job.wake_at is None), job
-            assert (job.waits_for is WaitsFor.LOCK) == bool(job.lock_turn), job
+            waits_for_lock = bool(job.lock_turn) and job.seq not in followers
+            assert (job.waits_for is WaitsFor.LOCK) == waits_for_lock, job
             assert stage in (None, Chore.REMOVE) or (stage, job.seq) in self.chores, job
             if job.notes and job.notes.follow_up_owed:
                 assert ("follow_up", job.seq) in self.chores, job

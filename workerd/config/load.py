@@ -22,6 +22,7 @@ from workerd.core.catalog import (
     PoolSize,
     Queue,
     Task,
+    TenantLimits,
 )
 from workerd.core.errors import CatalogError, quoted, unknown
 from workerd.core.pools import discovers, pool_of, route_of
@@ -40,8 +41,9 @@ _CALLBACK = Task(
     retries=17,  # over about a day
     backoff=2,
     max_backoff=6 * 3600,
-    concurrency=200,
+    concurrency=500,
 )
+_CALLBACKS = Queue(per_tenant=TenantLimits(slots=100))  # each server is a tenant
 
 
 class Loader:
@@ -66,7 +68,7 @@ class Loader:
         self._builder.file = file
         if not places_only:
             self._check_settings()
-        catalog.queues = {DEFAULT_QUEUE: Queue(), **catalog.queues, CALLBACK_QUEUE: Queue()}
+        catalog.queues = {DEFAULT_QUEUE: Queue(), **catalog.queues, CALLBACK_QUEUE: _CALLBACKS}
         catalog.tasks[CALLBACK_TASK] = _CALLBACK
         if not lenient or self._builder.faulty & {"", "spool", "state", "store"}:
             self._check_tasks(complete=not discovers(catalog))

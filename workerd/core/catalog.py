@@ -77,9 +77,17 @@ class Task(Struct, kw_only=True):
     place: str = ""  # FILE:LINE
 
 
+class TenantLimits(Struct, kw_only=True):
+    slots: Annotated[Positive | None, "How many of one tenant's jobs may run at once"] = None
+    rate: Annotated[float | None, values.rate, "How many of them may start: `5/s`"] = None
+
+
 class Queue(Struct, kw_only=True):
     slots: Annotated[Positive | None, "How many of its jobs may run at once"] = None
     rate: Annotated[float | None, values.rate, "How many may start, evenly spaced: `10/s`"] = None
+    per_tenant: Annotated[TenantLimits, "Limits for each tenant, over all hosts"] = field(
+        default_factory=TenantLimits
+    )
 
 
 class Schedule(Struct, kw_only=True):

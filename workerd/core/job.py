@@ -1,5 +1,6 @@
 """A job as it is stored, and its states. `moves.py` says how it gets from one to the next."""
 
+import re
 from enum import StrEnum
 from typing import Literal
 
@@ -70,6 +71,12 @@ class Error(Struct):
 class Callback(Struct):
     url: str
     format: Literal["json", "form"] = "json"
+
+    @property
+    def server(self) -> str:
+        """The URL's host and port. `urlsplit` would raise for some that callers send."""
+        authority = re.split("[/?#]", self.url.partition("://")[2], maxsplit=1)[0]
+        return authority.rpartition("@")[2].lower()[:300].replace("\0", "")
 
 
 class BackgroundState(StrEnum):
@@ -159,6 +166,7 @@ class Job(Struct, gc=False):
     needs_size: int | None = None  # of the results that it is handed, if those are large
     unique_key: str | None = None
     lock_key: str | None = None
+    tenant: str | None = None
     parent: int | None = None
     lock_turn: int | None = None  # 0 while it holds its lock, else its place among those who wait
     timer: Timer | None = None

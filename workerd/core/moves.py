@@ -45,6 +45,7 @@ MOVES: dict[State | None, dict[Move, State]] = {
     },
     # A short attempt ends before "running" was worth a write, so it ends from here.
     State.QUEUED: {
+        Move.WAIT: State.WAITING,  # it was claimed behind its lock's holder, and has come back
         Move.START: State.RUNNING,
         Move.REQUEUE: State.QUEUED,
         Move.BACK_OFF: State.SCHEDULED,

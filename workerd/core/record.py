@@ -16,6 +16,7 @@ class Record(Struct, kw_only=True):
     id: str
     task: str | None
     queue: str | None = None
+    tenant: str | None = None
     args: Raw = _NULL_BY_DEFAULT
     state: str
     priority: int = 0
@@ -61,6 +62,7 @@ def record_of(job: Job) -> Record:
         id=job.id,
         task=job.task,
         queue=job.queue,
+        tenant=job.tenant,
         args=raw(job.args),
         state=job.state or "",
         priority=job.priority,

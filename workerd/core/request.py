@@ -71,6 +71,7 @@ class Request(Struct, forbid_unknown_fields=True, gc=False):
     expires_at: Annotated[Any, values.timestamp, "The latest start: a time with a zone"] = None
     unique: Annotated[Any, _key, "A key: merge into an unstarted job of this task with it"] = None
     lock: Annotated[Any, _key, "A key: jobs that share it run one at a time, in order"] = None
+    tenant: Annotated[Any, _key, "A key: the tenants of a queue take turns"] = None
     after: Annotated[Any, _ids, "Ids that must succeed first"] = None
     callback: Annotated[Any, _callback, "A URL that is sent the record at the end"] = None
     meta: Annotated[Any, _meta, "Text by name, for `job.meta`; it carries trace context"] = None

@@ -100,6 +100,7 @@ class Validator:
         if "queue" in given:
             job.queue = _name_in(self._queues, "queue", given.pop("queue"))
         job.unique_key, job.lock_key = given.pop("unique", None), given.pop("lock", None)
+        job.tenant = given.pop("tenant", None)
         if not given:
             return
         get = given.get
@@ -177,6 +178,7 @@ class Validator:
             child.priority = parent.priority
         if request.queue is None and child.queue == DEFAULT_QUEUE:
             child.queue = parent.queue
+        child.tenant = child.tenant or parent.tenant
         return child
 
 
@@ -272,7 +274,7 @@ def same_options(one: Job, other: Job) -> bool:
     def asked(job: Job) -> tuple[object, ...]:
         notes = job.notes or Notes()
         options = (notes.after, notes.callback, notes.timing)
-        return job.task, job.queue, job.priority, job.lock_key, options
+        return job.task, job.queue, job.priority, job.lock_key, job.tenant, options
 
     merged = one.notes is not None and one.notes.merged_into  # which took its key away
     return asked(one) == asked(other) and bool(merged or one.unique_key == other.unique_key)

@@ -55,7 +55,7 @@ final class Client
 {
     private const FIELDS = [
         'task', 'args', 'id', 'reply', 'queue', 'priority', 'delay', 'run_at',
-        'expires_in', 'expires_at', 'unique', 'lock', 'after', 'callback', 'meta',
+        'expires_in', 'expires_at', 'unique', 'lock', 'tenant', 'after', 'callback', 'meta',
     ];
 
     private function __construct(private readonly Route $route) {}

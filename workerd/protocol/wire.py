@@ -27,7 +27,7 @@ MAX_BODY = 4096 - MARKER_SIZE - HEAD.size
     RESULT_OMITTED,  # a success, with the reason why it has no result
     FAILED,
     YIELDED,
-    TOO_LATE,  # it had expired, and was not started
+    TOO_LATE,  # not started: it had expired, or the job that it follows did not succeed here
     # About a running job:
     PROGRESS,
     CHECKPOINT,

@@ -10,6 +10,7 @@ shorter one weighs its share of the horizon.
 from msgspec import Struct
 
 HORIZON = 0.1
+LINE = 0.016  # the seconds of work that a worker is given at once
 ROUNDING = 1e-6  # of sums of weights
 _SECONDS_PER_BYTE = 5e-9  # makes large arguments count, which bounds the memory that they take
 
@@ -38,6 +39,7 @@ class Demand(Struct):
     costs: dict[str, float] = {}  # by task: the seconds that an attempt is expected to take
     holdings: list[Holding] = []
     knows_all_tasks: bool = True  # false while some code that declares tasks cannot be imported
+    streaks: dict[str, int] = {}  # by task: the successes since an attempt ended otherwise
 
     def room(self) -> dict[str, float]:
         """By route, the weight that it can still take."""

@@ -27,6 +27,16 @@ def starts_allowed(first: float, now: float, rate: float, unsent: int) -> int:
     return max(min(in_time, room), 0)
 
 
+def first_start_of_tenant(next_start: float, now: float, rate: float) -> float:
+    """A tenant's jobs are claimed once their times have come, so a late claim may catch up."""
+    is_in_step = now - LOOKAHEAD / 2 <= next_start <= now + 1 / rate + SLACK
+    return next_start if is_in_step else now
+
+
+def starts_due(first: float, now: float, rate: float) -> int:
+    return max(math.floor((now - first) * rate) + 1, 0)
+
+
 class StartWindow:
     """Keeps the real starts of any one second within the rate, rounded up."""
 

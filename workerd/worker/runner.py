@@ -125,6 +125,7 @@ class Runner:
     def _work(self) -> str:
         """Returns why this worker should be replaced."""
         channel, tasks = self._channel, self._code.tasks
+        done = 0  # the seq of the last job, if it succeeded: the next with its lock may follow
         while True:
             try:
                 order = channel.next_order(_DONT_WAIT)
@@ -136,7 +137,7 @@ class Runner:
             if order is None:  # ... or made it non-blocking
                 return "leftovers"
             seq, id, name, args, attempt, context, shares = order
-            if context and is_too_late(context):
+            if context and (is_too_late(context) or context.get("follows", done) != done):
                 channel.send(wire.TOO_LATE, seq)
                 continue
             task, started = tasks[name], monotonic()
@@ -158,6 +159,7 @@ class Runner:
             ended = monotonic()
             is_clean = self._clean_up(seq)
             channel.send(kind, seq, body, started, ended)
+            done = seq if kind == wire.SUCCEEDED else 0
             if reason := self._spent() or ("" if is_clean else "leftovers"):
                 return reason
 

@@ -31,7 +31,7 @@ def _ids(value: Any) -> list[Any]:
 
 # The rest of a job's validity takes the catalog or the store, so the daemon decides it.
 FIELDS: dict[str, Callable[[Any], Any] | None] = {
-    **dict.fromkeys(("task", "args", "queue", "unique", "lock", "callback", "meta")),
+    **dict.fromkeys(("task", "args", "queue", "unique", "lock", "tenant", "callback", "meta")),
     "id": chosen_id,
     "reply": values.boolean,
     "priority": values.integer,

@@ -18,6 +18,7 @@ class Fields(TypedDict, total=False):
     expires_at: float | str | datetime | None
     unique: str | int | None
     lock: str | int | None
+    tenant: str | int | None
     after: str | Handle | Iterable[str | Handle] | None
     callback: str | dict[str, str] | None
     meta: dict[str, str] | None

@@ -53,6 +53,7 @@ def queued_record(job: dict[str, Any], created_at: float) -> Record:
 
     return {
         **{name: job.get(name) for name in ("id", "task", "queue", "args", "priority")},
+        "tenant": None if job.get("tenant") is None else str(job["tenant"]),
         **dict.fromkeys(("result", "error", "progress", "pid", "host", "source", "merged_into")),
         **dict.fromkeys(("result_omitted", "background", "due_at", "started_at", "finished_at")),
         "created_at": f"{datetime.fromtimestamp(created_at, UTC):%Y-%m-%dT%H:%M:%S.%fZ}",

@@ -18,6 +18,7 @@ class AttemptStats:
         self._metrics = metrics
         self._streaks = streaks
         self.costs: dict[str, float] = {}  # by task, in seconds; the writer only looks up
+        self.streaks: dict[str, int] = {}  # see `Demand`
         self.clock_offset = 0.0
 
     def enter(self, outcomes: list[Outcome]) -> None:
@@ -41,6 +42,8 @@ class AttemptStats:
             metrics.durations[task].observe(values)
             metrics.attempts[task, succeeded] += counts[task]
             self._learn(task, values)
+            all_succeeded = counts[task] == len(values)
+            self.streaks[task] = self.streaks.get(task, 0) + len(values) if all_succeeded else 0
         if len(others) < len(outcomes):
             self._log.successes(
                 [o for o in outcomes if o.ending is succeeded] if others else outcomes

@@ -161,8 +161,7 @@ class Dispatcher:
             self._outbox.hurry()
 
     def on_too_late(self, worker: Worker, ticket: Ticket) -> None:
-        self._holdings.put_back([ticket])
-        self._holdings.release(lambda each: each is ticket)
+        self._holdings.release_refused(ticket)
         self._review(worker, -ticket.weight)
 
     def on_news(self, worker: Worker) -> None:
@@ -229,8 +228,11 @@ class Dispatcher:
         if tickets := worker.take_back() if worker.jobs else []:
             self._holdings.put_back(tickets)
             self._review(worker, -sum([ticket.weight for ticket in tickets]))
-            if any(map(self._routes.lacks, tickets)):
-                self._holdings.release(self._routes.lacks)
+            if any(map(self._cannot_go_elsewhere, tickets)):
+                self._holdings.release(self._cannot_go_elsewhere)
+
+    def _cannot_go_elsewhere(self, ticket: Ticket) -> bool:
+        return bool(ticket.follows) or self._routes.lacks(ticket)
 
     # Each turn of the loop
 
@@ -256,5 +258,7 @@ class Dispatcher:
             return None
         leaving = [worker for pool in pools.by_name.values() for worker in pool.leaving]
         holdings = self._holdings.describe(t for worker in leaving for t in worker.jobs.values())
-        costs = self._stats.costs
-        return Demand(routes.by_name, routes.by_task, costs, holdings, pools.knows_all_tasks)
+        costs, streaks = self._stats.costs, self._stats.streaks
+        return Demand(
+            routes.by_name, routes.by_task, costs, holdings, pools.knows_all_tasks, streaks
+        )

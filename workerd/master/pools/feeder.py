@@ -17,9 +17,8 @@ from workerd.master.pools.held import HeldJobs, QueueLimits
 from workerd.master.pools.pool import PLAIN, Pool
 from workerd.master.pools.worker import Role, Worker
 from workerd.master.pools.worker_state import WorkerState
-from workerd.scheduling.demand import HORIZON
+from workerd.scheduling.demand import HORIZON, LINE
 
-LINE = 0.016  # the seconds of work that a worker is given at once
 _LINE_WEIGHT = LINE / HORIZON
 
 
@@ -162,6 +161,8 @@ class Feeder:
                 if self._role_of(unsent[0]) != role:
                     break
             room -= unsent[0].weight
+            tickets.append(unsent.popleft())
+        while unsent and unsent[0].follows == tickets[-1].seq:  # no other worker would run it
             tickets.append(unsent.popleft())
         return tickets
 

@@ -65,6 +65,14 @@ class Holdings:
         """They have come back from a worker, unstarted."""
         for key, group in groupby(sorted(tickets, key=_HELD_AS), _HELD_AS):
             self._held[key].put_back(list(group))
+        self._note_no_starts(tickets)
+
+    def release_refused(self, ticket: Ticket) -> None:
+        """Its worker would not start it."""
+        self._note_no_starts([ticket])
+        self._release([ticket])
+
+    def _note_no_starts(self, tickets: list[Ticket]) -> None:
         for ticket in tickets if self.limits else ():
             if limits := self.limits.get(ticket.queue):
                 limits.window.taken_back(ticket.seq)

@@ -11,6 +11,7 @@ from workerd.master.writer.file_thread import FileThread
 from workerd.master.writer.step import Step
 from workerd.spool import replies
 from workerd.store.jobs import retention
+from workerd.store.jobs.tenant_limits import forget_idle_tenants
 from workerd.store.jobs.transaction import Transaction
 
 _LONGEST_SKIP = 600.0
@@ -75,6 +76,7 @@ class Retention(Step):
         return retention.LAST_SEQ
 
     def _finish_sweep(self, tx: Transaction) -> None:
+        forget_idle_tenants(tx)
         self._after = 0
         self._ahead, self._behind = deque(self._behind), []
         kept, spool = tx.catalog.retention, tx.catalog.spool

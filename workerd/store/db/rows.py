@@ -23,14 +23,14 @@ _STATES = {each: each for each in (*State, None)}
 _WAITS = {each: each for each in (*WaitsFor, None)}
 _TIMERS = {each: each for each in (*Timer, None)}
 _FIXED = ("id", "task", "queue", "priority", "source", "args", "created_at", "size", "dropped_by")
-_KEYS = ("unique_key", "lock_key", "parent")
+_KEYS = ("unique_key", "lock_key", "tenant", "parent")
 _CHANGING = tuple(
     name for name in Job.__struct_fields__ if name not in (*_FIXED, *_KEYS, "seq", "notes")
 )
 _DERIVED = ("rare_state", "open_key", "awaited_by", "notes")
 _WHOLE = ("seq", *_FIXED, *_KEYS, *_CHANGING)
 _LET_GO = dict.fromkeys(("lock_turn", "open_key", "awaited_by"))
-_PLAIN = ("seq", "id", "task", "queue", "priority", "source", "args", "size")
+_PLAIN = ("seq", "id", "task", "queue", "priority", "source", "args", "size", "tenant")
 _whole, _changing, _plain = attrgetter(*_WHOLE), attrgetter("seq", *_CHANGING), attrgetter(*_PLAIN)
 
 

@@ -149,6 +149,24 @@ STEPS = [
     ALTER TABLE jobs ADD result_size BIGINT;
     CREATE INDEX jobs_by_result ON jobs (result_key) WHERE result_key IS NOT NULL;
     ALTER TABLE jobs ADD dropped_by BIGINT;
+
+    -- Tenants take turns (see tenant_lane.py).
+    ALTER TABLE jobs ADD tenant TEXT;
+    ALTER TABLE line ADD tenant TEXT NOT NULL DEFAULT '';
+    ALTER TABLE line ADD behind INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE line ADD place BIGINT;
+    ALTER TABLE line ADD wake_at DOUBLE PRECISION;
+    DROP INDEX line_by_turn;
+    CREATE INDEX line_by_turn ON line (queue, lane, behind, tenant, priority DESC, turn);
+    CREATE INDEX line_by_place ON line (queue, lane, priority DESC, place) WHERE place IS NOT NULL;
+    CREATE INDEX line_by_wake ON line (queue, wake_at) WHERE wake_at IS NOT NULL;
+    CREATE TABLE tenant_rates (
+        queue TEXT NOT NULL,
+        tenant TEXT NOT NULL,
+        next_start DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (queue, tenant)
+    );
+    CREATE INDEX tenant_rates_by_time ON tenant_rates (next_start);
     """,
 ]
 VERSION = len(STEPS)

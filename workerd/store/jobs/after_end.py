@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from workerd.core.attempt import Ticket
-from workerd.core.job import Chore, Job, noted
+from workerd.core.job import Chore, Job, WaitsFor, noted
 from workerd.store.jobs import cancel, chores, dependents, follow_ups, gather, multi, retention
 from workerd.store.jobs.abandon import abandon, reason_for
 from workerd.store.jobs.chores import Allowance, Stored
@@ -27,10 +27,10 @@ _WORK: dict[Chore, Callable[[Transaction, list[int]], list[int]]] = {
 _NEXT_HOLDERS = """
     WHERE seq IN (
         SELECT (
-            SELECT seq FROM jobs AS heir WHERE heir.lock_key = holder.lock_key
-            AND heir.lock_turn > 0 ORDER BY heir.lock_turn LIMIT 1
-        ) FROM jobs AS holder WHERE holder.seq IN ?
-    )
+            SELECT seq FROM jobs AS heir WHERE heir.lock_key = freed.lock_key
+            AND heir.lock_turn >= 0 ORDER BY heir.lock_turn LIMIT 1
+        ) FROM (SELECT DISTINCT lock_key FROM jobs WHERE seq IN ?) AS freed
+    ) AND lock_turn + 0 > 0
 """
 
 
@@ -76,7 +76,7 @@ def _follow_ends(tx: Transaction) -> None:
         ended = tx.ended
         both: list[Ticket | Job] = [*tx.succeeded, *ended]
         tx.ended, tx.succeeded = [], []
-        holders = [each.seq for each in both if each.lock_turn == 0]
+        holders = [each.seq for each in both if each.lock_turn is not None]
         for job in ended:
             if job.lock_turn is not None:
                 job.lock_turn = None
@@ -96,5 +96,7 @@ def _follow_ends(tx: Transaction) -> None:
 def _pass_locks(tx: Transaction, holders: list[int]) -> None:
     for heir in sorted(tx.find(_NEXT_HOLDERS, holders), key=lambda job: job.seq):
         heir.lock_turn = 0
-        heir.due_at = tx.now
-        start(tx, heir)
+        tx.touch(heir)
+        if heir.waits_for is WaitsFor.LOCK:  # else it was claimed along with the last holder
+            heir.due_at = tx.now
+            start(tx, heir)

@@ -14,21 +14,24 @@ from workerd.core.events import WARNING
 from workerd.core.job import Error, State
 from workerd.core.pools import alone
 from workerd.scheduling import rates, slots
-from workerd.scheduling.demand import HORIZON, ROUNDING, Demand, Route, weight_of
+from workerd.scheduling.demand import HORIZON, LINE, ROUNDING, Demand, Route, weight_of
 from workerd.scheduling.turns import Turns
 from workerd.store.db import rows
 from workerd.store.jobs import outcomes, rate_limits, ready_queue, tickets
-from workerd.store.jobs.lane import Lane
+from workerd.store.jobs.lock_followers import claim_followers
+from workerd.store.jobs.open_lanes import AnyLane, OpenLanes
+from workerd.store.jobs.tenant_lane import TurnMemory
 from workerd.store.jobs.transaction import Transaction
 
 MOST_JOBS = 8192  # of one claim, which bounds the length of a transaction
 _MOST_SHARES = 8  # with more queues than this, a claim serves some and the next claim others
 _FIRST_READ = 8
+_FEW_LOCKS = 16
 _NO_LIMITS = Queue()
 # Not the store's numbers, which a failover could take back. The start sets this run apart.
 _tokens = itertools.count(1 + int.from_bytes(os.urandom(5)))
 
-_Line = list[Lane]  # the lanes of a queue whose jobs must keep their order with each other
+_Line = list[AnyLane]  # the lanes of a queue whose jobs must keep their order with each other
 
 
 class Claim(Struct):
@@ -42,16 +45,20 @@ class Claim(Struct):
 class Claimer:
     def __init__(self) -> None:
         self._turns = Turns()
+        self._memories: dict[tuple[str, str], TurnMemory] = {}  # by queue and lane
 
     def claim(self, tx: Transaction, demand: Demand) -> Claim:
         tx.flush()
-        return _Round(tx, demand, self._turns).run()
+        lanes = OpenLanes(tx, self._memories)
+        self._memories = lanes.memories
+        return _Round(tx, demand, self._turns, lanes).run()
 
 
 class _Round:
     """One claim."""
 
-    def __init__(self, tx: Transaction, demand: Demand, turns: Turns) -> None:
+    def __init__(self, tx: Transaction, demand: Demand, turns: Turns, lanes: OpenLanes) -> None:
+        self._lanes = lanes
         self._tx = tx
         self._demand = demand
         self._turns = turns
@@ -63,8 +70,7 @@ class _Round:
         for holding in demand.holdings:
             self._weights[holding.queue][holding.route] = holding.weight
             self._unsent[holding.queue] += holding.unsent
-        self._routes: dict[Lane, str] = {}
-        self._lanes: list[Lane] = []  # every one that was opened
+        self._routes: dict[AnyLane, str] = {}
         self._strays: list[Ticket] = []  # taken out of a lane that they do not belong in
         self._next_starts: dict[str, float] = {}  # by rated queue
         self._starts_left: dict[str, int] = {}
@@ -95,11 +101,10 @@ class _Round:
     def _open_lines(self) -> list[_Line]:
         tx, demand = self._tx, self._demand
         lines: defaultdict[tuple[str, str | None], _Line] = defaultdict(list)
-        for queue, full_name, next_start in ready_queue.open_lanes(tx.db):
-            only_on, name = ready_queue.split_lane(full_name)
+        for lane, next_start in self._lanes.with_next_starts:
+            queue, (only_on, name) = lane.queue, ready_queue.split_lane(lane.name)
             if only_on and only_on != tx.catalog.host:
                 continue
-            lane = Lane(tx.db, queue, full_name)
             route = name if name in demand.routes else demand.route_by_task.get(name)
             if route is None:
                 task = name.partition("/")[0]
@@ -116,7 +121,6 @@ class _Round:
                 unsent = self._unsent[queue]
                 self._starts_left[queue] = rates.starts_allowed(first, tx.now, limits.rate, unsent)
             self._routes[lane] = route
-            self._lanes.append(lane)
             lines[queue, route if limits == _NO_LIMITS else None].append(lane)
         return list(lines.values())
 
@@ -124,8 +128,7 @@ class _Round:
         is_for_others = self._tx.db.shared and not only_on
         return is_for_others or task in self._tx.catalog.tasks or not self._demand.knows_all_tasks
 
-    def _empty(self, lane: Lane) -> None:
-        self._lanes.append(lane)
+    def _empty(self, lane: AnyLane) -> None:
         while not self._is_full and lane.read(1024):
             self._strays += lane.tickets
             lane.tickets.clear()
@@ -165,7 +168,7 @@ class _Round:
             return math.inf
         return limit - tx.hosts.in_use(queue) + tx.host.slots_in_use(queue)
 
-    def _take(self, lane: Lane, rival: Ticket | None, portion: float, most: int) -> bool:
+    def _take(self, lane: AnyLane, rival: Ticket | None, portion: float, most: int) -> bool:
         """Take the jobs that come before `rival`. Returns False once the slots are full."""
         queue, route = lane.queue, self._routes[lane]
         weights = self._weights[queue]
@@ -200,7 +203,7 @@ class _Round:
             seconds += cost
             taken.append(lane.tickets.popleft())
         if taken:
-            self._hold(taken, queue, route)
+            self._hold(taken, queue, route, len(self._claim.tickets))
             self._room[route] -= total
             weights[route] = weights.get(route, 0.0) + total
             self._turns.charge((route, queue), seconds)
@@ -216,7 +219,7 @@ class _Round:
     def _starts_once(self, ticket: Ticket) -> bool:
         return self._tx.catalog.tasks[ticket.task].on_crash == "fail"
 
-    def _hold(self, taken: list[Ticket], queue: str, route: str) -> None:
+    def _hold(self, taken: list[Ticket], queue: str, route: str, position: int) -> None:
         token = self.token = self.token or next(_tokens)
         held = self._tx.host.held.setdefault(queue, {})
         shares = self._demand.routes[route].shares_workers
@@ -225,7 +228,7 @@ class _Round:
             ticket.route = route
             ticket.shares = shares
             ticket.token = held[ticket.seq] = token
-        self._claim.tickets += taken
+        self._claim.tickets[position:position] = taken
         if rate := self._limits_of(queue).rate:
             self._starts_left[queue] -= len(taken)
             for ticket in taken:
@@ -234,10 +237,8 @@ class _Round:
 
     def _finish(self) -> Claim:
         tx, claim = self._tx, self._claim
-        remainders = {
-            turn: seqs for lane in self._lanes for turn, seqs in lane.remainders().items()
-        }
-        ready_queue.rewrite(tx.db, remainders)
+        claim.again_at = self._lanes.close(claim.tickets)
+        self._add_lock_followers()
         if self._next_starts:
             self._keep_rates()
         if self._is_full or self._strays:
@@ -254,6 +255,18 @@ class _Round:
             outcomes.record_reports(tx, [ProgressReport(ticket, now, None) for ticket in once])
         self._grant_slots()
         return claim
+
+    def _add_lock_followers(self) -> None:
+        """With many locks, their holders already share each commit."""
+        holders = [ticket for ticket in self._claim.tickets if ticket.lock_turn == 0]
+        for holder in holders if len(holders) <= _FEW_LOCKS else ():
+            limits = self._limits_of(holder.queue)
+            most = int(LINE / HORIZON / max(holder.weight, 1 / MOST_JOBS)) - 1
+            most = min(most, self._demand.streaks.get(holder.task, 0))  # a failure wastes the rest
+            if most > 0 and not (limits.rate or limits.slots):
+                followers = claim_followers(self._tx, holder, most)
+                after = self._claim.tickets.index(holder) + 1
+                self._hold(followers, holder.queue, holder.route, after)
 
     def _keep_rates(self) -> None:
         claim, now = self._claim, self._tx.now
@@ -275,7 +288,7 @@ class _Round:
                 host.slots[queue] = slots.slots_to_grant(free, len(held), workers, in_use)
             else:
                 host.slots.pop(queue, None)
-            if limits != _NO_LIMITS:
+            if limits.slots or limits.rate:
                 self._claim.limits[queue] = Queue(slots=host.slots.get(queue), rate=limits.rate)
 
     def _set_strays_aside(self) -> None:
@@ -295,7 +308,7 @@ class _Round:
 
 
 def _place(ticket: Ticket) -> tuple[int, int]:
-    return -ticket.priority, ticket.seq
+    return -ticket.priority, ticket.place or ticket.seq
 
 
 def _known_as(ticket: Ticket) -> str:

@@ -63,12 +63,14 @@ def _followers_of(tx: Transaction, ended: list[Job]) -> list[Job]:
             args = {"url": callback.url, "format": callback.format, "record": record, "grab": grab}
             id = f"{job.id}@callback.{tx.numbers(1)}"
             followers.append(Job(id, CALLBACK_TASK, CALLBACK_QUEUE, 0, "callback", _text(args)))
+            followers[-1].tenant = callback.server
             notes.deliveries = [*(notes.deliveries or ()), id]
         if handler := _handler_of(tx, job):
             target = tx.catalog.tasks[handler]
             id = f"{job.id}{_FAILURE}{tx.numbers(1)}"
             text = _text(_handed_to(target, record))
             followers.append(Job(id, handler, target.queue, target.priority, "on_failure", text))
+            followers[-1].tenant = job.tenant
     return followers
 
 

@@ -1,5 +1,7 @@
 """What each daemon holds. Slot use is counted from this, so no crash can leak a slot."""
 
+from collections import Counter
+
 import msgspec
 from msgspec import Struct
 
@@ -14,6 +16,7 @@ class Host(Struct, omit_defaults=True):
     name: str = ""
     held: dict[str, dict[int, int]] = {}  # by queue, then by job: its ticket's token
     slots: dict[str, int] = {}  # by queue: how many of its slots the held jobs share
+    tenants: dict[str, dict[int, str]] = {}  # as `held`, for jobs that take a tenant's slot
     running: dict[int, bool] = {}  # held jobs stored as running; True if never to start twice
     cancelling: set[int] = set()
     recalled: set[int] = set()  # their tickets are out of date: see `Transaction.recall`
@@ -29,6 +32,10 @@ class Host(Struct, omit_defaults=True):
 
     def slots_in_use(self, queue: str) -> int:
         return slots_in_use(len(self.held.get(queue, ())), self.slots.get(queue))
+
+    def tenants_still_held(self, queue: str) -> dict[int, str]:
+        held = self.held.get(queue, {})
+        return {seq: tenant for seq, tenant in self.tenants.get(queue, {}).items() if seq in held}
 
     def let_go(self, queue: str, seq: int) -> None:
         del self.held[queue][seq]
@@ -62,11 +69,19 @@ class Hosts:
     def in_use(self, queue: str) -> int:
         return sum(host.slots_in_use(queue) for host in self.by_id.values())
 
+    def in_use_by_tenant(self, queue: str) -> Counter[str]:
+        return Counter(
+            tenant
+            for host in self.by_id.values()
+            for tenant in host.tenants_still_held(queue).values()
+        )
+
     def save(self) -> None:
         changed = []
         for host_id, host in self.by_id.items():
             host.held = {queue: held for queue, held in host.held.items() if held}
             host.slots = {queue: n for queue, n in host.slots.items() if queue in host.held}
+            host.tenants = {q: host.tenants_still_held(q) for q in host.tenants if q in host.held}
             text = msgspec.json.encode(host).decode()
             if text != self._stored.get(host_id):
                 changed.append((host_id, int(bool(host.held or host.background)), text))

@@ -7,10 +7,16 @@ from workerd.core.attempt import Ticket
 from workerd.store.db.database import Database
 from workerd.store.jobs import ready_queue
 
-_TICKETS = (
-    "SELECT seq, id, task, args, attempts, priority, due_at, notes, "
-    "coalesce(size + needs_size, size, needs_size), lock_turn, parent FROM jobs WHERE seq IN ?"
+TICKET_COLUMNS = (
+    "seq, id, task, args, attempts, priority, due_at, notes, "
+    "coalesce(size + needs_size, size, needs_size), lock_turn, parent"
 )
+_TICKETS = f"SELECT {TICKET_COLUMNS} FROM jobs WHERE seq IN ?"
+
+
+def read_tickets(db: Database, seqs: list[int]) -> list[Ticket]:
+    by_seq = {ticket.seq: ticket for ticket in starmap(Ticket, db.rows(_TICKETS, seqs))}
+    return list(map(by_seq.__getitem__, seqs))
 
 
 class Lane:
@@ -36,9 +42,7 @@ class Lane:
                 self._unread += self._bundles[turn]
         seqs = [self._unread.popleft() for _ in range(min(count, len(self._unread)))]
         if seqs:
-            stored = starmap(Ticket, self._db.rows(_TICKETS, seqs))
-            by_seq = {ticket.seq: ticket for ticket in stored}
-            self.tickets += map(by_seq.__getitem__, seqs)
+            self.tickets += read_tickets(self._db, seqs)
         return bool(seqs)
 
     def remainders(self) -> dict[int, list[int]]:

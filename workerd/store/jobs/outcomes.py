@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from workerd.core.attempt import Ending, Outcome, ProgressReport, Ticket, verdict
 from workerd.core.catalog import Task
 from workerd.core.events import INFO, WARNING
-from workerd.core.job import Error, Job, Notes, State, has_expired, noted
+from workerd.core.job import Error, Job, Notes, State, WaitsFor, has_expired, noted
 from workerd.core.moves import Move
 from workerd.core.parsing.values import show_duration
 from workerd.store.db import results, rows
@@ -18,6 +18,7 @@ from workerd.store.jobs import background, unique
 from workerd.store.jobs.gates import expire
 from workerd.store.jobs.hosts import Host
 from workerd.store.jobs.rate_limits import give_back_starts
+from workerd.store.jobs.tenant_limits import give_back_tenant_starts
 from workerd.store.jobs.transaction import Transaction
 
 _ATTEMPT = (
@@ -174,6 +175,7 @@ def release(tx: Transaction, tickets: Iterable[Ticket]) -> None:
     held = list(filter(tx.host.holds, tickets))
     _release(tx, tx.host, [ticket.seq for ticket in held])
     give_back_starts(tx, held)
+    give_back_tenant_starts(tx, held)
 
 
 def release_claim(tx: Transaction, token: int) -> None:
@@ -189,6 +191,8 @@ def _release(tx: Transaction, host: Host, seqs: list[int]) -> None:
             job.started_at = job.started_at if job.attempts else None
         if job.seq in host.cancelling or job.seq in host.withdrawing:
             tx.end(job, State.CANCELLED)
+        elif job.lock_turn:
+            tx.wait(job, WaitsFor.LOCK)
         elif job.state == State.QUEUED and not job.notes:
             tx.put_back(job)
         elif job.state == State.QUEUED and has_expired(job.notes, tx.now):

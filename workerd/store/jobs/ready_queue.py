@@ -6,8 +6,12 @@ Lanes keep a job from waiting behind others that need different workers. A job j
 for its task's route (see `core/pools.py`). A host that meets it there and cannot run it moves it to
 a lane named for its task, which every catalog reads alike. The lanes of jobs that only one host may
 run have "@HOST " in front.
+
+A tenant's first bundle, in a lane and at a priority, is its head. Only heads have a `place` in the
+order in which tenants take turns, and its other bundles are `behind`. See `tenant_lane.py`.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
@@ -15,16 +19,23 @@ import msgspec
 
 from workerd.core.job import Job
 from workerd.core.pools import alone
-from workerd.store.db.database import Database, Row
+from workerd.store.db.database import ONE_LOOKUP, Database, Row
 
 BUNDLE = 1000
-COLUMNS = ("turn", "queue", "lane", "priority", "due_at", "seqs")
+_KEY = ("queue", "lane", "tenant", "priority")
+_COLUMNS = ("turn", *_KEY, "due_at", "seqs", "behind", "place")
+_NO_PLACE = dict.fromkeys(("place", "wake_at"))
 decode_seqs = msgspec.json.Decoder(list[int]).decode
-_Groups = dict[tuple[str, str, int, float], list[int]]  # by queue, lane, priority and due time
+_Key = tuple[str, str, str, int]
+_Groups = dict[tuple[str, str, str, int, float], list[int]]  # by key and due time
 
-
+# In a query of `line`: the turn of the bundle that comes next after a head.
+NEXT_TURN = """(
+    SELECT min(turn) FROM line AS next WHERE next.queue = line.queue AND next.lane = line.lane
+    AND next.behind = 1 AND next.tenant = line.tenant AND next.priority = line.priority
+)"""
 # Steps from one lane to the next through the index, so its cost does not follow the backlog.
-_LANES = """
+_LANES = f"""
     WITH RECURSIVE lanes (queue, lane) AS (
         SELECT queue, (SELECT min(lane) FROM line WHERE line.queue = counts.queue)
         FROM counts WHERE state = 'queued' AND jobs > 0
@@ -34,12 +45,20 @@ _LANES = """
         )
         FROM lanes WHERE lane IS NOT NULL
     )
-    SELECT queue, lane, coalesce(next_start, 0) FROM lanes LEFT JOIN queues ON name = queue
+    SELECT queue, lane, coalesce(next_start, 0), EXISTS (
+        SELECT 1 FROM line WHERE line.queue = lanes.queue AND line.lane = lanes.lane
+        AND behind = 0 AND tenant > '' {ONE_LOOKUP}
+    )
+    FROM lanes LEFT JOIN queues ON name = queue
     WHERE lane IS NOT NULL AND coalesce(paused, 0) = 0
 """
 _BUNDLES_NEAR = """
     SELECT turn, seqs FROM (SELECT DISTINCT queue, due_at FROM jobs WHERE seq IN ?) AS wanted
     CROSS JOIN line WHERE line.queue = wanted.queue AND line.due_at = wanted.due_at
+"""
+_HEADS = """
+    SELECT tenant, priority, turn FROM line
+    WHERE queue = ? AND lane = ? AND behind = 0 AND tenant IN ?
 """
 _NEXT_SEQ_IF_CLEAR = """
     SELECT last + 1 FROM counter WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE id = ?)
@@ -67,23 +86,46 @@ def join(
             lane = alone(job.task)
         if job.notes and job.notes.only_on:
             lane = f"@{job.notes.only_on} {lane}".rstrip()
-        groups[job.queue, lane, job.priority, job.due_at].append(job.seq)
+        groups[job.queue, lane, job.tenant or "", job.priority, job.due_at].append(job.seq)
     joined: defaultdict[str, int] = defaultdict(int)
     for (queue, *_), seqs in groups.items():
         joined[queue] += len(seqs)
     if front:
         groups = _with_front(db, groups)
-    bundles = [
-        (*key, encode_seqs(seqs[start : start + BUNDLE]))
-        for key, seqs in groups.items()
-        for start in range(0, len(seqs), BUNDLE)
-    ]
-    if bundles:
-        first = numbers(len(bundles))
-        if front:  # negative turns come before every other
-            first = -(first + len(bundles) - 1)
-        db.insert("line", COLUMNS, [(turn, *rest) for turn, rest in enumerate(bundles, first)])
+    count = sum([(len(seqs) - 1) // BUNDLE + 1 for seqs in groups.values()])
+    if not count:
+        return joined
+    first, heads = numbers(count), _heads_of(db, groups)
+    if front:  # negative turns come before every other
+        first = -(first + count - 1)
+        passed = [(heads.pop(key[:4]), 1) for key in groups if key[:4] in heads]
+        db.update("line", ("turn", "behind"), passed, _NO_PLACE)
+    turns = itertools.count(first)
+    bundles: list[Row] = []
+    for key, seqs in groups.items():
+        for start in range(0, len(seqs), BUNDLE):
+            turn, text = next(turns), encode_seqs(seqs[start : start + BUNDLE])
+            if not key[2]:
+                bundles.append((turn, *key, text, 0, None))
+            elif heads.setdefault(key[:4], turn) == turn:
+                bundles.append((turn, *key, text, 0, turn))
+            else:
+                bundles.append((turn, *key, text, 1, None))
+    db.insert("line", _COLUMNS, bundles)
     return joined
+
+
+def _heads_of(db: Database, groups: _Groups) -> dict[_Key, int]:
+    """The turn of each head that new bundles of these groups would line up with."""
+    tenants: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for queue, lane, tenant, _, _ in groups:
+        if tenant:
+            tenants[queue, lane].append(tenant)
+    return {
+        (queue, lane, tenant, priority): turn
+        for (queue, lane), names in tenants.items()
+        for tenant, priority, turn in db.rows(_HEADS, queue, lane, names)
+    }
 
 
 def _with_front(db: Database, groups: _Groups) -> _Groups:
@@ -92,12 +134,12 @@ def _with_front(db: Database, groups: _Groups) -> _Groups:
     Each worker gives its own back, at its own time.
     """
     queues, turns = {queue for queue, *_ in groups}, []
-    query = f"SELECT {', '.join(COLUMNS)} FROM line WHERE turn < 0"
-    for turn, queue, lane, priority, due_at, text in db.rows(query):
-        if queue in queues:
+    query = f"SELECT turn, {', '.join(_KEY)}, due_at, seqs FROM line WHERE turn < 0"
+    for turn, *key, text in db.rows(query):
+        if key[0] in queues:
             turns.append(turn)
-            groups.setdefault((queue, lane, priority, due_at), []).extend(decode_seqs(text))
-    rewrite(db, {turn: [] for turn in turns})
+            groups.setdefault(tuple(key), []).extend(decode_seqs(text))
+    _remove(db, turns, has_tenants=any(key[2] for key in groups))
     return {key: sorted(groups[key]) for key in sorted(groups)}
 
 
@@ -108,20 +150,39 @@ def leave(db: Database, jobs: list[Job]) -> None:
         seqs = decode_seqs(text)
         if not leaving.isdisjoint(seqs):
             left[turn] = [seq for seq in seqs if seq not in leaving]
-    rewrite(db, left)
+    emptied = [turn for turn, seqs in left.items() if not seqs]
+    _remove(db, emptied, has_tenants=any(job.tenant for job in jobs))
+    rewrite(db, {turn: seqs for turn, seqs in left.items() if seqs})
+
+
+def _remove(db: Database, turns: list[int], has_tenants: bool) -> None:
+    """Delete bundles from anywhere. A tenant's next one takes the place of its head."""
+    if turns and has_tenants:
+        db.run("DELETE FROM line WHERE turn IN ? AND behind + 0 = 1", turns)
+        query = f"SELECT {NEXT_TURN}, place, wake_at FROM line WHERE turn IN ? AND tenant <> ''"
+        make_heads(db, [row for row in db.rows(query, turns) if row[0] is not None])
+    rewrite(db, {turn: [] for turn in turns})
+
+
+def make_heads(db: Database, heads: list[Row]) -> None:
+    """Each is (turn, place, wake_at). One that waits for a time has no place until then."""
+    db.update("line", ("turn", "place", "wake_at"), heads, {"behind": 0})
 
 
 def head(db: Database, queue: str, lane: str, count: int) -> list[Row]:
-    """The first bundles, each as (turn, seqs)."""
+    """The first bundles that have no tenant, each as (turn, seqs)."""
     return db.rows(
-        "SELECT turn, seqs FROM line WHERE queue = ? AND lane = ? "
+        "SELECT turn, seqs FROM line WHERE queue = ? AND lane = ? AND behind = 0 AND tenant = '' "
         "ORDER BY priority DESC, turn LIMIT ?",
         *(queue, lane, count),
     )
 
 
 def open_lanes(db: Database) -> list[Row]:
-    """Each lane that has jobs and is not paused, as (queue, lane, the rate's next start)."""
+    """Each lane that has jobs and is not paused.
+
+    As (queue, lane, the next start by the queue's rate, whether it has tenants).
+    """
     return db.rows(_LANES)
 
 

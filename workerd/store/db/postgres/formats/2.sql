@@ -43,6 +43,7 @@ SELECT coalesce(
         'id', id,
         'task', workerd.json_field(job, 'task'),
         'queue', workerd.json_field(job, 'queue'),
+        'tenant', workerd.json_field(job, 'tenant') #>> '{}',
         'args', workerd.json_field(job, 'args'),
         'state', 'queued',
         'priority', workerd.json_field(job, 'priority'),
@@ -53,7 +54,7 @@ SELECT coalesce(
     )::text
     FROM workerd.inbox WHERE id = job_id LIMIT 1),
     (SELECT json_build_object(
-        'id', id, 'task', task, 'queue', queue,
+        'id', id, 'task', task, 'queue', queue, 'tenant', tenant,
         'args', coalesce(jobs.args, payloads.args)::json,
         'state', state, 'priority', priority, 'attempts', attempts,
         'result', coalesce(result, (
@@ -97,9 +98,12 @@ ALTER TABLE hosts ADD generation BIGINT DEFAULT 0,
 ALTER TABLE queues ADD generation BIGINT DEFAULT 0,
     DROP CONSTRAINT queues_pkey, ADD PRIMARY KEY (generation, name);
 ALTER TABLE line ADD generation BIGINT NOT NULL DEFAULT 0;
-DROP INDEX line_by_turn, line_by_age;
-CREATE INDEX line_by_turn ON line (generation, queue, lane, priority DESC, turn)
+DROP INDEX line_by_turn, line_by_age, line_by_place, line_by_wake;
+CREATE INDEX line_by_turn ON line (generation, queue, lane, behind, tenant, priority DESC, turn)
     WHERE queue IS NOT NULL;
+CREATE INDEX line_by_place ON line (generation, queue, lane, priority DESC, place)
+    WHERE place IS NOT NULL;
+CREATE INDEX line_by_wake ON line (generation, queue, wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX line_by_age ON line (generation, queue, due_at) WHERE queue IS NOT NULL;
 
 ALTER TABLE counter RENAME TO counter_rows;

@@ -1,0 +1,55 @@
+"""The lanes that one claim may read, and what it leaves of them."""
+
+import math
+from collections import defaultdict
+
+from workerd.core.attempt import Ticket
+from workerd.core.catalog import Queue
+from workerd.store.jobs import ready_queue, tenant_lane
+from workerd.store.jobs.lane import Lane
+from workerd.store.jobs.tenant_lane import TenantLane, TurnMemory
+from workerd.store.jobs.tenant_limits import TenantAllowances
+from workerd.store.jobs.transaction import Transaction
+
+AnyLane = Lane | TenantLane
+_SHORTEST_SLEEP = 0.01  # many tenants' rates then share a claim
+
+
+class OpenLanes:
+    def __init__(self, tx: Transaction, memories: dict[tuple[str, str], TurnMemory]) -> None:
+        self._tx = tx
+        self.memories: dict[tuple[str, str], TurnMemory] = {}  # those that are still of use
+        self.with_next_starts: list[tuple[AnyLane, float]] = []  # by the rate of each one's queue
+        self._allowances: dict[str, TenantAllowances] = {}  # by queue with tenants
+        found = ready_queue.open_lanes(tx.db)
+        for queue in {queue for queue, _, _, has_tenants in found if has_tenants}:
+            limits = (tx.catalog.queues.get(queue) or Queue()).per_tenant
+            self._allowances[queue] = TenantAllowances(tx, queue, limits)
+            tenant_lane.wake_tenants(tx, queue)
+        for queue, name, next_start, _ in found:
+            lane: AnyLane
+            if allowances := self._allowances.get(queue):
+                memory = self.memories[queue, name] = memories.get((queue, name)) or TurnMemory()
+                lane = TenantLane(tx, queue, name, allowances, memory)
+            else:
+                lane = Lane(tx.db, queue, name)
+            self.with_next_starts.append((lane, next_start))
+
+    def close(self, claimed: list[Ticket]) -> float:
+        """Returns when they have more to give, even if no job ends."""
+        tx, again_at = self._tx, math.inf
+        by_queue: defaultdict[str, list[Ticket]] = defaultdict(list)
+        for ticket in claimed if self._allowances else ():
+            by_queue[ticket.queue].append(ticket)
+        for queue, allowances in self._allowances.items():
+            allowances.charge(by_queue[queue])
+        left: dict[int, list[int]] = {}
+        for lane, _ in self.with_next_starts:
+            left |= lane.remainders()
+            if isinstance(lane, TenantLane) and lane.is_cut_short and not lane.tickets:
+                again_at = tx.now
+        ready_queue.rewrite(tx.db, left)
+        for queue in self._allowances:
+            wake_at = max(tenant_lane.next_wake(tx, queue), tx.now + _SHORTEST_SLEEP)
+            again_at = min(again_at, wake_at)
+        return again_at
