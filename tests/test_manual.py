@@ -69,3 +69,10 @@ def test_each_link_leads_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    text = (DOCS / "architecture.md").read_text()
+    paths = set(re.findall(r"\b[a-z_]+/[a-z_/]*(?:\.py)?", text)) - {"workerd/", "spool/incoming"}
+    assert len(paths) > 40
+    assert {path for path in paths if not (DOCS.parent / "workerd" / path).exists()} == set()
