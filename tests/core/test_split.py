@@ -3,9 +3,9 @@ from random import Random
 
 import pytest
 
-from workerd.core.parsing import split
-from workerd.core.parsing.split import Position, Splitter
+from workerd.core import split
 from workerd.core.request import Rejection
+from workerd.core.split import Position, Splitter
 
 LIMIT = 2000
 

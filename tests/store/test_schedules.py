@@ -5,12 +5,12 @@ import pytest
 
 from tests.store.demand import workers_for
 from workerd.config.load import load_catalog
+from workerd.store import cursors
 from workerd.store.db import rows
 from workerd.store.db.sqlite import Sqlite
 from workerd.store.jobs.after_end import settle
 from workerd.store.jobs.claim import Claimer
 from workerd.store.jobs.transaction import Transaction
-from workerd.store.schedules import cursors
 from workerd.store.schedules.ticking import Schedules
 
 MIDNIGHT = 1_798_761_600

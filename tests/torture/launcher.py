@@ -208,8 +208,8 @@ def no_leases():
 
 def impatient(seconds):
     """Health judges progress in this time."""
-    pkgutil.resolve_name(_MASTER + "monitoring.stalls").PATIENCE = float(seconds)
-    pkgutil.resolve_name(_MASTER + "monitoring.streaks").QUIET = float(seconds)
+    pkgutil.resolve_name(_MASTER + "health.stalls").PATIENCE = float(seconds)
+    pkgutil.resolve_name(_MASTER + "health.streaks").QUIET = float(seconds)
 
 
 # Stalls: each lasts while its file exists.

@@ -7,7 +7,8 @@ import sys
 from importlib import import_module
 
 import workerd
-from workerd.core.errors import WorkerdError, printable, unknown
+from workerd.cli.errors import report
+from workerd.core.errors import WorkerdError, unknown
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "commands")
 
@@ -28,9 +29,8 @@ def build_parser(names: list[str] | None = None) -> argparse.ArgumentParser:
     parser.add_argument("-c", "--config", metavar="FILE", help=config_help)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in names or command_names():
-        module = import_module(
-            f"{__name__}.commands.{name.replace('-', '_')}{'_' * (name == 'try')}"
-        )
+        file = "try_" if name == "try" else name.replace("-", "_")
+        module = import_module(f"{__name__}.commands.{file}")
         text = module.__doc__ or ""
         command = commands.add_parser(name, help=text.partition("\n")[0], description=text)
         command.add_argument(
@@ -80,12 +80,3 @@ def _import_msgspec_alone() -> None:
         import_module("msgspec")
     finally:
         del sys.modules["typing_extensions"]
-
-
-def report(error: Exception) -> int:
-    """Print an error for the user, and return the exit status that it calls for."""
-    text = str(error)
-    if isinstance(error, OSError) and error.filename:
-        text = f"{os.fsdecode(error.filename)}: {error.strerror}"
-    print(printable(text, "\n\t"), file=sys.stderr, flush=True)
-    return error.exit_status if isinstance(error, WorkerdError) else 1

@@ -52,7 +52,9 @@ def cell(value: object) -> "Text":
 
     if isinstance(value, Text):
         return value
-    text = "-" if value is None else f"{value:,}" if type(value) is int else str(value)
+    if value is None:
+        return Text("-")
+    text = f"{value:,}" if type(value) is int else str(value)
     return Text(printable(text), style=_STYLES.get(text, ""))
 
 

@@ -9,8 +9,8 @@ from msgspec import Raw
 
 from workerd.cli.job_arguments import args_of
 from workerd.core.errors import UsageError
-from workerd.core.parsing.split import Splitter
 from workerd.core.request import UNDECODABLE, Rejection, Request
+from workerd.core.split import Splitter
 
 Placed = tuple[str, Request | Rejection]  # where it was written, for messages
 

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from workerd.api.client import Handle, JobFailed, ResultOmitted
-from workerd.cli import output, report
+from workerd.cli import output
+from workerd.cli.errors import report
 from workerd.cli.job_arguments import print_result
 from workerd.core.errors import NotRunning, WorkerdError
 from workerd.operate import connect

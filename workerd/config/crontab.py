@@ -72,7 +72,8 @@ def find_user(name: str) -> pwd.struct_passwd | None:
 def _read_timing(entry: Entry) -> None:
     count = 1 if entry.text.startswith("@") else 5
     words = entry.text.split(maxsplit=count)
-    entry.timing, entry.command = " ".join(words[:count]), "".join(words[count:])
+    entry.timing = " ".join(words[:count])
+    entry.command = "".join(words[count:])
     if "\0" in entry.text:
         entry.problem = "it holds a NUL character"
     elif not re.match(r"[\d*@]", entry.text):
@@ -121,8 +122,8 @@ def _split_at_percent(text: str) -> tuple[str, str]:
 
 
 def _first_word(text: str) -> tuple[str, str]:
-    word, rest, *_ = *text.split(maxsplit=1), "", ""
-    return word, rest
+    word, *rest = text.split(maxsplit=1) or [""]
+    return word, "".join(rest)
 
 
 def _unquote(text: str) -> str:

@@ -15,9 +15,11 @@ _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 def task_environment(catalog: Catalog, pool: Pool) -> dict[str, str]:
     try:
         account = pwd.getpwuid(os.geteuid())
-        user, home = account.pw_name, account.pw_dir
+        user = account.pw_name
+        home = account.pw_dir
     except KeyError:  # a container's arbitrary uid
-        user, home = str(os.geteuid()), catalog.state
+        user = str(os.geteuid())
+        home = catalog.state
     # Resolved now, so that commands too stay on one release until the next reload.
     virtualenv = pool.virtualenv and os.path.realpath(pool.virtualenv)
     programs = f"{virtualenv}/bin" if virtualenv else os.path.dirname(sys.executable)

@@ -67,7 +67,8 @@ def load_certificate(http: Http, into: "ssl.SSLContext | None" = None) -> "ssl.S
         return None
     import ssl
 
-    context, key = into or ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), http.private_key
+    context = into or ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    key = http.private_key
     try:
         context.load_cert_chain(http.certificate, key or None, password="")  # never a prompt
     except OSError as error:

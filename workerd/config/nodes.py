@@ -67,7 +67,8 @@ def _syntax_problem(file: str, text: bytes, error: yaml.MarkedYAMLError) -> str:
             f'a value that starts with {bare[2][0]} needs quotes: {bare[1]}: "{bare[2].strip()}"'
         )
     elif odd := next((n for n in (number, number - 1) if "\xa0" in lines[max(n, 0)]), -1) + 1:
-        number, problem = odd - 1, "the line holds a no-break space; type a plain one"
+        number = odd - 1
+        problem = "the line holds a no-break space; type a plain one"
     elif line.startswith("```"):
         problem = "remove the ``` lines, which are Markdown"
     elif line.lstrip(" ").startswith("\t"):
@@ -235,7 +236,8 @@ class Builder:
         if isinstance(node, MappingNode):
             pairs = self._pairs(node, key, depth)
             return {name: self._json(value, f"{key}.{name}", depth + 1) for name, _, value in pairs}
-        text, guess = node.value, node.tag.rpartition(":")[2]
+        text = node.value
+        guess = node.tag.rpartition(":")[2]
         if guess == "null":
             return None
         if guess == "bool" and text.lower() in ("true", "false"):

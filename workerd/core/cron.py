@@ -18,6 +18,7 @@ from cronsim.cronsim import Field
 from msgspec import Struct
 
 from workerd.core.errors import quoted, unknown
+from workerd.core.plural import plural
 
 REBOOT = "@reboot"
 _NAMED = {
@@ -140,7 +141,7 @@ def _split(expression: str) -> list[str]:
     parts = re.sub(r",\s+", ",", _NAMED.get(text, text)).upper().split()
     if len(parts) not in (5, 6):
         raise ValueError(
-            f"{quoted(expression)} has {len(parts)} field{'s' * (len(parts) != 1)}; write five "
+            f"{quoted(expression)} has {plural(len(parts), 'field')}; write five "
             '(minute hour day month weekday), as "30 2 * * *", or six with seconds first'
         )
     return ["0", *parts][-6:]

@@ -64,4 +64,6 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
         return f'{problem}; did you mean "{close[0]}"?'
     if not names:
         return f"{problem}; there are none"
-    return f"{problem}; use one of: {', '.join(names[:20])}{', ...' * (len(names) > 20)}"
+    if len(names) > 20:
+        names = [*names[:20], "..."]
+    return f"{problem}; use one of: {', '.join(names)}"

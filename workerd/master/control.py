@@ -59,7 +59,8 @@ class ControlServer:
         dialect: control.Dialect = control.FOR_COMMANDS,
     ) -> None:
         self._dialect = dialect
-        self._loop, self._handle = loop, handle
+        self._loop = loop
+        self._handle = handle
         self._path = f"{state}/{dialect.socket}"
         self._remove()  # we hold the state's lock, so it is a dead daemon's
         self._server = socket.socket(socket.AF_UNIX)

@@ -67,10 +67,15 @@ class Loop:
             table[descriptor] = callback
         else:
             table.pop(descriptor, None)
-        mask = select.EPOLLIN * (descriptor in self._readers)
-        mask |= select.EPOLLOUT * (descriptor in self._writers)
-        if mask:
-            (self._epoll.modify if known else self._epoll.register)(descriptor, mask)
+        mask = 0
+        if descriptor in self._readers:
+            mask |= select.EPOLLIN
+        if descriptor in self._writers:
+            mask |= select.EPOLLOUT
+        if mask and known:
+            self._epoll.modify(descriptor, mask)
+        elif mask:
+            self._epoll.register(descriptor, mask)
         elif known:
             self._epoll.unregister(descriptor)
 
@@ -115,7 +120,9 @@ class Receiver:
     """Hands each message from a child's socket to `handle`, as the fields of `wire.message`."""
 
     def __init__(self, loop: Loop, connection: socket.socket, handle: Callable[..., None]) -> None:
-        self._loop, self._socket, self._handle = loop, connection, handle
+        self._loop = loop
+        self._socket = connection
+        self._handle = handle
         self._buffer = bytearray()
         loop.watch(connection.fileno(), self.read)
 
@@ -139,7 +146,8 @@ class Sender:
     """Writes to a socket without ever blocking the loop."""
 
     def __init__(self, loop: Loop, connection: socket.socket) -> None:
-        self._loop, self.socket = loop, connection
+        self._loop = loop
+        self.socket = connection
         self.unsent = bytearray()
         self._watching = False
 

@@ -17,16 +17,16 @@ from workerd.linux import processes
 from workerd.linux.fence import Fence
 from workerd.master.channel import Call, Channel
 from workerd.master.control import ControlServer
+from workerd.master.health import metric_definitions, missing_code
+from workerd.master.health.stalls import StallWatch
+from workerd.master.health.status import Status
+from workerd.master.health.streaks import Streaks
 from workerd.master.locks import Locks, secret_file
 from workerd.master.loop import Loop
-from workerd.master.monitoring import metric_definitions, missing_code
 from workerd.master.monitoring.attempt_stats import AttemptStats
 from workerd.master.monitoring.endpoint import Endpoint, listen
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
-from workerd.master.monitoring.stalls import StallWatch
-from workerd.master.monitoring.status import Status
-from workerd.master.monitoring.streaks import Streaks
 from workerd.master.pools.dispatch import Dispatcher
 from workerd.master.pools.pools import Done, Pools, Purpose
 from workerd.master.pools.worker_state import Reason
@@ -79,7 +79,7 @@ class Master:
         streaks = Streaks(self.pools)
         self._stalls = stalls = StallWatch(loop, log, self.pools, metrics, self._store_problem)
         self.pools.crew = self._dispatcher = Dispatcher(
-            loop, log, self.pools, self._channel, AttemptStats(log, metrics, streaks), catalog
+            loop, log, self.pools, self._channel, AttemptStats(log, metrics, streaks.enter), catalog
         )
         self._status = status = Status(
             catalog.host,

@@ -30,7 +30,7 @@ class Notifier:
         if self._notifier:
             # sdnotify drops a whole message, READY too, for one character outside Latin-1.
             text = printable(status[:1000]).encode("ascii", "backslashreplace").decode()
-            self._notifier.notify("\n".join([*lines, *[f"STATUS={text}"] * bool(text)]))
+            self._notifier.notify("\n".join([*lines, f"STATUS={text}"] if text else lines))
 
     def reloading(self) -> None:
         self.send(
@@ -48,6 +48,8 @@ class Notifier:
         A store that fails is retried; only one that hangs is worth a restart.
         """
         if self._notifier:
-            alive = self.watchdog and not hangs(self.watchdog / 3)
-            self.send(*["WATCHDOG=1"] * bool(alive), status=status())
+            if self.watchdog and not hangs(self.watchdog / 3):
+                self.send("WATCHDOG=1", status=status())
+            else:
+                self.send(status=status())
             loop.later(min(self.watchdog / 3 or 10, 10), lambda: self.pulse(loop, hangs, status))

@@ -25,7 +25,8 @@ from workerd.master.spawn import spawn
 from workerd.protocol import wire
 from workerd.protocol.launch import python_command
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 10.0
 
 
 class Plan(NamedTuple):
@@ -45,7 +46,9 @@ class Web:
         on_failure: Callable[[WorkerdError], object] | None,
     ) -> None:
         """`on_failure` hears of a process that dies before any has ever served."""
-        self._loop, self._log, self._lock = loop, log, lock
+        self._loop = loop
+        self._log = log
+        self._lock = lock
         self._on_failure = on_failure
         self._plan: Plan | None = None
         self._prepared: Plan | None = None
@@ -63,7 +66,8 @@ class Web:
     def prepare(self, catalog: Catalog) -> None:
         self.discard()
         if http := catalog.http:
-            tokens, current = read_tokens(http.token_file), self._plan
+            tokens = read_tokens(http.token_file)
+            current = self._plan
             load_certificate(http)
             same = current and current.catalog.http and current.catalog.http.listen == http.listen
             server = current.server if current and same else _listen(http.listen, catalog.folder)
@@ -75,7 +79,9 @@ class Web:
 
     def apply(self) -> None:
         """Take up what was prepared. Most changes cost no connection."""
-        old, self._plan, self._prepared = self._plan, self._prepared, None
+        old = self._plan
+        self._plan = self._prepared
+        self._prepared = None
         if _fixed_settings(old) != _fixed_settings(self._plan):
             self._dismiss()
             self.problem = ""
@@ -92,7 +98,8 @@ class Web:
     def _start(self) -> None:
         if not self._plan or self._channel:
             return
-        started, lifeline = time.monotonic(), list[int]()
+        started = time.monotonic()
+        lifeline: list[int] = []
         try:
             lifeline += os.pipe()
             ours, theirs = socket.socketpair()
@@ -120,7 +127,8 @@ class Web:
                 self._dismiss()
                 self._failed(describe_exit(code))
 
-        self.pid, self._channel = pid, Sender(self._loop, ours)
+        self.pid = pid
+        self._channel = Sender(self._loop, ours)
         self._loop.children[pid] = exited
         Receiver(self._loop, ours, self._hear)
         self._send_plan()
@@ -133,7 +141,8 @@ class Web:
     def _hear(self, kind: str, text: str) -> None:
         if kind == "serving":
             self._unconfirmed -= 1
-            self.problem, self._on_failure = "", None
+            self.problem = ""
+            self._on_failure = None
             self._log.info("serving HTTP", url=text, pid=self.pid)
         else:
             self._log.error("the web process met a fault", error=text)
@@ -142,7 +151,9 @@ class Web:
         """The process answers what it has begun, and exits."""
         if self._channel:
             self._channel.close()
-        self._channel, self.pid, self._unconfirmed = None, None, 0
+        self._channel = None
+        self.pid = None
+        self._unconfirmed = 0
 
     def _failed(self, how: str) -> None:
         self.problem = f"the web process {how}"
@@ -163,7 +174,8 @@ def _fixed_settings(plan: Plan | None) -> object:
 def _listen(address: str, folder: str) -> socket.socket:
     if not address.startswith("unix:"):
         return listen(address, "http.listen")
-    path, server = _socket_file(address, folder), socket.socket(socket.AF_UNIX)
+    path = _socket_file(address, folder)
+    server = socket.socket(socket.AF_UNIX)
     try:
         with socket_path(*os.path.split(path)) as short:
             if _is_abandoned(short):

@@ -3,8 +3,8 @@
 import msgspec
 from msgspec import Struct
 
-from workerd.core.parsing.split import Position
 from workerd.core.request import Rejection
+from workerd.core.split import Position
 from workerd.spool.claims import Claimed
 
 _LARGE_IN_FORMAT_1 = 32 << 20

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from workerd.core.parsing.split import Span
 from workerd.core.request import MissingName
+from workerd.core.split import Span
 from workerd.linux.files import publish, sync_folder, write_all
 from workerd.linux.libc import sync_file_system
 from workerd.spool import claims, missing_names, rejected

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from workerd.core.job import Job
-from workerd.core.parsing.split import WINDOW, Splitter, lone_job
 from workerd.core.request import Request
+from workerd.core.split import WINDOW, Splitter, lone_job
 from workerd.core.validate import Validator
 from workerd.spool.pickup import OPEN_FLAGS
 from workerd.spool.ties import ties_of

@@ -13,8 +13,8 @@ import stat
 import time
 from collections.abc import Callable, Iterable
 
-from workerd.core.parsing.split import WINDOW
 from workerd.core.parsing.values import show_size
+from workerd.core.split import WINDOW
 from workerd.spool import claims
 from workerd.spool.claims import Claimed
 from workerd.spool.watch import SCAN_PERIOD, SETTLE, Arrival, Watcher

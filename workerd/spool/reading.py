@@ -7,8 +7,8 @@ from functools import partial
 
 from msgspec import Struct
 
-from workerd.core.parsing.split import Piece, Position, Span, Splitter, lone_job
 from workerd.core.request import Rejection, Request, reject
+from workerd.core.split import Piece, Position, Span, Splitter, lone_job
 from workerd.spool import journal, rejected
 from workerd.spool.bookmarks import Bookmark
 from workerd.spool.claims import Claimed

@@ -24,7 +24,10 @@ class Refusal(Exception):
     def __init__(
         self, status: int, detail: str, headers: dict[str, str] | None = None, **members: object
     ) -> None:
-        self.status, self.detail, self.headers, self.members = status, detail, headers, members
+        self.status = status
+        self.detail = detail
+        self.headers = headers
+        self.members = members
 
     def response(self) -> web.Response:
         problem = {"title": HTTPStatus(self.status).phrase, "status": self.status}

@@ -12,7 +12,8 @@ from workerd.web.endpoint import ENDPOINTS, Endpoint, parse_query, rights_of
 
 
 def make_app(backend: Backend) -> web.Application:
-    app, by_path = web.Application(), dict[str, dict[str, Endpoint]]()
+    app = web.Application()
+    by_path: dict[str, dict[str, Endpoint]] = {}
     for each in ENDPOINTS:
         by_path.setdefault(each.path, {})[each.method] = each
     routes = {path: _route(backend, methods) for path, methods in by_path.items()}

@@ -20,7 +20,8 @@ T = TypeVar("T")
 class Backend:
     def __init__(self, link: Link, catalog: Catalog, tokens: Tokens) -> None:
         self.link = link
-        self.catalog, self.tokens = catalog, tokens  # a reload replaces them
+        self.catalog = catalog  # a reload replaces it, and the tokens
+        self.tokens = tokens
         self.history = History()
         self.rejected = RejectedIndex()
         self.large_body = asyncio.Lock()

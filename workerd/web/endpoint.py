@@ -63,7 +63,8 @@ def parse_query(query: type[Struct], request: web.Request) -> Struct:
     """A misspelt filter is refused: passed over, it would widen a retry or a cancel."""
     if not request.rel_url.raw_query_string:
         return query()
-    parameters, given = parameters_of(query), dict[str, object]()
+    parameters = parameters_of(query)
+    given: dict[str, object] = {}
     for name, value in request.query.items():
         if name not in parameters:
             raise Refusal(400, unknown("parameter", name, parameters))

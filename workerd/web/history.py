@@ -12,7 +12,8 @@ from workerd.core.activity import Activity, Totals, activity_between
 from workerd.core.errors import NotRunning
 from workerd.web.link import Link
 
-PERIOD, LONGEST_SPAN = 2, 3600
+PERIOD = 2
+LONGEST_SPAN = 3600
 _MOST_POINTS = 150
 
 
@@ -37,7 +38,8 @@ class History:
     def points(self, span: float) -> list[Point]:
         """Oldest first. Intervals keep their edges from call to call, so charts do not shimmer."""
         stride = max(round(span / PERIOD / _MOST_POINTS), 1)
-        offset, start = time.time() - time.monotonic(), time.monotonic() - span
+        offset = time.time() - time.monotonic()
+        start = time.monotonic() - span
         numbered = enumerate(self._readings, self._taken - len(self._readings))
         edges = [each for number, each in numbered if number % stride == 0]
         return [

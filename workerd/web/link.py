@@ -53,7 +53,8 @@ class Link(asyncio.Protocol):
         return (await future).unwrap()
 
     def _flush(self) -> None:
-        unsent, self._unsent = self._unsent, []
+        unsent = self._unsent
+        self._unsent = []
         if not self._transport.is_closing():
             self._transport.write(b"".join(unsent))
 

@@ -32,7 +32,8 @@ _GRACE = 0.4  # the master gives its children a second to exit
 
 def main() -> None:
     descriptors = marshal.loads(sys.stdin.buffer.read())["descriptors"]
-    channel, server = descriptors["channel"], descriptors["server"]
+    channel = descriptors["channel"]
+    server = descriptors["server"]
     lifeline.hold(descriptors["lifeline"])
     libc.drop_capabilities()
     setproctitle("workerd: web")
@@ -44,7 +45,8 @@ def main() -> None:
 class _MastersLog(logging.Handler):
     def __init__(self, channel: asyncio.StreamWriter) -> None:
         super().__init__(logging.ERROR)
-        self._channel, self._loop = channel, asyncio.get_running_loop()
+        self._channel = channel
+        self._loop = asyncio.get_running_loop()
 
     def emit(self, record: logging.LogRecord) -> None:
         # Anybody can send broken HTTP, and the message would quote it, token and all.
@@ -116,4 +118,5 @@ async def _listen(
 def _url(http: Http) -> str:
     if http.listen.startswith("unix:"):
         return http.listen
-    return f"http{'s' * bool(http.certificate)}://{http.listen}{http.prefix}/"
+    scheme = "https" if http.certificate else "http"
+    return f"{scheme}://{http.listen}{http.prefix}/"

@@ -23,7 +23,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    catalog, path = running_catalog_of(args), os.path.realpath(args.file)
+    catalog = running_catalog_of(args)
+    path = os.path.realpath(args.file)
     folder, name = os.path.split(path)
     if catalog.store:
         raise UsageError("the store is PostgreSQL; back it up with pg_dump --schema workerd")

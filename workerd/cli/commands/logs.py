@@ -20,7 +20,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    reader, shown = Reader(running_catalog_of(args)), dict[int, int]()
+    reader = Reader(running_catalog_of(args))
+    shown: dict[int, int] = {}
     patience = time.monotonic() + 2  # a job that was only just dropped
     while True:
         found = reader.output(args.id)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NoReturn
 
-from workerd.cli import report
+from workerd.cli.errors import report
 from workerd.config.find import find_catalog
 from workerd.core.errors import WorkerdError, printable
 

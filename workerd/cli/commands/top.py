@@ -27,7 +27,8 @@ from workerd.store.queries.reader import Reader
 from workerd.store.queries.status import complete_status
 
 _BARS = "▁▂▃▄▅▆▇█"
-_CHART_WIDTH, _MOST_ROWS = 36, 5
+_CHART_WIDTH = 36
+_MOST_ROWS = 5
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -43,7 +44,8 @@ class Watch:
 
     def read(self) -> dict[str, Any]:
         """The status, with `activity` since the last reading, `failures` and `schedules`."""
-        catalog, activity = self._catalog, None
+        catalog = self._catalog
+        activity = None
         status = ask(catalog.state, "status", 10)
         totals = msgspec.convert(ask(catalog.state, "totals", 10), Totals)
         if self._last and self._last[0] == status["pid"]:  # a new master counts from zero

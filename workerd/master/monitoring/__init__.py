@@ -1,1 +1,1 @@
-"""The log, the status, health and metrics."""
+"""Where the daemon's parts record what happens: the log and the metrics."""

@@ -1,22 +1,25 @@
 """Account for attempts as they end: log lines, metrics, and what each task is expected to cost."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from workerd.core.attempt import Ending, Outcome
 from workerd.core.events import INFO, WARNING
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
-from workerd.master.monitoring.streaks import Streaks
 
 _OVERHEAD = 10e-6  # a worker's own time for each job
 _MEMORY = 0.9  # the weight that an estimate keeps against one more attempt
 
 
+Observer = Callable[[list[Outcome], bool], None]  # is also told whether all of them succeeded
+
+
 class AttemptStats:
-    def __init__(self, log: Log, metrics: Metrics, streaks: Streaks) -> None:
+    def __init__(self, log: Log, metrics: Metrics, observe: Observer) -> None:
         self._log = log
         self._metrics = metrics
-        self._streaks = streaks
+        self._observe = observe
         self.costs: dict[str, float] = {}  # by task, in seconds; the writer only looks up
         self.streaks: dict[str, int] = {}  # see `Demand`
         self.clock_offset = 0.0
@@ -34,7 +37,7 @@ class AttemptStats:
             metrics.waits[queue].observe(values)
         counts = {task: len(values) for task, values in durations.items()}
         others = [outcome for outcome in outcomes if outcome.ending is not succeeded]
-        self._streaks.enter(outcomes, all_succeeded=not others)
+        self._observe(outcomes, not others)
         for outcome in others:
             counts[outcome.ticket.task] -= 1
             self._enter_other(outcome)

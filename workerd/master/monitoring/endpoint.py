@@ -32,7 +32,8 @@ class Endpoint:
         metrics: Metrics,
         health: Callable[[], dict[str, str]],
     ) -> None:
-        self._metrics, self._health = metrics, health
+        self._metrics = metrics
+        self._health = health
         self._clients: dict[socket.socket, None] = {}
         loop.accept(server, self._admit)
 

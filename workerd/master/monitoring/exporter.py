@@ -53,11 +53,14 @@ def serve(client: socket.socket, metrics: Metrics, health: Callable[[], dict[str
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
-            status, body = 404, b"Try /metrics or /healthz.\n"
             if path == "/metrics":
-                status, body = 200, generate_latest(_Collector(metrics))
+                self._answer(200, generate_latest(_Collector(metrics)))
             elif path == "/healthz":
-                status, body = _report(health())
+                self._answer(*_report(health()))
+            else:
+                self._answer(404, b"Try /metrics or /healthz.\n")
+
+        def _answer(self, status: int, body: bytes) -> None:
             self.send_response(status)
             self.send_header("Content-Type", _TEXT_FORMAT)
             self.send_header("Content-Length", str(len(body)))

@@ -31,7 +31,8 @@ class Log:
         self._pending: list[str] = []
         self._size = 0
         self._lock = threading.Lock()
-        self._has_lines, self._written = threading.Event(), threading.Event()
+        self._has_lines = threading.Event()
+        self._written = threading.Event()
         self._written.set()
         self.configure(settings)
         threading.Thread(target=self._write, name="log", daemon=True).start()
@@ -40,7 +41,9 @@ class Log:
     def problem(self) -> str:
         """Why lines are being lost or held up, if they are."""
         stuck = time.monotonic() - self._writing_since > _STUCK_AFTER
-        return self._failure or "nobody is reading the log" * stuck
+        if self._failure:
+            return self._failure
+        return "nobody is reading the log" if stuck else ""
 
     def configure(self, settings: Settings) -> None:
         """Opens the file anew, which is also how rotation works."""
@@ -75,7 +78,8 @@ class Log:
     def _line(self, level: int, message: str, fields: dict[str, object]) -> str:
         now = time.time()
         stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(now))}.{int(now % 1 * 1000):03}Z"
-        priority, name = f"<{level}>" * self._journal, _NAMES[level]
+        priority = f"<{level}>" if self._journal else ""
+        name = _NAMES[level]
         fields = {key: value for key, value in fields.items() if value is not None}
         if self._settings.format == "json":
             entry = {"time": stamp, "level": name, "message": message, **fields}
@@ -83,7 +87,8 @@ class Log:
             return f"{priority}{encode(safe).decode()}\n"
         words = [printable(message), *(f"{key}={_word(value)}" for key, value in fields.items())]
         if self._colour:
-            stamp, name = f"\x1b[2m{stamp}\x1b[0m", f"\x1b[{_COLOURS[level]}m{name}\x1b[0m"
+            stamp = f"\x1b[2m{stamp}\x1b[0m"
+            name = f"\x1b[{_COLOURS[level]}m{name}\x1b[0m"
         return f"{priority or f'{stamp} {name} '}{' '.join(words)}\n"
 
     def event(self, level: int, message: str, fields: dict[str, object]) -> None:
@@ -124,21 +129,26 @@ class Log:
             self._has_lines.set()
 
     def _write(self) -> None:
-        reported, mend = 0, ""
+        reported = 0
+        mend = ""
         while self._has_lines.wait():
             # Lets a batch form, and leaves the processor to the job in hand. Not time.sleep,
             # which libfaketime breaks when it fakes the wall clock alone.
             select.select((), (), (), 0.01)
             with self._lock:
                 self._has_lines.clear()
-                text, self._pending, self._size = "".join(self._pending), [], 0
+                text = "".join(self._pending)
+                self._pending = []
+                self._size = 0
                 dropped = self.dropped
             notice = ""
             if dropped > reported:
                 notice = self._line(ERROR, "log lines were lost", {"lines": dropped - reported})
             try:
                 self._put((mend + text + notice).encode(errors="backslashreplace"))
-                self._failure, reported, mend = "", dropped, ""
+                self._failure = ""
+                reported = dropped
+                mend = ""
             except OSError as error:
                 self._failure = f"the log cannot be written: {error.strerror}"
                 mend = "\n"  # the last line may be cut short

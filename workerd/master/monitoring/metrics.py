@@ -62,7 +62,8 @@ class Metrics:
         for (_, ending), count in self.attempts.items():
             by_ending[ending] += count
         failed = sum(by_ending[each] for each in (Ending.FAILED, Ending.TIMEOUT, Ending.CRASH))
-        durations, waits = _merged(self.durations), _merged(self.waits)
+        durations = _merged(self.durations)
+        waits = _merged(self.waits)
         return Totals(
             time.monotonic(), by_ending[Ending.SUCCEEDED], failed, BUCKETS, durations, waits
         )

@@ -11,8 +11,8 @@ from msgspec import Struct, field
 
 from workerd.core.catalog import Catalog
 from workerd.core.errors import StoreError, UsageError, WorkerdError, printable
-from workerd.core.parsing.split import Piece, Position, Splitter
 from workerd.core.request import Rejection
+from workerd.core.split import Piece, Position, Splitter
 from workerd.core.validate import Validator
 from workerd.master.channel import Call
 from workerd.master.loop import Loop

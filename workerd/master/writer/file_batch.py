@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from workerd.core.job import Job
-from workerd.core.parsing.split import WINDOW
 from workerd.core.request import MissingName, Rejection, Request
+from workerd.core.split import WINDOW
 from workerd.core.validate import Validator
 from workerd.spool.bookmarks import Answer
 from workerd.spool.journal import Fault

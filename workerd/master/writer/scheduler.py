@@ -15,9 +15,8 @@ from workerd.core.ticks import Cursor, Skip
 from workerd.linux import clocks
 from workerd.master.monitoring.metrics import MetricDefinition
 from workerd.master.writer.step import Step
-from workerd.store import open_database
+from workerd.store import cursors, open_database
 from workerd.store.jobs.transaction import Transaction
-from workerd.store.schedules import cursors
 from workerd.store.schedules.ticking import Round, Schedules
 
 _STEP = 1.0  # seconds by which a clock must jump to count as stepped

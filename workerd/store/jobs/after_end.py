@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from workerd.core.attempt import Ticket
 from workerd.core.job import Chore, Job, WaitsFor, noted
+from workerd.store import cursors
 from workerd.store.jobs import cancel, chores, dependents, follow_ups, gather, multi, retention
 from workerd.store.jobs.abandon import abandon, reason_for
 from workerd.store.jobs.chores import Allowance, Stored
 from workerd.store.jobs.gates import start
 from workerd.store.jobs.transaction import Transaction
-from workerd.store.schedules import cursors
 
 # Each takes the seqs of its jobs, and returns those that the allowance did not reach.
 _WORK: dict[Chore, Callable[[Transaction, list[int]], list[int]]] = {

@@ -7,9 +7,9 @@ from msgspec import Struct
 from workerd.core import ticks
 from workerd.core.catalog import Catalog
 from workerd.core.record import rfc3339
+from workerd.store import cursors
+from workerd.store.cursors import ScheduleState
 from workerd.store.db.database import Database
-from workerd.store.schedules import cursors
-from workerd.store.schedules.cursors import ScheduleState
 from workerd.store.schedules.ticking import timetable_of
 
 

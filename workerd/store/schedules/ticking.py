@@ -15,11 +15,11 @@ from workerd.core.job import Job, noted
 from workerd.core.request import Rejection, decode
 from workerd.core.ticks import AtBoot, Skip, Timetable, timing_of
 from workerd.core.validate import Validator
+from workerd.store import cursors
+from workerd.store.cursors import ScheduleState
 from workerd.store.jobs.abandon import reason_for
 from workerd.store.jobs.accept import accept
 from workerd.store.jobs.transaction import Transaction
-from workerd.store.schedules import cursors
-from workerd.store.schedules.cursors import ScheduleState
 
 _CLOCK_NOISE = 1  # a cursor further ahead of the store's time shows that its clock was set back
 

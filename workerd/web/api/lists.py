@@ -19,7 +19,8 @@ from workerd.web.answers import Refusal
 from workerd.web.backend import Backend
 from workerd.web.endpoint import Parameter, endpoint
 
-_LARGEST_PAGE, _CHUNK = 500, 1000
+_LARGEST_PAGE = 500
+_CHUNK = 1000
 _LONGEST_TEXT = 500
 _TEXT: dict[str, object] = {"type": "string", "pattern": r"\S", "maxLength": _LONGEST_TEXT}
 
@@ -166,7 +167,8 @@ async def _act_on_all(
             more, cursor = await backend.scan(partial(find, cursor=cursor or 0))
             seqs.update(more)
     # Oldest first, so that retried jobs keep their order and find their dependencies readmitted.
-    ordered, done = sorted(seqs), 0
+    ordered = sorted(seqs)
+    done = 0
     for start in range(0, len(ordered), _CHUNK):
         ids = await backend.scan(partial(search.ids_of, seqs=ordered[start : start + _CHUNK]))
         done += len((await backend.link.ask(op, ids=ids, state=query.state))["done"])

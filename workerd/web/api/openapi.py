@@ -83,7 +83,9 @@ def _operation(each: Endpoint, schemas: dict[Any, Any]) -> dict[str, Any]:
 
 
 def _media_type(status: int, body: object) -> str:
-    return PROBLEM_TYPE if status >= 400 else "text/plain" if body is str else "application/json"
+    if status >= 400:
+        return PROBLEM_TYPE
+    return "text/plain" if body is str else "application/json"
 
 
 def _job_schema() -> dict[str, Any]:

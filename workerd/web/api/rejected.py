@@ -69,7 +69,8 @@ def _describe(folder: str, names: list[str]) -> list[RejectedFile]:
         path = f"{folder}/{name}"
         with contextlib.suppress(FileNotFoundError):
             status = os.lstat(path)
-            reason, at = _head(path + rejected.REASON), rfc3339(status.st_ctime)
+            reason = _head(path + rejected.REASON)
+            at = rfc3339(status.st_ctime)
             files.append(RejectedFile(_shown(name), at, status.st_size, reason, _head(path)))
     return files
 

@@ -9,9 +9,9 @@ from msgspec import UNSET, Struct, UnsetType
 
 from workerd.core.errors import StoreError
 from workerd.core.job import ENDED
-from workerd.core.parsing.split import WINDOW, Splitter
 from workerd.core.parsing.values import show_duration, show_size
 from workerd.core.record import Record
+from workerd.core.split import WINDOW, Splitter
 from workerd.web import answers
 from workerd.web.answers import Problem, Refusal
 from workerd.web.api.queries import Wait
@@ -69,16 +69,19 @@ async def submit_jobs(backend: Backend, request: web.Request, query: Wait) -> we
 
 
 async def _read_body(backend: Backend, request: web.Request) -> bytes:
-    http, stream = backend.http, request.content
+    http = backend.http
+    stream = request.content
     if "Content-Encoding" in request.headers:
         raise Refusal(415, "send the body as it is, with no Content-Encoding")
-    size, chunks = request.content_length or 0, []
+    size = request.content_length or 0
+    chunks = []
     try:
         if stream.is_eof():  # the usual case, which needs no timer
             chunks.append(stream.read_nowait())
             size = len(chunks[0])
         elif size <= http.max_body:
-            size, expects = 0, request.headers.get("Expect", "").lower()
+            size = 0
+            expects = request.headers.get("Expect", "").lower()
             if expects == "100-continue" and request.version == HttpVersion11 and request.transport:
                 request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             async with asyncio.timeout(http.client_timeout):
@@ -109,7 +112,8 @@ async def _store(backend: Backend, body: bytes) -> Any:
 
 
 def _refuse_too_many(body: bytes, largest_job: int) -> None:
-    splitter, count = Splitter.of(body, largest_job), 0
+    splitter = Splitter.of(body, largest_job)
+    count = 0
     while not splitter.done:
         count += len(splitter.next_piece().requests)
         if count > MOST_JOBS:

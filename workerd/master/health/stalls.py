@@ -13,8 +13,8 @@ from typing import NamedTuple
 from workerd.core.catalog import Catalog
 from workerd.core.errors import StoreError
 from workerd.core.parsing.values import show_duration
+from workerd.master.health.capacity import Capacity
 from workerd.master.loop import Loop
-from workerd.master.monitoring.capacity import Capacity
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import MetricDefinition, Metrics
 from workerd.master.pools.pools import Pools
@@ -79,7 +79,8 @@ class StallWatch:
         self._stalls = stalls
 
     def _find_waits(self, jobs: list[StartableJob], now: float) -> dict[tuple[int, int], _Wait]:
-        capacity, waits = Capacity(self._pools), {}
+        capacity = Capacity(self._pools)
+        waits = {}
         ended = {queue: sum(each.counts) for queue, each in self._metrics.waits.items()}
         for job in jobs:
             # A slot is free for a moment between two jobs that are ahead of this one.
@@ -103,7 +104,8 @@ class StallWatch:
 
 def _describe(wait: _Wait) -> str:
     """Without the job's id, which is its caller's text: `/healthz` asks for no password."""
-    job, waited = wait.job, show_duration(round(time.monotonic() - wait.since))
+    job = wait.job
+    waited = show_duration(round(time.monotonic() - wait.since))
     why = "it was claimed, but no worker has begun it" if job.is_held else "it is not being claimed"
     return (
         f'a job of the task "{job.task}" in the queue "{job.queue}" has not started for {waited}, '

@@ -10,7 +10,7 @@ from workerd.core.catalog import DEFAULT_POOL
 from workerd.core.pools import Runner
 from workerd.core.status import PoolStatus, WorkerStatus
 from workerd.linux import processes
-from workerd.master.monitoring import missing_code
+from workerd.master.health import missing_code
 from workerd.master.monitoring.metrics import Metrics
 from workerd.master.pools.background import BackgroundProcesses
 from workerd.master.pools.pool import Pool
@@ -61,7 +61,8 @@ class Status:
         return {part: check() for part, check in self.checks.copy().items()}
 
     def summary(self) -> str:
-        pools, metrics = self._pools, self._metrics
+        pools = self._pools
+        metrics = self._metrics
         busy = sum(bool(worker.jobs) for worker in pools.workers)
         attempts = f"{metrics.attempts.total():,} attempts, {metrics.totals().failed:,} failed"
         problems = [line for problem in self.health().values() for line in problem.splitlines()]

@@ -45,7 +45,8 @@ class Capacity:
 
 def _is_for(pool: Pool, job: StartableJob) -> bool:
     assert pool.load.code
-    catalog, queues = pool.load.code.catalog, pool.load.code.settings.queues
+    catalog = pool.load.code.catalog
+    queues = pool.load.code.settings.queues
     if not catalog.store:
         return True
     hosts = catalog.tasks[job.task].hosts
