@@ -22,7 +22,7 @@ AROUND: list[Callable[[RunningJob], AbstractContextManager[None]]] = []
 
 
 def on_worker_start(function: Hook) -> Hook:
-    """Run after the fork and before the first job: the place to open connections."""
+    """Run in each worker before its first job. With `preload`, the place to open connections."""
     START.append(function)
     return function
 

@@ -46,6 +46,7 @@ def pools_of(catalog: Catalog) -> dict[str, Pool]:
         pools[DEFAULT_POOL],
         preload=False,
         path=[],
+        cwd=catalog.folder,
         virtualenv="",
         discover=[],
         queues=[*default.queues, CALLBACK_QUEUE] if default.queues else [],

@@ -1,6 +1,8 @@
 """Writing files so that they appear whole, and survive a power cut."""
 
 import contextlib
+import gc
+import io
 import os
 from collections.abc import Iterator
 
@@ -13,6 +15,13 @@ def sync_folder(folder: str | bytes) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def flush_open_files() -> None:
+    """Every file object of this process. It takes as long as a garbage collection."""
+    for file in [each for each in gc.get_objects() if issubclass(type(each), io.IOBase)]:
+        with contextlib.suppress(Exception):
+            file.flush()
 
 
 def write_all(descriptor: int, data: bytes) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import signal
+import time
 from collections.abc import Collection
 
 from workerd.linux import libc
@@ -76,6 +77,17 @@ def wait_for_exit(pid: int, seconds: float | None) -> bool:
         return bool(poll.poll(None if seconds is None else seconds * 1000))
     finally:
         os.close(descriptor)
+
+
+def wait_for_children(seconds: float) -> list[int]:
+    """Reap them as they end. Returns those that still run after so long."""
+    deadline = time.monotonic() + seconds
+    while True:
+        reap()
+        left = children(os.getpid())
+        with contextlib.suppress(ProcessLookupError):  # another thread has reaped it
+            if not left or not wait_for_exit(left[0], max(deadline - time.monotonic(), 0)):
+                return left
 
 
 def reap() -> list[tuple[int, int]]:

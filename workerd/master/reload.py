@@ -49,6 +49,7 @@ class Reloader:
             self._begin_when_free()
 
     def _begin_when_free(self) -> None:
+        self._pools.give_up_recovery()
         if self._pools.is_loading:
             self._loop.later(0.02, self._begin_when_free)
             return

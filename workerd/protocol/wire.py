@@ -14,6 +14,8 @@ TOKEN = struct.Struct("=I")  # the number of the batch that holds the job
 FORK = struct.Struct("??")  # to a template: whether for commands, and whether first on its code
 LENGTH = struct.Struct("=I")
 
+GRACE = 2.0  # between the master's TERM and its KILL
+
 # Messages to a worker
 BATCH, GO_ON, CANCEL = range(3)
 

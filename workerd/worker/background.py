@@ -7,7 +7,6 @@ arguments are the pids of the libraries' helpers, which stay for as long as the 
 import os
 import signal
 import sys
-import time
 
 from workerd.linux import libc, processes
 from workerd.linux.title import set_title
@@ -27,19 +26,9 @@ def main() -> None:
 
 def _end_helpers() -> None:
     """Most clean up and exit once their pipes have closed. The template kills what is left."""
-    if left := _wait_for_children():
+    if left := processes.wait_for_children(_TIME_TO_EXIT):
         names = " ".join(f"{pid}:{processes.name_of(pid)}" for pid in left)
         print(f"workerd: ended helper processes: {names}", file=sys.stderr)
         for pid in left:
             processes.signal_tree(pid, signal.SIGTERM)
-        _wait_for_children()
-
-
-def _wait_for_children() -> list[int]:
-    """Returns those that still run."""
-    deadline = time.monotonic() + _TIME_TO_EXIT
-    while True:
-        processes.reap()
-        left = processes.children(os.getpid())
-        if not left or not processes.wait_for_exit(left[0], max(deadline - time.monotonic(), 0)):
-            return left
+        processes.wait_for_children(_TIME_TO_EXIT)

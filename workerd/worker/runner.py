@@ -8,14 +8,15 @@ import os
 import signal
 import socket
 import sys
+from threading import get_ident
 from time import monotonic
 
-from workerd.api import hooks
+from workerd.api import hooks, threads
 from workerd.api.context import Ended, RunningJob, Terminated
 from workerd.linux import libc, processes
 from workerd.linux.title import set_title
 from workerd.protocol import wire
-from workerd.worker import shutdown, threads
+from workerd.worker import shutdown
 from workerd.worker.attempt import Attempts
 from workerd.worker.channel import Channel, Closed, is_too_late
 from workerd.worker.children import Children
@@ -55,6 +56,7 @@ class Runner:
         self._terminated = False
         self._is_a_fork = False  # of the task's making
         self._has_background = False
+        self._masks: dict[int, set[int | signal.Signals]] = {}  # of each thread that is forking
 
     def serve(self, snapshot: Snapshot | None) -> NoReturn:
         try:
@@ -74,6 +76,7 @@ class Runner:
                 os.write(2, trace.encode(errors="backslashreplace"))
             if self._terminated:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                processes.wait_for_children(wire.GRACE)  # they are killed once it has gone
                 signal.raise_signal(signal.SIGTERM)
             if not self._has_background:
                 os._exit(1)
@@ -101,7 +104,9 @@ class Runner:
         self._attempts.loop.keep_tasks()
         keep_info_logs()
         threads.track()
-        os.register_at_fork(after_in_child=self._on_fork)
+        os.register_at_fork(
+            before=self._hold_term, after_in_parent=self._let_term_in, after_in_child=self._on_fork
+        )
         self._children = Children(has_libraries=not self._runs_commands)
         self._surroundings = Surroundings(self._channel.frames)
         self._show("idle")
@@ -111,12 +116,20 @@ class Runner:
         self._terminated = True
         raise Terminated
 
+    def _hold_term(self) -> None:
+        """Or one that a new child gets at once would go to the worker's handler, and be lost."""
+        self._masks[get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+    def _let_term_in(self) -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._masks.pop(get_ident()))
+
     def _on_fork(self) -> None:
         if not self._is_a_fork:
             self._is_a_fork = True
             if signal.getsignal(signal.SIGTERM) == self._on_term:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
             libc.set_thread_name("python")  # `pgrep -x async_worker` finds workers only
+        self._let_term_in()
 
     def _show(self, doing: str) -> None:
         self._doing = doing

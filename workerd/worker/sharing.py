@@ -11,10 +11,11 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TextIO
 
+from workerd.api import threads
 from workerd.api.context import CURRENT, RunningJob
 from workerd.linux import libc
 from workerd.protocol import wire
-from workerd.worker import subprocesses, threads
+from workerd.worker import subprocesses
 from workerd.worker.channel import Closed, is_too_late
 
 if TYPE_CHECKING:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import gc
-import io
 import os
 import sys
 import threading
 import weakref
 
 from workerd.linux import libc, lifeline
+from workerd.linux.files import flush_open_files
 from workerd.protocol.launch import python_command
 from workerd.worker.failures import format_traceback
 
@@ -30,8 +29,8 @@ def run_exit_functions() -> None:
     for stop_executors in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
         stop_executors()
     atexit._run_exitfuncs()
-    files = [each for each in gc.get_objects() if issubclass(type(each), io.IOBase)]
-    for file in (*files, sys.stdout, sys.stderr):
+    flush_open_files()
+    for file in (sys.stdout, sys.stderr):  # made before the template froze its objects
         with contextlib.suppress(Exception):
             file.flush()
     libc.flush_c_streams()

@@ -13,8 +13,9 @@ from typing import Any
 
 from workerd.api.context import CURRENT
 from workerd.linux import processes
+from workerd.protocol import wire
 
-_GRACE = 1.0  # between TERM and KILL. The master ends the whole worker after twice that.
+_GRACE = wire.GRACE / 2  # so that the master need not end the whole worker
 _PERIOD = 0.01
 _jobs: dict[int, object] = {}  # by pid
 

@@ -7,12 +7,12 @@ import json
 import os
 import sys
 
-from workerd.api import hooks
+from workerd.api import hooks, threads
 from workerd.api.context import RunningJob
 from workerd.linux import libc, lifeline, processes
 from workerd.linux.files import write_all
 from workerd.protocol import wire
-from workerd.worker import shutdown, threads
+from workerd.worker import shutdown
 from workerd.worker.attempt import Attempts
 from workerd.worker.children import Children
 from workerd.worker.surroundings import Surroundings, keep_info_logs, read_setup

@@ -3,22 +3,28 @@
 Both kinds get a list of arguments as argv and any `args` as JSON on stdin, and print their result.
 """
 
+import atexit
+import gc
 import io
 import os
 import re
 import runpy
 import sys
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
+from functools import partial
 from typing import Any
 
-from workerd.api.context import Ended, Fail
+from workerd.api import threads
+from workerd.api.context import Ended, Fail, current_job
 from workerd.builtins import Run, Settings
 from workerd.builtins.arguments import Arguments, as_text, text
 from workerd.builtins.program import check_exit, result_of, run_program
 from workerd.builtins.roots import Roots
 from workerd.core.errors import printable, quoted
 from workerd.core.jsontext import encode
+from workerd.linux.files import flush_open_files
 
 
 def prepare(task: Settings, catalog: Settings) -> Run:
@@ -39,9 +45,8 @@ def prepare(task: Settings, catalog: Settings) -> Run:
             return run_program(path, argv, dict(os.environ), data, form, limits)
         output = _Output(limits["result"], keep=form != "none")
         if status := _run_python(argv, encode(data).encode(), output):
-            sys.stdout.write(
-                output.getvalue().decode(errors="replace")
-            )  # it may tell what went wrong
+            printed = output.getvalue().decode(errors="replace")
+            sys.stdout.write(printed)  # it may tell what went wrong
             check_exit(path, status)
         return result_of(output.getvalue(), form, limits)
 
@@ -81,20 +86,60 @@ class _Output(io.BytesIO):
 
 
 def _run_python(argv: list[str], stdin: bytes, output: _Output) -> int:
+    """It ends as a program does: with its threads, its exit functions and its files."""
     with _own_interpreter_state(os.path.dirname(argv[0])):
         sys.argv = list(argv)
         sys.stdin = io.TextIOWrapper(io.BytesIO(stdin), "utf-8")
         sys.stdout = io.TextIOWrapper(output, "utf-8", write_through=True)
+        descriptors = os.listdir("/proc/self/fd")
         try:
-            runpy.run_path(argv[0], run_name="__main__")
-        except SystemExit as ending:
-            if isinstance(ending.code, int | None):
-                return abs(ending.code or 0)
-            message = f"{argv[0]} exited: {printable(str(ending.code))}"
-            raise Ended("exit", message, exit_status=1) from None
+            with _own_exit_functions():
+                code = _exit_code_of(argv[0])
+                threads.wait_for(current_job())
         finally:
             sys.stdout.flush()
-    return 0
+        if os.listdir("/proc/self/fd") != descriptors:  # it has left files open
+            flush_open_files()
+            gc.collect()
+    if isinstance(code, int | None):
+        return abs(code or 0)
+    raise Ended("exit", f"{argv[0]} exited: {printable(str(code))}", exit_status=1)
+
+
+def _exit_code_of(path: str) -> object:
+    try:
+        runpy.run_path(path, run_name="__main__")
+    except SystemExit as ending:
+        return ending.code
+    return None
+
+
+@contextmanager
+def _own_exit_functions() -> Iterator[None]:
+    """Those that a library registers stay for the worker's exit, as the library does."""
+    register, unregister = atexit.register, atexit.unregister
+    calls: list[tuple[object, Callable[[], object]]] = []
+
+    def register_own(function: Any, /, *args: Any, **named: Any) -> Any:
+        if sys._getframe(1).f_globals.get("__name__") != "__main__":
+            return register(function, *args, **named)
+        calls.append((function, partial(function, *args, **named)))
+        return function
+
+    def unregister_own(function: Any, /) -> None:
+        calls[:] = [call for call in calls if call[0] != function]
+        unregister(function)
+
+    atexit.register, atexit.unregister = register_own, unregister_own
+    try:
+        yield
+    finally:
+        atexit.register, atexit.unregister = register, unregister
+        while calls:
+            try:
+                calls.pop()[1]()
+            except Exception:
+                traceback.print_exc()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """One pool's code, environment and Python, as they were at a start or a reload."""
 
+import copy
 import os
 from collections.abc import Mapping
 
@@ -38,6 +39,15 @@ class Code:
         self._snapshot = libc.memory_file("code")  # see `worker/snapshot.py`
         self._descriptors = {**descriptors, "snapshot": self._snapshot}
         self._templates: dict[bool, Template] = {}  # by whether it imports the app
+
+    def again(self, catalog: Catalog) -> "Code":
+        """The same release, for new workers, whatever is on the disk by now."""
+        other = copy.copy(self)
+        other.catalog = catalog
+        other._snapshot = os.dup(self._snapshot)
+        other._descriptors = self._descriptors | {"snapshot": other._snapshot}
+        other._templates = {}
+        return other
 
     def fork(self, runner: Runner, is_first: bool, descriptors: list[int], child: Child) -> None:
         runs_commands = runner is Runner.COMMAND

@@ -11,9 +11,10 @@ from workerd.core.job import Error
 from workerd.core.pools import Runner
 from workerd.linux.processes import describe_exit, signal_name
 from workerd.master.loop import Loop, Timer
-from workerd.master.pools.worker import GRACE, Worker
+from workerd.master.pools.worker import Worker
 from workerd.master.pools.worker_state import Reason, WorkerEvent, WorkerState
 from workerd.protocol import wire
+from workerd.protocol.wire import GRACE
 from workerd.scheduling.demand import HORIZON, LINE
 
 SHORTEST_RUN = 0.01  # a job that ends sooner is never stored as running

@@ -204,6 +204,7 @@ class Dispatcher:
                 self._checkpoints.pop(outcome.ticket.seq, None)
             self.on_outcomes(worker, outcomes)
             self._outbox.hurry()
+        self._pools.forget_removed()
 
     def _review(self, worker: Worker, change: float = 0.0) -> None:
         self._feeder_of(worker.code.pool).review(worker, change)

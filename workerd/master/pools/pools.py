@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
-from functools import partial
+from typing import NamedTuple
 
 from workerd.config.load import Loader
 from workerd.core.catalog import CALLBACK_TASK, DEFAULT_POOL, OWN_POOL
@@ -27,6 +27,12 @@ class Purpose(Enum):
     RECOVERY = auto()  # less than before
 
 
+class _Pending(NamedTuple):
+    rollout: Rollout
+    purpose: Purpose
+    done: Done
+
+
 class Pools:
     crew: Crew
 
@@ -41,7 +47,7 @@ class Pools:
         self.by_name: dict[str, Pool] = {}  # a removed one stays while it has workers
         self.loader: Loader | None = None  # whose catalog is being served
         self.stopping = False
-        self._pending: tuple[Rollout, Done] | None = None
+        self._pending: _Pending | None = None
 
     @property
     def workers(self) -> list[Worker]:
@@ -71,13 +77,21 @@ class Pools:
 
     def load(self, loader: Loader, purpose: Purpose, done: Done) -> None:
         """New code replaces the old only once workers have booted on it."""
-        names = self.broken if purpose is Purpose.RECOVERY else list(pools_of(loader.catalog))
-        on_loaded = partial(self._on_loaded, purpose)
-        self._pending = (Rollout(self._loop, loader, names, self._descriptors, on_loaded), done)
+        names, kept = list(pools_of(loader.catalog)), {}
+        if purpose is Purpose.RECOVERY:
+            names = self.broken
+            loads = {name: self.by_name[name].load for name in names}
+            kept = {name: load.code for name, load in loads.items() if load.code and load.was_whole}
+        rollout = Rollout(self._loop, loader, names, self._descriptors, self._on_loaded, kept=kept)
+        self._pending = _Pending(rollout, purpose, done)
 
-    def _on_loaded(self, purpose: Purpose) -> None:
+    def give_up_recovery(self) -> None:
+        if self._pending and self._pending.purpose is Purpose.RECOVERY:
+            self._abandon(WorkerdError("a reload has taken its place"))
+
+    def _on_loaded(self) -> None:
         assert self._pending
-        rollout, done = self._pending
+        rollout, purpose, done = self._pending
         others = self.by_name.keys() - rollout.pools.keys()
         kept = others if purpose is Purpose.RECOVERY else set()
         try:
@@ -91,8 +105,7 @@ class Pools:
         self.loader = rollout.loader
         for name in others - kept:
             self.by_name[name].close(Reason.RELOAD)
-            if not self.by_name[name].workers:
-                del self.by_name[name]
+        self.forget_removed()
         for name, load in rollout.pools.items():
             if name not in self.by_name:
                 self.by_name[name] = Pool(name, self._loop, self._log, self._metrics, self.crew)
@@ -100,6 +113,13 @@ class Pools:
             for problem in load.problems:
                 self._log.error("tasks cannot run; their jobs wait", pool=name, error=problem)
         done(None)
+
+    def forget_removed(self) -> None:
+        """The pools that the catalog no longer has, once their last worker has gone."""
+        if self.loader:
+            for name in self.by_name.keys() - {DEFAULT_POOL, OWN_POOL, *self.loader.catalog.pools}:
+                if not self.by_name[name].workers:
+                    del self.by_name[name]
 
     def _is_good_enough(self, rollout: Rollout, purpose: Purpose) -> bool:
         served = {task for load in rollout.pools.values() for task in load.served}
@@ -111,7 +131,8 @@ class Pools:
 
     def _abandon(self, error: WorkerdError) -> None:
         if self._pending:
-            (rollout, done), self._pending = self._pending, None
+            rollout, _, done = self._pending
+            self._pending = None
             rollout.abandon()
             done(error)
 

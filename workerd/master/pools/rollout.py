@@ -8,7 +8,7 @@ from workerd.config.load import Loader
 from workerd.core.catalog import CALLBACK_TASK, OWN_POOL
 from workerd.core.errors import CatalogError, WorkerdError
 from workerd.core.parsing.values import show_duration
-from workerd.core.pools import Runner, pools_of
+from workerd.core.pools import Runner, pool_of, pools_of
 from workerd.linux.processes import describe_exit
 from workerd.master.loop import Loop
 from workerd.master.pools.code import Code
@@ -26,6 +26,7 @@ class PoolLoad:
         self.found: dict[str, dict[str, Any]] = {}  # by task, the options that the code declares
         self.found_all = True
         self.errors: list[WorkerdError] = []
+        self.was_whole = False  # this release has loaded with no error, so it can again
 
     @property
     def problems(self) -> list[str]:
@@ -49,15 +50,23 @@ class Rollout:
         descriptors: Mapping[str, int],
         on_loaded: Callable[[], object],
         only_load: bool = False,
+        kept: Mapping[str, Code] = {},
     ) -> None:
-        """`on_loaded` is called once every first worker has booted or failed."""
+        """`on_loaded` is called once every first worker has booted or failed.
+
+        The pools in `kept` stay on that release.
+        """
         self.loader = loader
         self.pools = {name: PoolLoad() for name in names}
         self._on_loaded = on_loaded
         self._starting: set[Worker] = set()
         for name, load in self.pools.items():
             try:
-                load.code = Code(loop, loader.catalog, name, descriptors, only_load)
+                if name in kept:
+                    load.code = kept[name].again(loader.catalog)
+                    load.was_whole = True
+                else:
+                    load.code = Code(loop, loader.catalog, name, descriptors, only_load)
                 for runner in _runners_to_try(load.code):
                     self._starting.add(Worker(loop, load.code, Role(runner), self, is_first=True))
             except (WorkerdError, OSError) as error:
@@ -102,6 +111,8 @@ class Rollout:
 
     def _report_if_done(self) -> None:
         if not self._starting:
+            for load in self.pools.values():
+                load.was_whole |= not load.errors
             on_loaded, self._on_loaded = self._on_loaded, lambda: None
             on_loaded()
 
@@ -159,10 +170,13 @@ def boot_failure(worker: Worker, code: int) -> str:
 def load_task_code(loader: Loader, only_for: str = "") -> None:
     """Import the tasks in throwaway workers, and add the discovered ones to the catalog.
 
-    Raises for any problem; or, given a task, only if that one cannot run.
+    Raises for any problem; or, given a task, only if that one cannot run. If its pool is known,
+    no other is loaded.
     """
     loop, loaded = Loop(), list[bool]()
-    names = list(pools_of(loader.catalog))
+    pools, task = pools_of(loader.catalog), loader.catalog.tasks.get(only_for)
+    needed = pool_of(task) if task and (task.call or task.command or task.builtin) else None
+    names = [needed] if needed else list(pools)
     rollout = Rollout(loop, loader, names, {}, lambda: loaded.append(True), only_load=True)
     while not loaded:
         loop.turn(math.inf)
@@ -172,4 +186,7 @@ def load_task_code(loader: Loader, only_for: str = "") -> None:
     is_served = any(only_for in load.served for load in rollout.pools.values())
     if rollout.error and not is_served:
         raise rollout.error
-    rollout.complete_catalog({})
+    others = {name: PoolLoad() for name in pools if name not in names}
+    for name, load in others.items():
+        load.found_all = not pools[name].discover
+    rollout.complete_catalog(others)

@@ -18,7 +18,6 @@ from workerd.master.pools.run import Run
 from workerd.master.pools.worker_state import MOVES, Reason, WorkerEvent, WorkerState
 from workerd.protocol import wire
 
-GRACE = 2.0  # between TERM and KILL
 _TIME_TO_EXIT = 20.0
 
 
@@ -105,7 +104,7 @@ class Worker:
             self._set_deadline(_TIME_TO_EXIT)
         elif event is WorkerEvent.TERMINATE:
             self._signal(signal.SIGTERM)
-            self._set_deadline(GRACE)
+            self._set_deadline(wire.GRACE)
         elif event in (WorkerEvent.READY, WorkerEvent.EXIT):
             self._deadline.cancel()
         if state in (WorkerState.EXITING, WorkerState.BACKGROUND):

@@ -32,7 +32,7 @@ def track() -> None:
     @functools.wraps(start)
     def tracked_start(thread: Any) -> None:
         job = _job_of_this_thread()
-        if type(thread).__name__.endswith("ExecutorManagerThread"):
+        if _manages_processes(thread):
             _process_pools.append(thread)
         elif job and not thread.daemon and not _is_executors(thread):
             thread._workerd_job = job
@@ -48,6 +48,8 @@ def track() -> None:
         _add(job, lambda: not future.done())
         return future
 
+    started: list[Any] = list(filter(_manages_processes, threading.enumerate()))
+    _process_pools.extend(each for each in started if not each.pending_work_items)
     threading.Thread.start = tracked_start  # type: ignore[method-assign, assignment]
     ThreadPoolExecutor.submit = tracked_submit  # type: ignore[method-assign]
 
@@ -67,6 +69,10 @@ def _job_of_this_thread() -> object:
     if thread is threading.main_thread():
         return CURRENT.get(None)
     return getattr(thread, "_workerd_job", None)
+
+
+def _manages_processes(thread: Any) -> bool:
+    return type(thread).__name__.endswith("ExecutorManagerThread")  # loky's too
 
 
 def _is_executors(thread: Any) -> bool:
