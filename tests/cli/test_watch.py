@@ -3,6 +3,20 @@ import subprocess
 from tests.rig import WORKERD, until
 
 
+def test_watch_follows_the_path_of_every_pool(site, tmp_path_factory):
+    module = tmp_path_factory.mktemp("elsewhere") / "model.py"
+    module.write_text("def get(): return 1")
+    pools = {"ml": {"size": 1, "path": str(module.parent)}}
+    site.configure({"version": {"call": "model:get", "pool": "ml"}}, pools=pools)
+    with open(site.folder / "run.log", "ab") as log:
+        site.process = subprocess.Popen(
+            [*WORKERD, "run", "--watch", "-c", site.catalog], stderr=log
+        )
+    assert site.run("version")["result"] == 1
+    module.write_text("def get(): return 2")
+    until(lambda: site.run("version")["result"] == 2)
+
+
 def test_watch_reloads_code_and_catalog_and_outlives_a_syntax_error(site):
     module = site.folder / "app/version.py"
     module.parent.mkdir()
