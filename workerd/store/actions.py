@@ -20,7 +20,7 @@ from workerd.store.jobs.retry import obstacles, reopen
 from workerd.store.jobs.transaction import Transaction
 from workerd.store.schedules import ticking
 
-MOST_IDS = 1000  # that one transaction cancels or retries
+MOST_IDS = 500  # that one transaction cancels or retries
 # A queue's jobs, and its pause, may outlive its place in the catalog.
 _STORED_QUEUE = """
     SELECT 1 FROM counts WHERE queue = ? AND jobs > 0

@@ -13,7 +13,7 @@ from msgspec import Struct
 from workerd.core.job import Chore
 from workerd.store.db.database import Database
 
-MOST_JOBS = 1000
+MOST_JOBS = 500
 MOST_BYTES = 4 << 20
 _LARGE = 1 << 20
 _OLDEST = f"SELECT turn, kind, seq FROM chores ORDER BY turn LIMIT {MOST_JOBS}"

@@ -5,7 +5,7 @@ from workerd.store.jobs.cancel import close_parent, leave_ready_queue
 from workerd.store.jobs.gates import admit_when_due, expire
 from workerd.store.jobs.transaction import Transaction
 
-TIMERS_A_TRANSACTION = 1000
+TIMERS_A_TRANSACTION = 500
 _DUE = "SELECT seq FROM jobs WHERE wake_at <= ? ORDER BY wake_at, seq LIMIT ?"
 _NEXT = "SELECT min(wake_at) FROM jobs WHERE wake_at IS NOT NULL"
 
