@@ -116,3 +116,13 @@ def test_a_cycle_through_an_outside_job_or_crossed_locks_ends_in_a_failure(share
     crossed = [shared.wait(id) for id in ("north", "south")]
     assert sorted(job["state"] for job in crossed) == ["failed", "succeeded"]
     assert "on a cycle" in json.dumps(crossed)
+
+
+def test_millions_of_small_values_in_arguments_leave_the_master_small(site):
+    site.start({"count": {"command": ["wc", "-c"]}, "multi": {"builtin": "multi"}})
+    values = "[]," * 5_000_000
+    for spacing in ("", " "):  # the second is a repeat
+        site.drop(f'{{"id": "many", "task": "count", "delay": "1h", "args": [{spacing}{values}0]}}')
+    assert "limits.children" in site.refusal(f'{{"task": "multi", "args": [{values}0]}}')
+    until(lambda: not [*site.incoming.iterdir()] and site.counts()["scheduled"] == 1)
+    assert gauges.megabytes(site.process.pid, "VmHWM") < 300

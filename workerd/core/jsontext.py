@@ -1,13 +1,12 @@
 """JSON as text, with the standard library alone, for clients and workers."""
 
 import json
-import re
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, chain
 
 _WINDOW = 1 << 18
-_NOT_BRACKETS = re.compile(r"[^\[\]{}]+")
-_NOT_BRACKETS_OR_COMMAS = re.compile(r"[^\[\]{},]+")
+_STEPS = bytes.maketrans(b"[{]},", b"\x01\x01\xff\xff\x00")  # as signed bytes
+_NO_STEPS = bytes(byte for byte in range(256) if byte not in b"[{]},")
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
@@ -41,8 +40,7 @@ def nested_deeper(text: str, limit: int) -> bool:
     """Whether valid JSON `text` has more than `limit` levels."""
     if len(text) <= 2 * limit or text.count("[") + text.count("{") <= limit:
         return False
-    depths = accumulate(1 if mark in "[{" else -1 for mark in _marks(text, _NOT_BRACKETS))
-    return max(depths, default=0) > limit
+    return max(accumulate(chain.from_iterable(_steps(text))), default=0) > limit
 
 
 def has_more_values(text: str, levels: int, limit: int) -> bool:
@@ -50,23 +48,26 @@ def has_more_values(text: str, levels: int, limit: int) -> bool:
     if text.count(",") < limit:
         return False
     depth = commas = 0
-    for mark in _marks(text, _NOT_BRACKETS_OR_COMMAS):
-        if mark != ",":
-            depth += 1 if mark in "[{" else -1
-        elif depth <= levels:
+    for step in chain.from_iterable(_steps(text)):
+        depth += step
+        if not step and depth <= levels:
             commas += 1
             if commas >= limit:
                 return True
     return False
 
 
-def _marks(text: str, others: re.Pattern[str]) -> Iterator[str]:
-    """The characters outside strings that are not `others`. A window at a time saves memory."""
+def _steps(text: str) -> Iterator[memoryview]:
+    """1 for each bracket that opens, -1 for each that closes and 0 for each comma, outside strings.
+
+    They come a window at a time, which saves memory.
+    """
     unescaped = text.replace("\\\\", "").replace('\\"', "")
     in_string = 0
     for start in range(0, len(unescaped), _WINDOW):
         pieces = unescaped[start : start + _WINDOW].split('"')
-        yield from others.sub("", "".join(pieces[in_string::2]))
+        outside = "".join(pieces[in_string::2]).encode()
+        yield memoryview(outside.translate(_STEPS, _NO_STEPS)).cast("b")
         in_string = (in_string + len(pieces) - 1) % 2
 
 

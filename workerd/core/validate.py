@@ -25,6 +25,7 @@ from workerd.core.request import (
     reject,
 )
 
+_MOST_DECODED = 500_000
 _NO_OPTIONS = (None,) * len(OPTIONS)
 _PARSERS = tuple(OPTIONS.items())
 _TIMING = ("delay", "run_at", "expires_in", "expires_at")
@@ -120,6 +121,8 @@ class Validator:
             noted(job).gathers = True
             if not elders:  # a child's own children are checked along with its siblings
                 self._check_children(job, text, (), self._limits.children)
+            return
+        if _is_too_much_to_decode(text):  # the worker makes the same checks
             return
         args = json.loads(text)
         if task.args:
@@ -258,11 +261,18 @@ def _moment(given: dict[str, Any], relative: str, absolute: str, start: float) -
 
 
 def same_args(one: str, other: str) -> bool:
-    """Equal as JSON, whatever the spacing and the order of keys."""
+    """Equal as JSON, whatever the spacing and, unless they are huge, the order of keys."""
     return one == other or _canonical(one) == _canonical(other)
 
 
+def _is_too_much_to_decode(args: str) -> bool:
+    """Millions of small values would take the master hundreds of megabytes."""
+    return args.count(",") + args.count("[") + args.count("{") > _MOST_DECODED
+
+
 def _canonical(args: str) -> str:
+    if _is_too_much_to_decode(args):
+        return msgspec.json.format(args, indent=-1)
     try:
         value = json.loads(args)
     except ValueError:  # a number too long for Python
