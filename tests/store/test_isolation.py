@@ -10,6 +10,8 @@ from tests.rig import until
 from tests.torture import launcher
 from workerd.core.errors import WorkerdError
 
+# A back-off always ends by a timer; a short delay may be over before its file is read.
+BACKS_OFF = {"flaky": {"retries": 1, "backoff": 0.2}}
 MULTI = {"multi": {"builtin": "multi"}}
 
 
@@ -44,8 +46,9 @@ def test_a_checkpoint_that_cannot_be_stored_fails_its_job(site):
 
 
 def test_a_timer_that_cannot_be_stored_fails_its_job_and_no_other(site):
-    refuse(site.start(), "UPDATE ON jobs", "new.id = 'n20' AND new.state = 'queued'")
-    site.drop([{"id": f"n{number}", "task": "echo", "delay": 1} for number in range(40)])
+    woken = "new.id = 'n20' AND old.state = 'scheduled' AND new.state = 'queued'"
+    refuse(site.start(BACKS_OFF), "UPDATE ON jobs", woken)
+    site.drop([{"id": f"n{number}", "task": "flaky", "args": 1} for number in range(40)])
     site.wait_for_count(39)
     assert_failed_alone(site, "n20")
 
@@ -58,7 +61,7 @@ def test_a_timer_that_cannot_be_stored_fails_its_job_and_no_other(site):
 def test_a_cascade_that_cannot_be_stored_fails_its_parent_and_no_other(site, event, condition):
     refuse(site.start(MULTI), event, condition)
     ids = ("before", "bad", "behind")
-    site.drop([{"id": id, "task": "multi", "args": {"echo": [1, 2]}, "delay": 0.1} for id in ids])
+    site.drop([{"id": id, "task": "multi", "args": {"echo": [1, 2]}} for id in ids])
     assert_failed_alone(site, "bad")
     assert site.wait("before")["state"] == site.wait("behind")["state"] == "succeeded"
 
@@ -88,14 +91,14 @@ def test_a_tick_that_cannot_be_stored_is_counted_and_other_schedules_go_on(site)
 
 
 def test_a_timer_that_kills_the_master_is_found_over_restarts_and_fails_alone(site):
-    jobs = [{"id": f"n{number}", "task": "echo", "delay": 1} for number in range(10)]
-    site.configure().drop([*jobs, {"id": "fatal", "task": "echo", "delay": 1}])
+    jobs = [{"id": f"n{number}", "task": "flaky", "args": 1} for number in range(10)]
+    site.configure(BACKS_OFF).drop([*jobs, {"id": "fatal", "task": "flaky", "args": 1}])
     for _ in range(6):
         site.launch(prefix=launcher.prefix("die_queuing:fatal"))
         until(lambda: site.process.poll() or site.counts()["failed"])
         if site.process.poll() is None:
             break
-    until(lambda: site.get("/healthz")[0] == 200)
+    until(lambda: site.status()["state"] == "ready")
     assert_failed_alone(site, "fatal", "the master died 3 times")
     assert {site.wait(job["id"])["state"] for job in jobs} == {"succeeded"}
 

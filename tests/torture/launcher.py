@@ -150,14 +150,14 @@ def choke(word):
 
 
 def die_queuing(id):
-    """As if queuing this job took all memory."""
+    """As if queuing this job for its retry took all memory."""
 
-    def move(original, tx, job, *rest, **named):
-        original(tx, job, *rest, **named)
-        if job.id == id and job.state == "queued":
+    def make_move(original, tx, job, move, **named):
+        if job.id == id and job.state == "scheduled" and move.name == "QUEUE":
             os.kill(os.getpid(), signal.SIGKILL)
+        original(tx, job, move, **named)
 
-    wrap(_STORE + "jobs.transaction:Transaction.move", move)
+    wrap(_STORE + "jobs.transaction:Transaction.move", make_move)
 
 
 def settle(seconds):
