@@ -20,7 +20,7 @@ def test_status_lists_each_pool_and_scale_sizes_the_one_that_it_names(site):
     assert ["ml", "ok", "0-3", "0", "0"] in rows(site.cli("status").stdout)
     job = site.wait(site.submit("score"), "running")
     shown = rows(site.cli("status").stdout)
-    assert [str(job["pid"]), "busy", "ml", "plain"] in [row[:4] for row in shown]
+    assert [str(job["pid"]), "busy", "ml"] in [row[:3] for row in shown]
     assert site.cli("scale", 2, "--pool", "ml").stdout == "the pool ml has 2 workers\n"
     shown = rows(site.cli("top", "--interval", "10ms").stdout)
     assert ["ml", "ok", "2", "2", "1"] in shown and ["default", "ok", "1", "1", "0"] in shown

@@ -94,6 +94,21 @@ def test_a_job_behind_a_stream_of_more_urgent_ones_for_one_slot_is_no_stall(site
     assert site.show("last")["state"] == "queued"
 
 
+def test_a_tenant_at_its_limit_is_no_stall_and_one_below_it_is(site):
+    trigger = site.folder / "stalled"
+    queues = {"one": {"per_tenant": {"slots": 1}}, "slow": {"per_tenant": {"rate": "1/h"}}}
+    site.start(queues=queues, prefix=prefix(QUICK, f"claim_nothing:{trigger}"))
+    site.drop([{"task": "hold", "queue": "one", "tenant": "ann", "id": f"a{n}"} for n in (1, 2)])
+    site.drop([{"task": "echo", "queue": "slow", "tenant": "ann", "id": f"b{n}"} for n in (1, 2)])
+    site.wait("a1", "running"), site.wait("b1")
+    outwait_patience(site)
+    assert site.show("a2")["waiting_for"] == 'a slot of its tenant "ann": all 1 are in use'
+    assert site.show("b2")["waiting_for"].startswith('the rate of its tenant "ann"')
+    trigger.touch()
+    site.submit("mark", "x", queue="one", tenant="bob", delay=0.01)
+    assert 'task "mark" in the queue "one"' in complaint(site)
+
+
 def test_a_worker_that_is_slow_to_boot_is_no_stall(site):
     slow = "import os, time\nwhile os.path.exists('slow'): time.sleep(0.01)\ndef run(): pass\n"
     (site.folder / "model.py").write_text(slow)

@@ -93,8 +93,10 @@ def _message(error: msgspec.Raw) -> str | None:
 
 
 def _facts(details: dict[str, Any], error: Error | None) -> list[tuple[str, object]]:
-    facts = {name: details[name] for name in ("id", "task", "queue", "state", "waiting_for")}
-    facts |= {name: details[name] or None for name in ("priority", "source", "merged_into")}
+    facts = {name: details[name] for name in ("id", "task", "queue", "tenant", "state")}
+    facts |= {
+        name: details[name] or None for name in ("waiting_for", "priority", "source", "merged_into")
+    }
     for name in ("args", "result"):
         facts[name] = None if details[name] == NULL else output.brief(details[name], 2000)
     facts["result_omitted"] = details["result_omitted"]

@@ -14,7 +14,7 @@ from workerd.store.queries.reader import QueueStatus
 from workerd.store.queries.status import complete_status
 
 _POOL = ("POOL", "STATE", "SIZE", "WORKERS", "BUSY")
-_WORKER = ("WORKER", "STATE", "POOL", "RUNS", "FOR", "DONE", "MEMORY", "TASK", "JOB")
+_WORKER = ("WORKER", "STATE", "POOL", "FOR", "DONE", "MEMORY", "TASK", "JOB")
 _BACKGROUND = ("JOB", "TASK", "FOR", "LEFT RUNNING")
 _COUNTED = ("scheduled", "waiting", "succeeded", "failed")
 _QUEUE = ("QUEUE", "STATE", "SLOTS", "DEPTH", "OLDEST", *map(str.upper, _COUNTED))
@@ -74,8 +74,7 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
     return [
         str(worker["pid"]),
         worker["state"],
-        worker["pool"],
-        worker["runs"],
+        worker["pool"] if worker["runs"] == "plain" else f"{worker['pool']} ({worker['runs']})",
         show_duration(worker["seconds"]),
         worker["jobs_done"],
         show_size(worker["memory"]),

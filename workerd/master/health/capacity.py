@@ -20,7 +20,8 @@ class Capacity:
             for task, role in pool.served().items()
         }
         self._running: set[int] = set()
-        self._slots_in_use: Counter[str] = Counter()
+        self._slots_in_use: Counter[str] = Counter()  # by queue
+        self._tenant_slots_in_use: Counter[tuple[str, str]] = Counter()  # by queue and tenant
         self._has_room: dict[tuple[str, Role], bool] = {}
         for worker in pools.workers:
             if worker.jobs:
@@ -28,12 +29,15 @@ class Capacity:
                 started = list(worker.jobs.values()) if shares else [worker.head]
                 self._running.update(ticket.seq for ticket in started)
                 self._slots_in_use.update(ticket.queue for ticket in started)
+                self._tenant_slots_in_use.update((each.queue, each.tenant) for each in started)
 
     def free_pool_for(self, job: StartableJob) -> str | None:
         """None if it runs already, or has a reason to wait."""
         if job.seq in self._running or job.task not in self._served:
             return None
-        if job.slots is not None and self._slots_in_use[job.queue] >= job.slots:
+        if _is_full(job.slots, self._slots_in_use[job.queue]):
+            return None
+        if _is_full(job.tenant_slots, self._tenant_slots_in_use[job.queue, job.tenant]):
             return None
         pool, role = self._served[job.task]
         if job.runs_alone and role.runner is Runner.ASYNC:
@@ -41,6 +45,10 @@ class Capacity:
         if (job.task, role) not in self._has_room:
             self._has_room[job.task, role] = _has_room(pool, role, job.task)
         return pool.name if self._has_room[job.task, role] and _is_for(pool, job) else None
+
+
+def _is_full(slots: int | None, in_use: int) -> bool:
+    return slots is not None and in_use >= slots
 
 
 def _is_for(pool: Pool, job: StartableJob) -> bool:

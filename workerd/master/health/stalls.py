@@ -14,6 +14,7 @@ from workerd.core.catalog import Catalog
 from workerd.core.errors import StoreError
 from workerd.core.parsing.values import show_duration
 from workerd.master.health.capacity import Capacity
+from workerd.master.health.flow import Flow
 from workerd.master.loop import Loop
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import MetricDefinition, Metrics
@@ -45,25 +46,39 @@ class StallWatch:
         self._loop = loop
         self._log = log
         self._pools = pools
-        self._metrics = metrics
+        self._flow = Flow(metrics)
         self._store_problem = store_problem
+        self._thread: threading.Thread | None = None
+        self._stopping = threading.Event()
         self._waits: dict[tuple[int, int], _Wait] = {}  # by seq and attempts
-        self._ended: dict[str, int] = {}  # by queue: attempts, as of the last look
         self._stalls: dict[str, _Wait] = {}  # by queue: its longest wait, if that is too long
 
     def start(self, catalog: Callable[[], Catalog], host_id: str) -> None:
         watch = partial(self._watch, catalog, host_id)
-        threading.Thread(target=watch, name="stall_watch", daemon=True).start()
+        self._thread = threading.Thread(target=watch, name="stall_watch", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Call before the writer ends: SQLite's last connection folds its log into the file."""
+        self._stopping.set()
+        if self._thread:
+            self._thread.join(1)
 
     def _watch(self, catalog: Callable[[], Catalog], host_id: str) -> None:
-        while True:
-            time.sleep(PATIENCE / _LOOKS)
+        while self._rest():
             # A store that cannot be read is another part's to report.
             with suppress(StoreError), closing(open_database(catalog(), write=False)) as db:
-                while True:
-                    self._loop.call(partial(self._judge, startable_jobs(db, catalog(), host_id)))
-                    time.sleep(PATIENCE / _LOOKS)
-            self._loop.call(partial(self._judge, []))
+                self._report(startable_jobs(db, catalog(), host_id))
+                while self._rest():
+                    self._report(startable_jobs(db, catalog(), host_id))
+            self._report([])
+
+    def _rest(self) -> bool:
+        """Returns whether to go on."""
+        return not self._stopping.wait(PATIENCE / _LOOKS)
+
+    def _report(self, jobs: list[StartableJob]) -> None:
+        self._loop.call(partial(self._judge, jobs))
 
     def _judge(self, jobs: list[StartableJob]) -> None:
         now = time.monotonic()
@@ -79,17 +94,15 @@ class StallWatch:
         self._stalls = stalls
 
     def _find_waits(self, jobs: list[StartableJob], now: float) -> dict[tuple[int, int], _Wait]:
+        assert self._pools.loader
+        self._flow.look(self._pools.loader.catalog)
         capacity = Capacity(self._pools)
         waits = {}
-        ended = {queue: sum(each.counts) for queue, each in self._metrics.waits.items()}
         for job in jobs:
-            # A slot is free for a moment between two jobs that are ahead of this one.
-            if job.slots is not None and ended.get(job.queue) != self._ended.get(job.queue):
-                continue
-            if pool := capacity.free_pool_for(job):
+            pool = capacity.free_pool_for(job)
+            if pool and not self._flow.is_ahead_of(job):
                 earlier = self._waits.get((job.seq, job.attempts))
                 waits[job.seq, job.attempts] = _Wait(job, pool, earlier.since if earlier else now)
-        self._ended = ended
         return waits
 
     def problems(self) -> list[str]:

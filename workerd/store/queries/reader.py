@@ -19,6 +19,7 @@ from workerd.store.jobs.hosts import Hosts
 from workerd.store.queries.schedule_status import ScheduleStatus, list_schedules
 
 _LOCK_HOLDER = "SELECT id FROM jobs WHERE lock_key = ? AND lock_turn = 0"
+_TENANT_IS_LIMITED = "SELECT 1 FROM tenant_rates WHERE queue = ? AND tenant = ? AND next_start > ?"
 _UNMET_NEEDS = "SELECT id FROM edges JOIN jobs ON seq = needs WHERE job = ? AND met = 0 LIMIT 10"
 
 
@@ -199,11 +200,23 @@ class Reader:
             return f"its task's code: {cause}"
         if self.db.shared and (lack := shared_catalogs.lack_for(self.db, job)):
             return lack
+        if queue.state == "open" and (limit := self._tenant_limit(job, now)):
+            return limit
         return {
             "paused": f'the queue "{queue.name}", which is paused; `workerd resume {queue.name}`',
             "full": f'a slot of the queue "{queue.name}": all {queue.slots} are in use',
             "limited": f'the rate of the queue "{queue.name}": {queue.rate or 0:.4g} a second',
         }.get(queue.state, "a free worker")
+
+    def _tenant_limit(self, job: Job, now: float) -> str | None:
+        if not job.tenant:
+            return None
+        limits = self.catalog.queues.get(job.queue, Queue()).per_tenant
+        if limits.slots and Hosts(self.db).in_use_by_tenant(job.queue)[job.tenant] >= limits.slots:
+            return f'a slot of its tenant "{job.tenant}": all {limits.slots} are in use'
+        if limits.rate and self.db.rows(_TENANT_IS_LIMITED, job.queue, job.tenant, now):
+            return f'the rate of its tenant "{job.tenant}": {limits.rate:.4g} a second'
+        return None
 
     def _missing_everywhere(self, job: Job, now: float, missing_here: str) -> str:
         """Why its task cannot be loaded, unless some host that would take the job has it."""

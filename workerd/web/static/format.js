@@ -9,7 +9,8 @@ export const compact = (value) => short.format(value);
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const capital = (word) => word[0].toUpperCase() + word.slice(1);
 
-export const oneLine = (text) => text.trim().split(/\s*\n\s*/).join(" | ");
+export const uncoloured = (text) => text.replace(/\x1b\[[\d;]*m/g, "");
+export const oneLine = (text) => uncoloured(text).trim().split(/\s*\n\s*/).join(" | ");
 
 export function duration(seconds) {
   if (seconds === null || seconds === undefined) return NONE;

@@ -1,7 +1,7 @@
 import { action } from "../actions.js";
 import { get, path, post } from "../api.js";
 import { h } from "../dom.js";
-import { absolute, count, NONE, runTime } from "../format.js";
+import { absolute, count, NONE, runTime, uncoloured } from "../format.js";
 import {
   badge,
   banner,
@@ -30,7 +30,6 @@ const BACKGROUND_ENDS = {
   stopped: "by a stop of the daemon",
   lost: "in a crash",
 };
-const COLOURS = /\x1b\[[\d;]*m/g;
 
 const block = (label, content, more) =>
   h("pre", { tabindex: 0, role: "region", "aria-label": label, ...more }, content);
@@ -68,6 +67,7 @@ function facts(job) {
   const moment = (stamp) => stamp && [time(stamp), h("small", absolute(stamp))];
   const entries = {
     Queue: h("a", { href: jobsUrl({ queue: job.queue }) }, job.queue),
+    Tenant: job.tenant,
     Priority: job.priority !== 0 && String(job.priority),
     Source: job.source,
     "Merged into": job.merged_into && jobLink(job.merged_into),
@@ -95,13 +95,13 @@ const failure = ({ kind, message, traceback }) =>
   card(
     "Error",
     h("span.badge.bad", kind),
-    h("p.message", message.replace(COLOURS, "")),
+    h("p.message", uncoloured(message)),
     traceback && block("Traceback", traceback),
   );
 
 function attemptError({ number, error }) {
   if (!error) return quiet(NONE);
-  if (!error.traceback) return h("span.lines", error.message.replace(COLOURS, ""));
+  if (!error.traceback) return h("span.lines", uncoloured(error.message));
   const traceback = block(`Traceback of attempt ${number}`, error.traceback);
   return h("details", h("summary", error.message), traceback);
 }
@@ -166,7 +166,7 @@ const callbacks = (deliveries) =>
   );
 
 function log(job, text) {
-  const shown = text.slice(-MOST_CHARACTERS).replace(COLOURS, "");
+  const shown = uncoloured(text.slice(-MOST_CHARACTERS));
   const note = text.length > MOST_CHARACTERS && quiet("the end; `workerd logs` prints more");
   return card(
     "Log",

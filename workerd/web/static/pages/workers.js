@@ -44,16 +44,21 @@ const poolTable = (pools) =>
 
 const backgroundTable = (background) =>
   table(background, (left) => left.job, {
-    "Left running by.lead": (left) => [left.task, h("small", jobLink(left.job))],
+    "Job.lead": (left) => [left.task, h("small", jobLink(left.job))],
     Pool: (left) => left.pool,
     "For.number": (left) => duration(left.seconds),
     "Processes.prose": (left) => processList(left.processes),
   });
 
-const processes = (host) => [
-  poolTable(host.pools),
-  host.workers.length > 0 && workerTable(host.workers),
-  host.background.length > 0 && backgroundTable(host.background),
+const cards = (host, aside) => [
+  card(
+    host.host,
+    aside,
+    poolTable(host.pools),
+    host.workers.length > 0 && workerTable(host.workers),
+  ),
+  host.background.length > 0 &&
+    card(`Left running on ${host.host}`, null, backgroundTable(host.background)),
 ];
 
 export async function workers({ status }) {
@@ -63,13 +68,9 @@ export async function workers({ status }) {
   const wanted = `${plural(status.workers_target, "worker")} wanted; master ${status.pid}`;
   return [
     heading("Workers", "Each pool, its processes, and the jobs that they run."),
-    card(status.host, quiet(wanted), processes(status)),
+    cards(status, quiet(wanted)),
     others.map((host) =>
-      card(
-        host.host,
-        h("span", quiet("seen ", time(host.seen_at), " "), badge(host.state)),
-        processes(host),
-      ),
+      cards(host, h("span", quiet("seen ", time(host.seen_at), " "), badge(host.state))),
     ),
   ];
 }
