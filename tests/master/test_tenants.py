@@ -25,6 +25,11 @@ def run_paused(site, *files):
     return site.lines()
 
 
+def stored_tenants(db):
+    with db.reading():
+        return db.rows("SELECT tenant FROM tenant_rates UNION SELECT tenant FROM line")
+
+
 def test_tenants_take_turns_and_each_keeps_its_order(site):
     order = run_paused(site, marks("a", 3), marks("b", 2), marks("", 3), marks("c", 1))
     assert order == ["a0", "b0", "0", "c0", "a1", "b1", "1", "a2", "2"]
@@ -75,8 +80,7 @@ def test_each_tenant_has_its_own_rate_and_an_idle_one_leaves_nothing(site):
             assert max(starts[tenant]) - moment(jobs[0].created_at) > 1.09
             assert min(starts[tenant]) < max(starts[other])
         assert Counter(line[0] for line in site.lines()[:50]).keys() > {"a", "b"}
-        left = "SELECT tenant FROM tenant_rates UNION SELECT tenant FROM line"
-        until(lambda: not reader.db.rows(left))
+        until(lambda: not stored_tenants(reader.db))
 
 
 def test_cancelling_a_tenants_first_job_lets_its_next_run(site):

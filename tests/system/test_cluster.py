@@ -77,6 +77,33 @@ def test_slots_locks_and_rates_hold_across_hosts_that_share_a_name(hosts, url):
     assert runs["paced"][-1][0] - first >= 29 / 20 - 0.01
 
 
+def test_two_hosts_share_a_tenants_slots(hosts):
+    queues = {"default": {"per_tenant": {"slots": 3}}}
+    sites = [hosts(name, queues=queues).start(workers=2) for name in "ab"]
+    for site in sites:
+        site.drop([{"task": "hold", "args": str(n), "tenant": "shop"} for n in range(10)])
+    until(lambda: sum(len(site.lines()) for site in sites) == 3)
+    sites[0].wait_for_count(17, "queued")
+    assert sites[0].run("echo", tenant="other")["state"] == "succeeded"
+    assert sorted(len(site.lines()) for site in sites) == [1, 2]
+    for site in sites:
+        site.release()
+    sites[0].wait_for_count(21)
+
+
+def test_two_hosts_share_a_tenants_rate(hosts):
+    queues = {"default": {"per_tenant": {"rate": "20/s"}}}
+    sites = [hosts(name, queues=queues).start(workers=1) for name in "ab"]
+    for site in sites:
+        site.drop([{"task": "evaluate", "args": "time.sleep(0.06)", "tenant": "shop"}] * 20)
+    sites[0].wait_for_count(40)
+    jobs = sites[0].json("jobs", "--limit", 100)
+    assert {job["host"] for job in jobs} == {"a", "b"}
+    first = min(moment(job["created_at"]) for job in jobs)
+    for number, start in enumerate(sorted(moment(job["started_at"]) for job in jobs)):
+        assert start - first >= number / 20 - 0.01
+
+
 def test_a_pause_with_no_local_daemon_holds_for_every_host(hosts):
     runner, desk = hosts("runner").start(), hosts("desk").configure()
     desk.cli("pause", "default")

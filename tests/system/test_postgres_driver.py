@@ -10,8 +10,9 @@ from workerd.core.errors import StoreError
 from workerd.store.db.postgres.connection import Connection
 from workerd.store.db.postgres.database import Postgres
 
-GROWING = {"jobs", "line", "line_rows", "edges", "attempts", "payloads", "replies"}
+GROWING = {"jobs", "line", "line_rows", "edges", "attempts", "payloads", "replies", "tenant_rates"}
 SCANS = {"Seq Scan", "Index Scan", "Index Only Scan", "Bitmap Heap Scan"}
+NEVER_FILTERED = r"\((tenant =|wake_at <=) "  # that would pass over every tenant of a queue
 FIRST_COLUMNS = (
     "SELECT DISTINCT ON (indexrelid) indexrelid::regclass::text, attname::text FROM pg_index "
     "JOIN pg_attribute ON attrelid = indrelid AND attnum IN (indkey[0], indkey[1]) "
@@ -127,13 +128,17 @@ def scans_of_whole_tables(db):
             for node in nodes(explained["Plan"]):
                 if node.get("Relation Name") in GROWING and node["Node Type"] in SCANS:
                     first = first_columns.get(node.get("Index Name"))
-                    if not re.search(rf"\({first} ", node.get("Index Cond", "")):
+                    is_indexed = re.search(rf"\({first} ", node.get("Index Cond", ""))
+                    if not is_indexed or re.search(NEVER_FILTERED, node.get("Filter", "")):
                         found.append((statement[-200:], node.get("Index Name")))
     return found
 
 
 def test_no_writer_scans_a_table_whatever_size_it_had_when_the_plan_was_made(db, store_url):
-    Model(db, 1).run(250)
+    model = Model(db, 1)
+    limited = [{"task": "plain", "queue": "tenants", "tenant": tenant} for tenant in "xy" * 3]
+    model.commit(model.daemons[0], model.submitting(limited))
+    model.run(250)
     scans = {"never analyzed": scans_of_whole_tables(db)}
     tables = ", ".join(f"workerd.{table}" for table in GROWING - {"line"})
     for size, change in {"small": "SELECT", "empty": f"TRUNCATE {tables}", "large": FILL}.items():

@@ -17,7 +17,7 @@ POLL = "SELECT last_value, EXISTS (SELECT FROM workerd.inbox) FROM workerd.news"
 _ANNOUNCE = """
     SELECT nextval('news'), CASE WHEN topics <> '' THEN pg_notify('workerd', ? || topics) END
     FROM (
-        SELECT ? || CASE WHEN min(queue) IS NULL THEN '' ELSE ' work' END FROM line
+        SELECT ? || CASE WHEN min(queue) IS NULL THEN '' ELSE ' work' END FROM line WHERE lane >= ''
     ) AS told (topics)
 """
 _MOST_HOSTS = 400  # a notification has 8,000 bytes

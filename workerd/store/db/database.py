@@ -12,6 +12,7 @@ ONE_LOOKUP = "LIMIT 1 OFFSET 0"
 class Database(Protocol):
     name: str  # for messages, with no password
     shared: bool  # other hosts may use it too
+    has_lateral_joins: bool
     short_of_space: bool  # it lives on its reserve, which is not for new jobs
 
     def writing(self) -> AbstractContextManager[float]:

@@ -164,7 +164,7 @@ STEPS = [
         queue TEXT NOT NULL,
         tenant TEXT NOT NULL,
         next_start DOUBLE PRECISION NOT NULL,
-        PRIMARY KEY (queue, tenant)
+        PRIMARY KEY (tenant, queue)
     );
     CREATE INDEX tenant_rates_by_time ON tenant_rates (next_start);
     """,

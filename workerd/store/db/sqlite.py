@@ -32,6 +32,7 @@ _full: set[str] = set()
 
 class Sqlite:
     shared = False
+    has_lateral_joins = False
 
     def __init__(self, path: str, *, write: bool, create: bool = True) -> None:
         self.name, self._write = path, write

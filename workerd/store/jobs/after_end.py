@@ -25,12 +25,10 @@ _WORK: dict[Chore, Callable[[Transaction, list[int]], list[int]]] = {
     Chore.REMOVE: retention.remove_children,
 }
 _NEXT_HOLDERS = """
-    WHERE seq IN (
-        SELECT (
-            SELECT seq FROM jobs AS heir WHERE heir.lock_key = freed.lock_key
-            AND heir.lock_turn >= 0 ORDER BY heir.lock_turn LIMIT 1
-        ) FROM (SELECT DISTINCT lock_key FROM jobs WHERE seq IN ?) AS freed
-    ) AND lock_turn + 0 > 0
+    SELECT (
+        SELECT seq FROM jobs AS heir WHERE heir.lock_key = freed.lock_key
+        AND heir.lock_turn >= 0 ORDER BY heir.lock_turn LIMIT 1
+    ) FROM (SELECT DISTINCT lock_key FROM jobs WHERE seq IN ?) AS freed
 """
 
 
@@ -94,7 +92,9 @@ def _follow_ends(tx: Transaction) -> None:
 
 
 def _pass_locks(tx: Transaction, holders: list[int]) -> None:
-    for heir in sorted(tx.find(_NEXT_HOLDERS, holders), key=lambda job: job.seq):
+    for heir in tx.load(sorted(seq for (seq,) in tx.db.rows(_NEXT_HOLDERS, holders) if seq)):
+        if not heir.lock_turn:  # it has the lock already
+            continue
         heir.lock_turn = 0
         tx.touch(heir)
         if heir.waits_for is WaitsFor.LOCK:  # else it was claimed along with the last holder

@@ -37,7 +37,7 @@ NEXT_TURN = """(
 # Steps from one lane to the next through the index, so its cost does not follow the backlog.
 _LANES = f"""
     WITH RECURSIVE lanes (queue, lane) AS (
-        SELECT queue, (SELECT min(lane) FROM line WHERE line.queue = counts.queue)
+        SELECT queue, (SELECT min(lane) FROM line WHERE line.queue = counts.queue AND lane >= '')
         FROM counts WHERE state = 'queued' AND jobs > 0
         UNION ALL
         SELECT queue, (
@@ -59,6 +59,20 @@ _BUNDLES_NEAR = """
 _HEADS = """
     SELECT tenant, priority, turn FROM line
     WHERE queue = ? AND lane = ? AND behind = 0 AND tenant IN ?
+"""
+# The same two for PostgreSQL. While the table is small, it would plan those as scans of the queue.
+_BUNDLES_NEAR_LATERAL = """
+    SELECT turn, seqs FROM (SELECT DISTINCT queue, due_at FROM jobs WHERE seq IN ?) AS wanted,
+    LATERAL (
+        SELECT turn, seqs FROM line WHERE queue = wanted.queue AND due_at = wanted.due_at OFFSET 0
+    ) AS bundles
+"""
+_HEADS_LATERAL = """
+    SELECT tenant, priority, turn
+    FROM (SELECT ? AS queue, ? AS lane, unnest(?) AS tenant) AS wanted, LATERAL (
+        SELECT priority, turn FROM line WHERE queue = wanted.queue AND lane = wanted.lane
+        AND behind = 0 AND tenant = wanted.tenant OFFSET 0
+    ) AS heads
 """
 _NEXT_SEQ_IF_CLEAR = """
     SELECT last + 1 FROM counter WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE id = ?)
@@ -121,10 +135,11 @@ def _heads_of(db: Database, groups: _Groups) -> dict[_Key, int]:
     for queue, lane, tenant, _, _ in groups:
         if tenant:
             tenants[queue, lane].append(tenant)
+    query = _HEADS_LATERAL if db.has_lateral_joins else _HEADS
     return {
         (queue, lane, tenant, priority): turn
         for (queue, lane), names in tenants.items()
-        for tenant, priority, turn in db.rows(_HEADS, queue, lane, names)
+        for tenant, priority, turn in db.rows(query, queue, lane, names)
     }
 
 
@@ -146,7 +161,8 @@ def _with_front(db: Database, groups: _Groups) -> _Groups:
 def leave(db: Database, jobs: list[Job]) -> None:
     leaving = {job.seq for job in jobs}
     left = {}
-    for turn, text in db.rows(_BUNDLES_NEAR, list(leaving)):
+    query = _BUNDLES_NEAR_LATERAL if db.has_lateral_joins else _BUNDLES_NEAR
+    for turn, text in db.rows(query, list(leaving)):
         seqs = decode_seqs(text)
         if not leaving.isdisjoint(seqs):
             left[turn] = [seq for seq in seqs if seq not in leaving]
@@ -209,5 +225,6 @@ def rewrite(db: Database, bundles: dict[int, list[int]]) -> None:
 
 def oldest(db: Database, queue: str) -> float | None:
     """When the job that has waited longest became due."""
-    due_at: float | None = db.rows("SELECT min(due_at) FROM line WHERE queue = ?", queue)[0][0]
+    query = "SELECT min(due_at) FROM line WHERE queue = ? AND due_at >= 0"
+    due_at: float | None = db.rows(query, queue)[0][0]
     return due_at

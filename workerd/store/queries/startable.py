@@ -23,7 +23,7 @@ _OPEN_QUEUES = """
     SELECT queue, coalesce(next_start, 0) FROM counts LEFT JOIN queues ON name = queue
     WHERE state = 'queued' AND jobs > 0 AND coalesce(paused, 0) = 0
 """
-_FIRST_LANE = "SELECT min(lane) FROM line WHERE queue = ?"
+_FIRST_LANE = "SELECT min(lane) FROM line WHERE queue = ? AND lane >= ''"
 _NEXT_LANE = "SELECT min(lane) FROM line WHERE queue = ? AND lane > ?"
 _FRONT = """
     SELECT seqs FROM line WHERE queue = ? AND lane = ? AND behind = 0 AND tenant = ''

@@ -43,6 +43,7 @@ _SIZE = """
 
 class Postgres:
     shared = True
+    has_lateral_joins = True
     short_of_space = False
 
     def __init__(self, url: str, *, write: bool, create: bool = True) -> None:

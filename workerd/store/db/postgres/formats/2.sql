@@ -99,12 +99,13 @@ ALTER TABLE queues ADD generation BIGINT DEFAULT 0,
     DROP CONSTRAINT queues_pkey, ADD PRIMARY KEY (generation, name);
 ALTER TABLE line ADD generation BIGINT NOT NULL DEFAULT 0;
 DROP INDEX line_by_turn, line_by_age, line_by_place, line_by_wake;
+-- They all begin alike, so each has a condition that keeps it to the queries that it was made for.
 CREATE INDEX line_by_turn ON line (generation, queue, lane, behind, tenant, priority DESC, turn)
-    WHERE queue IS NOT NULL;
+    WHERE lane IS NOT NULL;
 CREATE INDEX line_by_place ON line (generation, queue, lane, priority DESC, place)
     WHERE place IS NOT NULL;
 CREATE INDEX line_by_wake ON line (generation, queue, wake_at) WHERE wake_at IS NOT NULL;
-CREATE INDEX line_by_age ON line (generation, queue, due_at) WHERE queue IS NOT NULL;
+CREATE INDEX line_by_age ON line (generation, queue, due_at) WHERE due_at IS NOT NULL;
 
 ALTER TABLE counter RENAME TO counter_rows;
 ALTER TABLE counts RENAME TO counts_rows;
@@ -140,9 +141,9 @@ BEGIN
     UPDATE counts SET generation = next;
     UPDATE hosts SET generation = next;
     UPDATE queues SET generation = next;
-    IF NOT EXISTS (SELECT FROM line WHERE queue IS NOT NULL ORDER BY queue OFFSET 500) THEN
+    IF NOT EXISTS (SELECT FROM line WHERE lane >= '' ORDER BY queue OFFSET 500) THEN
         next_of_line := next;
-        UPDATE line SET generation = next WHERE queue >= '';
+        UPDATE line SET generation = next WHERE lane >= '';
     END IF;
     INSERT INTO generations VALUES (next, next_of_line);
     DELETE FROM generations WHERE number = next - 1;
