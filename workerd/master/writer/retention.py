@@ -54,7 +54,8 @@ class Retention(Step):
 
     def _sweep_on(self, tx: Transaction) -> bool:
         """Returns whether the sweep has reached its end."""
-        chunk = retention.prune(tx, self._after, self._pass_quiet_ranges(tx.now))
+        through = self._pass_quiet_ranges(tx.now)
+        chunk = retention.prune(tx, self._after, through)
         if chunk.young or chunk.last == retention.LAST_SEQ:
             return True
         if chunk.removed < retention.CHUNK / 2:
