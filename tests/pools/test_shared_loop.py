@@ -111,6 +111,16 @@ def test_a_job_that_is_cut_off_takes_its_subprocesses_and_no_neighbour(site, how
     assert outcomes(*finish(site, ids)) == ["succeeded"]
 
 
+def test_a_worker_on_uvloop_stays_when_its_jobs_have_ended(site):
+    (site.folder / "fast.py").write_text(
+        "import asyncio, uvloop\nasyncio.set_event_loop(uvloop.new_event_loop())\n"
+        "async def which(): return type(asyncio.get_running_loop()).__module__"
+    )
+    start(site, which={"call": "fast:which"})
+    jobs = [site.run("which") for _ in range(3)]
+    assert {(job["result"], job["pid"]) for job in jobs} == {("uvloop", jobs[0]["pid"])}
+
+
 def test_an_exit_in_a_subtask_fails_only_its_job(site):
     ids = begin(start(site), "wait")
     assert site.run("give_up")["error"]["message"] == "SystemExit: 4"

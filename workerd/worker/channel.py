@@ -35,8 +35,7 @@ class Channel:
     def __init__(self, messages: int, tokens: int, frames: int, setup: dict[str, Any]) -> None:
         self.messages = socket.socket(fileno=messages)
         self.tokens = socket.socket(fileno=tokens)
-        for each in (self.messages, self.tokens):
-            each.setblocking(True)  # whatever default timeout the app has set
+        self.make_blocking()  # whatever default timeout the app has set
         self.frames = frames
         self.spool: str = setup["spool"]
         self.cancelled: set[int] = set()
@@ -51,6 +50,10 @@ class Channel:
         self._writing = allocate_lock()
         self._reading = allocate_lock()  # any thread may wait for a checkpoint's answer
         self._asking = allocate_lock()
+
+    def make_blocking(self) -> None:
+        self.messages.setblocking(True)
+        self.tokens.setblocking(True)
 
     def next_order(self, flags: int = 0) -> Order | None:
         """Take a job, for good. With MSG_DONTWAIT, None if there is none now."""

@@ -60,6 +60,7 @@ class Sharing:
         channel.on_cancel = lambda: loop.call_soon_threadsafe(self._cancel)
         loop.add_reader(channel.tokens, self._take)
         loop.add_reader(channel.messages, self._listen)
+        channel.make_blocking()  # uvloop has just undone that
         self._next_pulse = loop.call_later(_PULSE, self._pulse)
         self._begin(first)
         self._cancel()

@@ -18,7 +18,6 @@ import sys
 from workerd.linux import fence, libc, lifeline, processes
 from workerd.linux.title import set_title
 from workerd.protocol import wire
-from workerd.worker import fork_safety
 from workerd.worker.channel import Channel
 from workerd.worker.runner import Runner, show
 from workerd.worker.snapshot import Snapshot
@@ -70,6 +69,8 @@ class _Forker:
         return code, snapshot
 
     def _preload(self) -> TaskCode:
+        from workerd.worker import fork_safety
+
         sockets = fork_safety.open_sockets()
         code, snapshot = self._load_python(self._setup["is_first"])
         if snapshot:
