@@ -82,6 +82,18 @@ def test_what_c_prints_and_what_is_logged_at_info_is_in_the_jobs_own_log(shared)
     assert [shared.output(job["id"]) for job in (first, second)] == ["info\nfrom C", "second\n"]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "sys.stdout.reconfigure(encoding='utf-8')",
+        "sys.stdout = io.TextIOWrapper(sys.stdout.buffer)",
+    ],
+)
+def test_a_job_can_set_its_stdout_up_anew_though_the_log_is_a_file(shared, change):
+    job = shared.run("evaluate", f"import io, sys; {change}; print('written')")
+    assert outcomes(job) == ["succeeded"] and shared.output(job["id"]) == "written\n"
+
+
 def test_asyncio_tasks_that_a_job_leaves_are_cancelled_and_named_in_its_log(shared):
     code = "import asyncio; asyncio.kept = asyncio.create_task(asyncio.sleep(600))"
     job = shared.run("nap", [0, code])

@@ -28,15 +28,32 @@ def read_setup() -> dict[str, Any]:
     setup: dict[str, Any] = marshal.loads(sys.stdin.buffer.read())
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)  # what an import prints is for the log, and no part of a command's answer
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    _open_output()
     for descriptor in setup["descriptors"].values():
         os.set_inheritable(descriptor, False)
     libc.drop_capabilities()
     os.umask(0o022)
     os.chdir(setup["cwd"] if os.path.isdir(setup["cwd"]) else "/")  # each task says if it is gone
     return setup
+
+
+def _open_output() -> None:
+    """Both streams lead to the log, so what an import prints is no part of a command's answer.
+
+    A stream remembers whether it can seek. So they are opened on a pipe, which a job's output is.
+    """
+    log = os.dup(2)
+    reader, writer = os.pipe()
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        os.dup2(writer, descriptor)
+        stream = open(  # noqa: SIM115
+            descriptor, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False
+        )
+        os.dup2(log, descriptor)
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
+    for descriptor in (log, reader, writer):
+        os.close(descriptor)
 
 
 def keep_info_logs() -> None:
