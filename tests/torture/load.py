@@ -13,10 +13,16 @@ from tests.web.rig import Api
 
 SLOTS, RATE = 2, 10
 POOL_SIZES = {"default": 3, "preloaded": 2}
+QUEUES = {
+    "narrow": {"slots": SLOTS},
+    "paced": {"rate": f"{RATE}/s"},
+    "shared": {"per_tenant": {"slots": 1}},
+}
 TASKS = {
     **ledger.TASKS,
     "wait": {"call": "ledgered:wait", "concurrency": 20},
     "command": {"command": [sys.executable, "-IS", "witness.py"], "retries": 20, "backoff": 0},
+    "brief": {"call": "ledgered:work"},
     "leave": {"call": "ledgered:leave"},
     "pooled": {"call": "ledgered:work", "pool": "preloaded"},
     "builtin": {"builtin": "test"},
@@ -42,7 +48,7 @@ class Load:
             TASKS,
             workers=POOL_SIZES["default"],
             pools={"preloaded": {"size": POOL_SIZES["preloaded"], "preload": True}},
-            queues={"narrow": {"slots": SLOTS}, "paced": {"rate": f"{RATE}/s"}},
+            queues=QUEUES,
             outbound={"allow": [self.receiver.address]},
             **settings,
         )
@@ -108,7 +114,9 @@ class Load:
             self._command: 2,
             self._builtin: 4,
             self._leaving_a_process: 1,
-            self._under_a_lock: 4,
+            self._under_a_lock: 2,
+            self._short_ones_under_a_lock: 2,
+            self._of_tenants: 2,
             self._within_slots: 4,
             self._within_a_rate: 0.7,
             self._expiring: 4,
@@ -160,6 +168,17 @@ class Load:
     def _under_a_lock(self):
         key = self._random.choice("ab")
         self.site.drop([{**self._any_runner(lock=key), "lock": key} for _ in range(3)])
+
+    def _short_ones_under_a_lock(self):
+        """Such jobs are lined up behind the holder."""
+        key = self._random.choice("cd")
+        self.site.drop([{**self.job("brief", lock=key), "lock": key} for _ in range(15)])
+
+    def _of_tenants(self):
+        """To the ledger, a tenant's one slot is a lock."""
+        keys = self._random.choices("xyz", k=6)
+        jobs = [{**self._any_runner(lock=key), "queue": "shared", "tenant": key} for key in keys]
+        self.site.drop(jobs)
 
     def _within_slots(self):
         self.site.drop([{**self._any_runner(slots=SLOTS), "queue": "narrow"} for _ in range(6)])

@@ -32,7 +32,12 @@ _TASKS = {
     "multi": {"builtin": "multi"},
     "hasty_multi": {"builtin": "multi", "timeout": 1},
 }
-_QUEUES = {"probe": {}, "side": {}, "narrow": {"slots": 1}, "paced": {"rate": "50/s"}}
+_QUEUES = {
+    "probe": {},
+    "side": {"per_tenant": {"slots": 1, "rate": "200/s"}},
+    "narrow": {"slots": 1},
+    "paced": {"rate": "50/s"},
+}
 _SCHEDULES = {
     "beat": {"task": "echo", "every": "1s", "overlap": "queue", "queue": "side"},
     "spread": {"task": "multi", "args": {"echo": [1, 2], "boom": [None]}, "cron": "*/2 * * * * *"},

@@ -44,6 +44,7 @@ class Jobs:
             self.large_checkpoint: 1,
             self.past_a_limit: 1,
             self.bulk: 2,
+            self.bulk_of_tenants: 2,
             self.chain: 2,
             self.join: 2,
             self.join_of_large_results: 1,
@@ -89,6 +90,8 @@ class Jobs:
             job["priority"] = self._random.choice([-1, 1, 2**31 - 1])
         if self._random.random() < 0.2:
             job.setdefault("queue", self._random.choice(["narrow", "paced", "side"]))
+        if self._random.random() < 0.2:
+            job["tenant"] = self._key()
         if self._random.random() < 0.1:
             job["meta"] = {self._random.choice(TEXTS): self._random.choice(TEXTS)}
         return job
@@ -133,6 +136,11 @@ class Jobs:
     def bulk(self):
         fields = self._random.choice([{}, {"delay": 1}, {"expires_in": 0.5}, {"queue": "side"}])
         return [{"task": "echo", "args": each, **fields} for each in range(self._size(50_000))]
+
+    def bulk_of_tenants(self):
+        count, queue = self._size(5000), self._random.choice(["default", "side"])
+        tenants = self._random.choices(range(count // 20 + 1), k=count)
+        return [{"task": "echo", "queue": queue, "tenant": tenant} for tenant in tenants]
 
     def chain(self):
         """Its head may wait, for a cancel to find; or fail, and take all the others with it."""
