@@ -1,10 +1,12 @@
 """Run the daemon with shortcuts switched off, from outside the product.
 
-`prefix(...)` gives the words to put before the command. Each switch is a function of this module.
+`prefix(...)` gives the words to put before the command. Each switch is a function of this module,
+or of `torture/launcher.py`.
 """
 
 import gc
 import math
+import os
 import pkgutil
 import sys
 from pathlib import Path
@@ -24,10 +26,6 @@ def _replace(target, value):
     original = getattr(owner, name)
     setattr(owner, name, value)
     return original
-
-
-def no_head_start():
-    _replace("workerd.master.writer.head_start:HeadStart.offer", lambda *_: None)
 
 
 def no_polling():
@@ -106,10 +104,48 @@ def no_short_turns():
     sys.setswitchinterval = lambda _: None
 
 
+def counted(file):
+    """Not a shortcut: note in `file` what the shortcuts save, one line each time."""
+    from tests.torture.launcher import wrap
+
+    descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+    def count(target, name, times=lambda *_: 1):
+        def wrapper(original, *args, **named):
+            answer = original(*args, **named)
+            os.write(descriptor, f"{name}\n".encode() * times(answer, *args))
+            return answer
+
+        wrap(target, wrapper)
+
+    def inserts(_answer, _db, sql, _parameters):
+        return int(sql.startswith("INSERT") and " INTO jobs" in sql)
+
+    def entries(_answer, _db, table, _names, rows, *_):
+        return len(rows) if table == "line" else 0
+
+    def listen(original, connection, read):
+        def woken():
+            if len(read.__self__.jobs) >= 50 and not read.__self__.runs:
+                os.write(descriptor, b"wake-up by a busy worker\n")
+            read()
+
+        original(connection, read and woken)
+
+    wrap(_POOLS + "connection:Connection.listen", listen)
+    count(_POOLS + "connection:Connection.send_jobs", "message")
+    count(_STORE + "jobs.outcomes:record_reports", "running", lambda _, _tx, some: len(some))
+    count(_STORE + "jobs.outcomes:_conclude", "load")
+    count(_STORE + "db.sqlite:Sqlite._execute", "insert", inserts)
+    count(_STORE + "db.sqlite:Sqlite.insert", "entry", entries)
+
+
 if __name__ == "__main__":
-    sys.path.remove(str(Path(__file__).parent))
-    for switch in filter(None, sys.argv[1].split(",")):
-        globals()[switch]()
+    sys.path[0] = str(Path(__file__).parents[1])
+    from tests.torture import launcher
     from workerd.cli import main
 
+    for switch in filter(None, sys.argv[1].split(",")):
+        name, *arguments = switch.split(":")
+        (globals().get(name) or getattr(launcher, name))(*arguments)
     sys.exit(main(sys.argv[sys.argv.index("workerd") + 1 :]))

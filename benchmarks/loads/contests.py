@@ -88,10 +88,11 @@ def order(runner: Runner, count: int = 2000) -> Result:
         return _delay(worst_overtaking([at for _, at in sorted(running.starts())]))
 
 
-def expiry(runner: Runner, count: int = 1500) -> Result:
+def expiry(runner: Runner, count: int = 1000) -> Result:
     ends = time.monotonic() + 8
-    with trial(runner, [job(WATCHED, 0.004, expires_at=time.time() + 8)] * count) as running:
-        time.sleep(max(0, ends - 2.5 - time.monotonic()))
+    with trial(runner, [job(WATCHED, 0.006, expires_at=time.time() + 8)] * count) as running:
+        assert time.monotonic() < ends - 2.5, "submitting took too long; is the machine busy?"
+        time.sleep(ends - 2.5 - time.monotonic())
         running.launch()
         time.sleep(ends + 1 - time.monotonic())
         times = running.times(WATCHED)
@@ -123,7 +124,8 @@ def unique(runner: Runner, count: int = 150) -> Result:
         runs = running.times(WATCHED)
     seen = [bisect.bisect_left(sent, at) for at in runs]
     needless = sum(ahead == then for ahead, then in itertools.pairwise(seen))
-    return Result(-needless, f"{needless} of {len(runs)} runs")
+    missed = "" if seen and seen[-1] == count else ", and none after the last submission"
+    return Result(-needless, f"{needless} of {len(runs)} runs{missed}")
 
 
 def many_workers(workers: int, runner: Runner, seconds: float = 0.05) -> Result:
