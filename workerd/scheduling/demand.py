@@ -11,6 +11,7 @@ from msgspec import Struct
 
 HORIZON = 0.1
 LINE = 0.016  # the seconds of work that a worker is given at once
+LEAST_FOR_A_QUEUE = 0.02  # of a route's room, which bounds how many queues a host holds jobs of
 ROUNDING = 1e-6  # of sums of weights
 _SECONDS_PER_BYTE = 5e-9  # makes large arguments count, which bounds the memory that they take
 
@@ -46,7 +47,7 @@ class Demand(Struct):
         room = {name: float(route.size) for name, route in self.routes.items()}
         for holding in self.holdings:
             if holding.route in room:
-                room[holding.route] -= holding.weight - holding.draining
+                room[holding.route] -= max(holding.weight, LEAST_FOR_A_QUEUE) - holding.draining
         return room
 
 

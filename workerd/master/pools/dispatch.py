@@ -216,11 +216,10 @@ class Dispatcher:
     def _feeder_of(self, name: str) -> Feeder:
         pool, feeder = self._pools.by_name[name], self._feeders.get(name)
         if feeder is None or feeder.pool is not pool:
-            feeder = self._feeders[name] = Feeder(pool, self._holdings.limits, self._send)
+            feeder = self._feeders[name] = Feeder(pool, self._holdings.limits, self._on_sent)
         return feeder
 
-    def _send(self, worker: Worker, tickets: list[Ticket]) -> None:
-        worker.send(tickets)
+    def _on_sent(self, worker: Worker) -> None:
         self._deadlines.on_sent(worker)
         self._polling.review(worker)
 

@@ -5,6 +5,7 @@ the master, and so that little has to be taken back. The rest wait here, where o
 limits are still open.
 """
 
+import heapq
 import math
 import time
 from collections import Counter, defaultdict
@@ -33,11 +34,12 @@ class Feeder:
         self,
         pool: Pool,
         limits: Mapping[str, QueueLimits],
-        send: Callable[[Worker, list[Ticket]], None],
+        on_sent: Callable[[Worker], None],
     ) -> None:
         self.pool = pool
         self._limits = limits  # by queue
-        self._send = send
+        self._on_sent = on_sent
+        self._given: dict[Worker, None] = {}  # jobs of many queues go in one message
         self._idle: defaultdict[Role, dict[Worker, None]] = defaultdict(dict)
         self._nearly_done: defaultdict[Role, dict[Worker, None]] = defaultdict(dict)
         self._loads: dict[Worker, float] = {}  # of each busy one: the weight of its line
@@ -71,16 +73,27 @@ class Feeder:
     def feed(self, waiting: list[HeldJobs], clock_offset: float) -> None:
         """The queue that occupies the fewest workers goes first, then the one fed longest ago."""
         self.again_at = math.inf
-        while waiting:
-            held = min(waiting, key=self._rank)
+        order = [(self._rank(held), number) for number, held in enumerate(waiting)]
+        heapq.heapify(order)
+        is_full = False
+        while order:
+            _, number = heapq.heappop(order)
+            held = waiting[number]
+            if is_full and not held.unsent[0].shares:
+                continue
             result = self._hand_out(held, clock_offset)
             if result is _Result.POOL_FULL:
-                waiting = [each for each in waiting if each.unsent[0].shares]
-            elif result is _Result.BLOCKED or not held.unsent:
-                waiting.remove(held)
+                is_full = True
+            elif result is _Result.SENT and held.unsent:
+                heapq.heappush(order, (self._rank(held), number))
+        given, self._given = self._given, {}
+        for worker in given:
+            worker.send()
+        for worker in given:
+            self._on_sent(worker)
 
     def _rank(self, held: HeldJobs) -> tuple[int, float]:
-        return self._occupied[held.queue], self._fed_at.get(held.queue, 0.0)
+        return self._occupied.get(held.queue, 0), self._fed_at.get(held.queue, 0.0)
 
     def _hand_out(self, held: HeldJobs, clock_offset: float) -> _Result:
         now, limits = time.monotonic(), self._limits.get(held.queue)
@@ -97,7 +110,7 @@ class Feeder:
             if with_a_slot is None and not self._idle[role]:
                 wanted = held.unsent[0].weight * most
                 self.pool.grow(role, math.ceil(min(wanted, free_slots)))
-            if worker is None and with_a_slot is None and self._idle[role]:
+            if worker is None and with_a_slot is None and (self._idle[role] or self._is_busy):
                 return _Result.POOL_FULL
             tickets = self._for_a_line(held, worker, most, free_slots) if worker else []
         if not (worker and tickets):
@@ -107,9 +120,14 @@ class Feeder:
             for ticket in tickets if limits.granted.rate else ():
                 limits.window.sent(ticket.seq)
         self._fed_at[held.queue] = now
-        self._send(worker, tickets)
+        worker.add(tickets)
+        self._given[worker] = None
         self.review(worker, sum([ticket.weight for ticket in tickets]))
         return _Result.SENT
+
+    @property
+    def _is_busy(self) -> bool:
+        return len(self._filled_by) >= self.pool.size and not any(self._nearly_done.values())
 
     def _role_of(self, ticket: Ticket) -> Role:
         role = self.pool.roles[ticket.task]

@@ -79,6 +79,7 @@ class Worker:
         self.stray = Output(8192)  # printed outside any job
         self._has_quit = False  # so a job whose token it took was not started
         self._parts: list[bytes] = []
+        self._unsent: list[Ticket] = []
         self._connection = Connection(loop, self.read)
         self._deadline = loop.later(code.settings.start_timeout, self._start_timed_out)
         ends = self._connection.their_ends
@@ -160,11 +161,16 @@ class Worker:
     def timeout_of(self, ticket: Ticket) -> float:
         return self.code.catalog.tasks[ticket.task].timeout
 
-    def send(self, tickets: list[Ticket]) -> None:
+    def send(self) -> None:
+        self._connection.send_jobs(self._unsent)
+        self._unsent = []
+
+    def add(self, tickets: list[Ticket]) -> None:
+        """`send` must follow before anything else is done with the worker."""
         now = time.monotonic()
         if not self.jobs:
             self.since = self.heard_at = now
-        self._connection.send_jobs(tickets)
+        self._unsent += tickets
         self.jobs.update({ticket.seq: ticket for ticket in tickets})
         if self.role.runner is Runner.ASYNC:
             for ticket in tickets:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
@@ -186,13 +186,9 @@ class Sqlite:
         fixed: Mapping[str, object] | None = None,
         on_conflict: str = "",
     ) -> None:
-        fixed, start = fixed or {}, 0
-        for count in _ROWS_A_STATEMENT:
-            while len(rows) - start >= count:
-                sql = _insert_sql(table, (*columns,), (*fixed,), count, on_conflict)
-                values = chain(fixed.values(), *rows[start : start + count])
-                self._execute(sql, tuple(values))
-                start += count
+        fixed = fixed or {}
+        sql = partial(_insert_sql, table, (*columns,), (*fixed,), on_conflict)
+        self._run_in_groups(sql, fixed, rows)
 
     def update(
         self,
@@ -201,17 +197,18 @@ class Sqlite:
         rows: Sequence[Row],
         fixed: Mapping[str, object] | None = None,
     ) -> None:
-        if not rows:
-            return
         fixed = fixed or {}
-        shared = (*fixed.values(),)
-        try:
-            self._connection.executemany(
-                _update_sql(table, (*columns,), (*fixed,)),
-                [row + shared for row in rows] if shared else rows,
-            )
-        except apsw.Error as error:
-            raise self._failure(error) from None
+        self._run_in_groups(partial(_update_sql, table, (*columns,), (*fixed,)), fixed, rows)
+
+    def _run_in_groups(
+        self, sql_for: Callable[[int], str], fixed: Mapping[str, object], rows: Sequence[Row]
+    ) -> None:
+        start = 0
+        for count in _ROWS_A_STATEMENT:
+            while len(rows) - start >= count:
+                values = chain(fixed.values(), *rows[start : start + count])
+                self._execute(sql_for(count), tuple(values))
+                start += count
 
     def size(self) -> int:
         files = (self.name, f"{self.name}-wal")
@@ -259,7 +256,7 @@ def _version_of(path: str) -> tuple[int, int]:
 
 @lru_cache(200)
 def _insert_sql(
-    table: str, columns: tuple[str, ...], fixed: tuple[str, ...], count: int, on_conflict: str
+    table: str, columns: tuple[str, ...], fixed: tuple[str, ...], on_conflict: str, count: int
 ) -> str:
     numbers = iter(range(len(fixed) + 1, 1 << 16))
     shared = [f"?{number + 1}" for number in range(len(fixed))]
@@ -270,9 +267,14 @@ def _insert_sql(
 
 
 @lru_cache(200)
-def _update_sql(table: str, columns: tuple[str, ...], fixed: tuple[str, ...]) -> str:
-    settings = [f"{name} = ?{number}" for number, name in enumerate(columns + fixed, 1)]
-    return f"UPDATE OR ROLLBACK {table} SET {', '.join(settings[1:])} WHERE {settings[0]}"
+def _update_sql(table: str, columns: tuple[str, ...], fixed: tuple[str, ...], count: int) -> str:
+    settings = [f"{name} = ?" for name in fixed]
+    settings += [f"{name} = column{number}" for number, name in enumerate(columns[1:], 2)]
+    rows = ",".join([f"({','.join('?' * len(columns))})"] * count)
+    return (
+        f"UPDATE OR ROLLBACK {table} SET {', '.join(settings)} "
+        f"FROM (VALUES {rows}) WHERE {columns[0]} = column1"
+    )
 
 
 def _create(path: str) -> None:

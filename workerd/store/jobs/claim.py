@@ -14,7 +14,15 @@ from workerd.core.events import WARNING
 from workerd.core.job import Error, State
 from workerd.core.pools import alone
 from workerd.scheduling import rates, slots
-from workerd.scheduling.demand import HORIZON, LINE, ROUNDING, Demand, Route, weight_of
+from workerd.scheduling.demand import (
+    HORIZON,
+    LEAST_FOR_A_QUEUE,
+    LINE,
+    ROUNDING,
+    Demand,
+    Route,
+    weight_of,
+)
 from workerd.scheduling.turns import Turns
 from workerd.store.db import rows
 from workerd.store.jobs import outcomes, rate_limits, ready_queue, tickets
@@ -181,9 +189,9 @@ class _Round:
         while len(taken) < most and (total < wanted or not taken):
             if not lane.tickets:
                 missing = math.ceil((min(wanted, in_slots) - total) / weight)
-                if self._is_full or not lane.read(
-                    max(min(missing, most - len(taken)), _FIRST_READ)
-                ):
+                # The next job may be a heavy one, so reads grow by steps.
+                count = min(missing, most - len(taken), max(2 * len(taken), 8 * _FIRST_READ))
+                if self._is_full or not lane.read(max(count, _FIRST_READ)):
                     break
             ticket = lane.tickets[0]
             if rival and _place(ticket) > _place(rival):
@@ -204,7 +212,7 @@ class _Round:
             taken.append(lane.tickets.popleft())
         if taken:
             self._hold(taken, queue, route, len(self._claim.tickets))
-            self._room[route] -= total
+            self._room[route] -= total if route in weights else max(total, LEAST_FOR_A_QUEUE)
             weights[route] = weights.get(route, 0.0) + total
             self._turns.charge((route, queue), seconds)
         return fits

@@ -34,7 +34,7 @@ class Lane:
         if self.tickets:
             return True
         while len(self._unread) < count and not self._at_end:
-            wanted = max(2, 4 * len(self._bundles), count // 4)
+            wanted = max(4, 4 * len(self._bundles), count // 4)
             found = ready_queue.head(self._db, self.queue, self.name, wanted)
             self._at_end = len(found) < wanted
             for turn, text in found[len(self._bundles) :]:
