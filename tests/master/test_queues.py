@@ -71,7 +71,7 @@ def test_a_flood_in_one_queue_does_not_starve_another(site):
     site.wait_for_count(10)
     site.drop([{"id": f"o{n}", "task": "echo", "queue": "other"} for n in range(100)])
     site.wait("o99")
-    assert site.counts()["queued"] > 25_000
+    assert site.counts()["succeeded"] < 5000
 
 
 def test_each_queue_of_long_jobs_gets_some_of_the_workers_that_come_free(site):

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _TITLE = "async_worker"
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
+_TOO_SHORT_TO_FORK = 25e-6  # seconds
 
 
 def show(doing: str) -> None:
@@ -170,7 +171,7 @@ class Runner:
                     threads.wait_for(job)
                     self._jobs_left -= 1
             ended = monotonic()
-            is_clean = self._clean_up(seq)
+            is_clean = self._clean_up(seq, ended - started)
             channel.send(kind, seq, body, started, ended)
             done = seq if kind == wire.SUCCEEDED else 0
             if reason := self._spent() or ("" if is_clean else "leftovers"):
@@ -195,11 +196,11 @@ class Runner:
         if self._terminated:  # the task caught it
             raise Terminated
 
-    def _clean_up(self, seq: int) -> bool:
+    def _clean_up(self, seq: int, seconds: float) -> bool:
         """Returns whether the process is fit for another job."""
         is_clean = self._attempts.loop.reset()
         is_clean &= self._surroundings.leave()
-        if pids := self._children.left_running():
+        if seconds > _TOO_SHORT_TO_FORK and (pids := self._children.left_running()):
             self._has_background = True
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it must outlast them
             self._channel.send(wire.BACKGROUND, seq, wire.dumps(pids))
