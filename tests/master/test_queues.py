@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from tests.rig import moment, outcomes, until
+from tests.torture import gauges
 from tests.torture.kills import title_of
 from workerd.store.jobs.timers import TIMERS_A_TRANSACTION
 from workerd.store.queries.reader import Filter
@@ -312,3 +313,14 @@ def test_a_merged_job_leads_to_the_result_the_error_and_the_log(shared):
         first, merged = shared.wait(f"{field}1"), shared.wait(f"{field}2")
         assert merged[field] and (merged[field], merged["state"]) == (first[field], first["state"])
         assert shared.output(merged["id"]) == "hi\n"
+
+
+def test_the_master_does_not_keep_the_large_arguments_of_all_jobs_that_run_at_once(site):
+    site.start({"wide": {"call": "tasks:nap", "concurrency": 40}}, limits={"job": "8MB"})
+    site.cli("pause")
+    for number in range(40):
+        site.submit("wide", [60, " " * 6_000_000])
+        site.wait_for_count(number + 1, "queued")
+    site.cli("resume")
+    site.wait_for_count(40, "running")
+    assert gauges.megabytes(site.process.pid, "VmHWM") < 240

@@ -12,6 +12,7 @@ from msgspec import Struct
 HORIZON = 0.1
 LINE = 0.016  # the seconds of work that a worker is given at once
 LEAST_FOR_A_QUEUE = 0.02  # of a route's room, which bounds how many queues a host holds jobs of
+MOST_BYTES = 16 << 20  # once a host holds so much, a job with large arguments waits
 ROUNDING = 1e-6  # of sums of weights
 _SECONDS_PER_BYTE = 5e-9  # makes large arguments count, which bounds the memory that they take
 
@@ -41,6 +42,7 @@ class Demand(Struct):
     holdings: list[Holding] = []
     knows_all_tasks: bool = True  # false while some code that declares tasks cannot be imported
     streaks: dict[str, int] = {}  # by task: the successes since an attempt ended otherwise
+    bytes_held: int = 0  # of the large arguments of jobs that have not started
 
     def room(self) -> dict[str, float]:
         """By route, the weight that it can still take."""

@@ -258,7 +258,12 @@ class Dispatcher:
             return None
         leaving = [worker for pool in pools.by_name.values() for worker in pool.leaving]
         holdings = self._holdings.describe(t for worker in leaving for t in worker.jobs.values())
-        costs, streaks = self._stats.costs, self._stats.streaks
         return Demand(
-            routes.by_name, routes.by_task, costs, holdings, pools.knows_all_tasks, streaks
+            routes.by_name,
+            routes.by_task,
+            self._stats.costs,
+            holdings,
+            pools.knows_all_tasks,
+            self._stats.streaks,
+            self._holdings.bytes_held,
         )

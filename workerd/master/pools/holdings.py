@@ -23,10 +23,15 @@ class Holdings:
         self._outbox = outbox
         self._held: dict[tuple[str, str], HeldJobs] = {}  # by route and queue
         self.limits: dict[str, QueueLimits] = {}  # by queue
+        self._large: dict[int, int] = {}  # by seq: the size of arguments that are in memory
 
     def waiting(self) -> list[HeldJobs]:
         """Those that have jobs to send."""
         return [held for held in self._held.values() if held.unsent]
+
+    @property
+    def bytes_held(self) -> int:
+        return sum(self._large.values())
 
     def has_more_like(self, ticket: Ticket) -> bool:
         held = self._held.get(_HELD_AS(ticket))
@@ -47,6 +52,7 @@ class Holdings:
             if queue not in self.limits:
                 self.limits[queue] = QueueLimits(queue, workers())
             self.limits[queue].granted = granted
+        self._large |= claim.sizes
         now = time.monotonic()
         for (route, queue), tickets in groupby(claim.tickets, _HELD_AS):
             if (route, queue) not in self._held:
@@ -60,6 +66,9 @@ class Holdings:
         for ticket in tickets if self.limits else ():
             if ticket.next_start and (limits := self.limits.get(ticket.queue)):
                 limits.window.started(ticket.seq, now)
+        for ticket in tickets if self._large else ():
+            if self._large.pop(ticket.seq, None):
+                ticket.args = ticket.context = None
 
     def put_back(self, tickets: list[Ticket]) -> None:
         """They have come back from a worker, unstarted."""
@@ -101,6 +110,8 @@ class Holdings:
 
     def _release(self, tickets: list[Ticket]) -> None:
         if tickets:
+            for ticket in tickets if self._large else ():
+                self._large.pop(ticket.seq, None)
             self.remove(tickets)
             self._outbox.add_released(tickets)
 

@@ -18,6 +18,7 @@ from workerd.scheduling.demand import (
     HORIZON,
     LEAST_FOR_A_QUEUE,
     LINE,
+    MOST_BYTES,
     ROUNDING,
     Demand,
     Route,
@@ -46,6 +47,7 @@ class Claim(Struct):
     tickets: list[Ticket] = []
     routes: dict[str, Route] = {}  # of the demand that it answers
     limits: dict[str, Queue] = {}  # of the queues that the host holds jobs of; `slots` are its own
+    sizes: dict[int, int] = {}  # by seq, of the tickets with large arguments
     left_waiting: bool = False  # some job found no room on its workers
     again_at: float = math.inf  # when there is more to take, even if no job ends
 
@@ -73,6 +75,7 @@ class _Round:
         self._claim = Claim(routes=demand.routes)
         self.token = 0
         self._room = demand.room()
+        self._bytes_held = demand.bytes_held
         self._weights: defaultdict[str, dict[str, float]] = defaultdict(dict)  # by queue and route
         self._unsent: Counter[str] = Counter()  # by queue
         for holding in demand.holdings:
@@ -177,7 +180,7 @@ class _Round:
         return limit - tx.hosts.in_use(queue) + tx.host.slots_in_use(queue)
 
     def _take(self, lane: AnyLane, rival: Ticket | None, portion: float, most: int) -> bool:
-        """Take the jobs that come before `rival`. Returns False once the slots are full."""
+        """Take the jobs that come before `rival`. Returns False if the next does not fit."""
         queue, route = lane.queue, self._routes[lane]
         weights = self._weights[queue]
         in_slots = slots.room_in_slots(self._free_slots(queue), weights, route)
@@ -206,6 +209,12 @@ class _Round:
             if total + weight > in_slots + ROUNDING:
                 fits = False
                 break
+            if ticket.size:
+                if self._bytes_held >= MOST_BYTES:
+                    fits = False
+                    break
+                self._bytes_held += ticket.size
+                self._claim.sizes[ticket.seq] = ticket.size
             ticket.weight = weight
             total += weight
             seconds += cost
@@ -256,6 +265,7 @@ class _Round:
             # No timer has ended these yet: they have only just come back, or there are many.
             outcomes.release(tx, expired)
             claim.tickets = list(filter(tx.host.holds, claim.tickets))
+            claim.sizes = {each.seq: each.size for each in claim.tickets if each.size}
             claim.again_at = tx.now
         once = [each for each in claim.tickets if each.weight == 1 and self._starts_once(each)]
         if once:  # stored as running before a worker gets them
