@@ -111,3 +111,21 @@ def test_requests_too_large_for_one_transaction_get_one_whole_answer(site):
     assert (stored, rejected["line"]) == (ids, 3501)
     answer = site.ask("cancel", ids=["absent", *reversed(ids)])
     assert answer == {"done": ids, "skipped": {"absent": "no such job"}}
+
+
+def test_a_lone_job_that_started_ahead_and_cannot_be_stored_is_rejected_alone(site):
+    refuse(site.start(), "INSERT ON jobs", "new.id LIKE 'bad%'")
+
+    def starts_ahead():
+        """Only a daemon that is at rest gives a head start."""
+        assert site.run("echo")["state"] == "succeeded"
+        id = f"bad{site.counts()['succeeded']}"
+        assert "not this row" in site.refusal({"id": id, "task": "hold", "args": id})
+        return site.lines()
+
+    until(starts_ahead)
+    assert site.run("echo", 1)["result"] == 1
+    until(lambda: not site.workers(state="busy"), what="its run to be cut off")
+    assert len(site.lines()) == len(set(site.lines()))
+    assert site.get("/healthz")[0] == 200
+    site.stop()

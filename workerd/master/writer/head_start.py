@@ -35,12 +35,16 @@ class HeadStart(Step):
     ) -> None:
         self._channel, self._loop, self._deliver = channel, loop, deliver
         self._started: tuple[Job, Ticket] | None = None
+        self._given_up = ""  # the id of a job that could not be stored as held
+        self._must_skip_seq = False
 
     def offer(self, db: Database, catalog: Catalog, job: Job) -> None:
         """Start `job` now, if a claim would choose it and no rule could hold it back."""
         demand = self._channel.demand()
         route = demand.route_by_task.get(job.task) if demand else None
         if demand is None or route is None or not _is_unbound(catalog, job):
+            return
+        if job.id == self._given_up:
             return
         if demand.routes[route].shares_workers or demand.room()[route] <= ROUNDING:
             return
@@ -74,6 +78,8 @@ class HeadStart(Step):
 
     def begin(self, tx: Transaction) -> None:
         """Store the job as held. To the intake, its file is then a harmless repeat."""
+        if self._must_skip_seq:
+            tx.numbers(1)
         if self._started:
             job, ticket = copy.deepcopy(self._started[0]), self._started[1]
             now, tx.now = tx.now, ticket.due_at  # it was created before it started
@@ -87,6 +93,19 @@ class HeadStart(Step):
 
     def committed(self) -> None:
         self._started = None
+        self._must_skip_seq = False
+
+    def give_up(self) -> bool:
+        """Leave the started job, if there is one, to its file, which isolation can refuse.
+
+        The outcome of its run will be ignored, so no other job may get the seq of its ticket.
+        """
+        if not self._started:
+            return False
+        self._given_up = self._started[0].id
+        self._started = None
+        self._must_skip_seq = True
+        return True
 
 
 def _is_unbound(catalog: Catalog, job: Job) -> bool:

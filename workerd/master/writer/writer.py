@@ -158,7 +158,8 @@ class Writer:
             self._isolation.interrupted()
             self._fail(error)
             return
-        if self._isolation.narrow(error):
+        # A head start is in every transaction, even in those that have no unit.
+        if self._isolation.narrow(error) or self._head_start.give_up():
             cause = f"{type(error).__name__}: {error}"[:500]
             self._log.warning("a transaction was spoilt; looking for the cause", error=cause)
         elif isinstance(error, StoreError):
