@@ -105,6 +105,31 @@ def test_a_repeat_gets_the_reply_only_for_the_user_who_dropped_the_job(site):
     assert "closed to this user" in with_client(site, BOB, "client.handle('sum').wait(30)")
 
 
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_job_tells_of_another_users_outcome_only_if_replies_are_shared(site, shared):
+    site.start(share_replies=shared)
+    site.ask("pause", queue="default", paused=True)
+    bad = {"task": "evaluate", "args": "raise OSError('sec' + 'ret')", "unique": "bad"}
+    good = {"task": "evaluate", "args": "result = 'sec' + 'ret'", "unique": "good"}
+    drop(site, ANN, {"id": "bad", **bad}, {"id": "good", **good})
+    drop(site, ANN, {"id": "own", "task": "echo", "after": "bad"})
+    site.wait("own", "waiting")
+    others = {
+        "direct": {"task": "echo", "after": "bad"},
+        "indirect": {"task": "echo", "after": "own"},
+        "merged-bad": bad,
+        "merged-good": good,
+    }
+    drop(site, BOB, *({"id": id, **job} for id, job in others.items()))
+    site.wait("merged-good", "waiting")
+    site.ask("pause", queue="default", paused=False)
+    assert "secret" in site.reply("own")["error"]["message"]
+    replies = [site.reply(id) for id in others]
+    assert [reply["state"] for reply in replies] == ["failed"] * 3 + ["succeeded"]
+    assert ["secret" in str(reply) for reply in replies] == [shared] * 4
+    assert bool(replies[-1]["result_omitted"]) is not shared
+
+
 def test_a_job_that_came_through_no_file_has_a_reply_for_no_submitter(site):
     site.start()
     site.ask("submit", body=b'{"id": "web", "task": "echo", "reply": true}', source="http")

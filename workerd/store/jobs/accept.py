@@ -8,6 +8,7 @@ from workerd.core.validate import same_options
 from workerd.store.db import rows
 from workerd.store.jobs import ready_queue, same_args, unique
 from workerd.store.jobs.gates import Need, admit, find_needs, needs_of
+from workerd.store.jobs.privacy import may_read
 from workerd.store.jobs.transaction import Transaction
 
 
@@ -73,7 +74,7 @@ def _drop_repeats(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> 
         first = by_id.setdefault(job.id, job)
         if first is job:
             kept[index] = job
-        elif _wants_reply(job) and not _may_read_reply(tx, job, first):
+        elif _wants_reply(job) and not may_read(tx, job, first):
             refused[index] = (
                 f"the id {quoted(job.id)} belongs to a job that this user did not drop, so its "
                 "reply is closed to this user; use a new id"
@@ -93,10 +94,6 @@ def _drop_repeats(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> 
 
 def _wants_reply(job: Job) -> bool:
     return job.notes is not None and job.notes.reply
-
-
-def _may_read_reply(tx: Transaction, repeat: Job, first: Job) -> bool:
-    return tx.catalog.share_replies or repeat.dropped_by in (None, first.dropped_by)
 
 
 def _add_reply(tx: Transaction, job: Job) -> None:

@@ -21,6 +21,7 @@ from workerd.core.job import (
 )
 from workerd.core.moves import Move
 from workerd.store.db import results
+from workerd.store.jobs.privacy import may_read
 from workerd.store.jobs.transaction import Transaction
 
 _NEEDS = f"SELECT id, seq, state, {results.SIZE} FROM jobs WHERE id IN ?"
@@ -106,7 +107,7 @@ def _pass_dependencies(
             _fail(tx, job, f"it waited for job {id}, which is unknown or no longer kept")
             return False
         if states[id] in UNSUCCESSFUL:
-            _fail(tx, job, _cause_of(tx.loaded[needs[id].seq]))
+            _fail(tx, job, _cause_of(tx, job, tx.loaded[needs[id].seq]))
             return False
     if any(state != State.SUCCEEDED for state in states.values()):
         tx.wait(job, WaitsFor.MERGE if first else WaitsFor.AFTER)
@@ -119,6 +120,9 @@ def _pass_dependencies(
 
 def _share_outcome(tx: Transaction, job: Job, first: Job) -> None:
     assert first.state
+    if not may_read(tx, job, first):
+        _share_state_alone(tx, job, first.state)
+        return
     job.result = first.result
     job.result_key, job.result_size = first.result_key, first.result_size
     noted(job).result_omitted = first.notes.result_omitted if first.notes else None
@@ -128,9 +132,16 @@ def _share_outcome(tx: Transaction, job: Job, first: Job) -> None:
     tx.end(job, first.state)
 
 
-def _cause_of(need: Job) -> str:
+def _share_state_alone(tx: Transaction, job: Job, state: State) -> None:
+    cause = f"it was merged into job {noted(job).merged_into}, which this user did not drop"
+    if state is State.SUCCEEDED:
+        noted(job).result_omitted = cause
+    tx.end(job, state, Error("dependency", cause) if state is State.FAILED else None)
+
+
+def _cause_of(tx: Transaction, job: Job, need: Job) -> str:
     cause = f"it waited for job {need.id}, which ended as {need.state}"
-    if not need.error:
+    if not need.error or not may_read(tx, job, need):
         return cause
     error = decode(need.error, type=Error)
     return error.message if error.kind == "dependency" else f"{cause}: {error.message[:500]}"
