@@ -123,3 +123,15 @@ def test_each_built_in_works_through_a_dropped_file(site):
     error = site.run("script", "files/bad.sh")["error"]
     assert (error["kind"], error["exit_status"]) == ("exit", 3)
     assert "roots" in json.dumps(site.run("script", "tasks.py")["error"])
+
+
+def test_a_server_that_hangs_holds_up_no_callback_to_another(site, server):
+    with Server() as hanging:
+        hanging.socket.listen(200)
+        hanging.routes["/done"] = lambda _: hanging.closing.wait()
+        site.start(outbound={"allow": [server.host, hanging.host]})
+        site.drop([{"task": "echo", "callback": f"{hanging.url}/done"}] * 400)
+        site.wait_for_count(400)
+        until(lambda: len(hanging.requests) >= 100)
+        delivery(site, site.submit("echo", callback=f"{server.url}/done"), "succeeded")
+        assert len(hanging.requests) == 100
