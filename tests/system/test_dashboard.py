@@ -153,6 +153,28 @@ def test_buttons_act_on_groups_filters_queues_schedules_and_files(api, page):
     assert site.wait("late")["state"] == "succeeded"
 
 
+def test_a_busy_tenant_is_named_as_text_and_its_jobs_are_found_and_cancelled(api, page):
+    site, odd = api.site, f" {HTML}&state=failed{'x' * 100}"
+    site.configure(queues={"mail": {"per_tenant": {"slots": 3, "rate": "5/s"}}}).ask("reload")
+    site.ask("pause", queue="mail", paused=True)
+    api.post("/jobs", [{"task": "echo", "queue": "mail", "tenant": t} for t in (odd, odd, 7)])
+    page.set_viewport_size({"width": 360, "height": 740})
+    sign_in(page)
+    visit(page, "Queues")
+    expect(page.get_by_text("3 slots and 5/s for each")).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.get_by_role("link", name=odd.strip()).click()
+    expect(page.get_by_role("link", name="echo", exact=True)).to_have_count(2)
+    press(page, "Cancel all"), confirm(page, "Cancel all")
+    expect(page.get_by_text("Cancelled 2 jobs.")).to_be_visible()
+    page.locator("a.chip").click()
+    page.get_by_label("Tenant").fill("7")
+    page.keyboard.press("Enter")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.get_by_role("link", name="echo", exact=True).click()
+    expect(page.locator(".facts").get_by_role("link", name="7", exact=True)).to_be_visible()
+
+
 def test_every_page_fits_a_phone_keeps_text_as_text_and_offers_a_reader_no_action(api, page):
     site = api.site
     site.run("multi", [{"task": "greet", "args": [HTML + "x" * 300, 1]}], id="f" * 190)

@@ -7,6 +7,7 @@ import pytest
 
 FILES = [
     "tests/cli/test_commands.py",
+    "tests/cli/test_tenants.py",
     "tests/master/test_callback_delivery.py",
     "tests/master/test_lock_followers.py",
     "tests/master/test_long_jobs.py",

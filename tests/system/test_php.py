@@ -74,6 +74,11 @@ def test_result_that_was_omitted_throws(site):
     assert php(code) == "ResultOmitted: job big succeeded, but has no result: too large"
 
 
+def test_a_job_carries_its_tenant(client):
+    code = "return $c->submit('echo', tenant: 42, reply: true)->wait(30)['tenant'];"
+    assert php(client + code) == "42"
+
+
 def test_bulk_fields_and_failures(client):
     code = """
         $jobs = (function () {

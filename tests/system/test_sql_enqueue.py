@@ -50,10 +50,11 @@ def test_a_daemon_needs_only_a_schema_of_its_own(hosts, postgres, store_url):
 def test_fields_and_arguments_mean_what_they_do_in_a_file(hosts, store_url):
     site = hosts("a").start()
     value = ["\0", "\\u0000", '"\\\n{,}', "é😀", 2**63 + 1, None, "NULL"]
-    job = {"Task": "echo", "args": [value], "ID": 17, "delay": "200ms"}
+    job = {"Task": "echo", "args": [value], "ID": 17, "delay": "200ms", "tenant": 5}
     assert [enqueue(store_url, job), enqueue(store_url, job)] == ["17", "17"]
     done = site.wait("17")
     assert (done["result"], done["attempts"], sum(site.counts().values())) == (value, 1, 1)
+    assert done["tenant"] == "5"
     assert moment(done["started_at"]) >= moment(done["due_at"]) > moment(done["created_at"]) - 30
 
 

@@ -46,9 +46,10 @@ def jobs(request):
     return request.getfixturevalue(request.param)
 
 def test_either(jobs):
-    first = shop.add.using(reply=True).submit(1, 2)
+    first = shop.add.using(reply=True, tenant=7).submit(1, 2)
     assert first.result(30) == 3
     assert first.record()["progress"]["done"] == 1
+    assert first.record()["tenant"] == "7"
     workerd.Client("/nowhere").submit("shout", {"word": "hi"}, after=first)
     assert jobs.results() == [3, "hi\\n"]
     assert jobs.submitted[0]["args"] == {"a": 1, "b": 2}

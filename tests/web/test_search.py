@@ -24,6 +24,7 @@ def stored(shared):
             "task": pick(["echo", "echo", "boom"]),
             "args": pick(WORDS),
             "queue": pick(["default", "default", "mail", "held"]),
+            "tenant": [None, "shop", "a\tb"][n % 3],
             "delay": pick([None] * 5 + ["1d"]),
         }
         for n in range(150)
@@ -79,6 +80,13 @@ def test_pages_of_any_filter_hold_exactly_the_matches_in_order(stored, reader):
         chosen = Search(state=state, task=task, queue=queue, parent=parent, since=since)
         assert found(reader, chosen) == expected, chosen
     assert found(reader, Search(parent="nobody")) == []
+
+
+@pytest.mark.parametrize("tenant", ["shop", "a\tb", "a\\tb", "sho%", "\0", "\udc80"])
+def test_a_tenant_is_matched_exactly(stored, reader, tenant):
+    expected = [job.id for job in stored if job.tenant == tenant]
+    assert found(reader, Search(tenant=tenant)) == expected
+    assert reader.count(Filter(tenant=tenant)) == len(expected)
 
 
 @pytest.mark.parametrize("word", WORDS)

@@ -30,6 +30,7 @@ def add_filters(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--task", help="jobs of this task")
     parser.add_argument("--queue", help="jobs of this queue")
+    parser.add_argument("--tenant", help="jobs of this tenant")
     parser.add_argument("--parent", metavar="ID", help="the children of this multi job")
     parser.add_argument(
         "--since", type=_since, metavar="WHEN", help="jobs created since a time, or 2h"

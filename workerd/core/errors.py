@@ -54,6 +54,11 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
+def storable(text: str) -> str:
+    """A caller's key, for a query. Only what no stored key can hold is escaped."""
+    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that `name` is no known `kind`, and what was probably meant."""
     import difflib

@@ -18,6 +18,7 @@ _WORKER = ("WORKER", "STATE", "POOL", "FOR", "DONE", "MEMORY", "TASK", "JOB")
 _BACKGROUND = ("JOB", "TASK", "FOR", "LEFT RUNNING")
 _COUNTED = ("scheduled", "waiting", "succeeded", "failed")
 _QUEUE = ("QUEUE", "STATE", "SLOTS", "DEPTH", "OLDEST", *map(str.upper, _COUNTED))
+_TENANTS = ("QUEUE", "PER TENANT", "QUEUED", "RUNNING", "BUSIEST TENANTS")
 _HOST = ("HOST", "STATE", "PID", "WORKERS", "SEEN", "JOBS")
 
 
@@ -51,6 +52,7 @@ def describe(status: dict[str, Any]) -> list[Any]:
         _WORKER: list(map(_worker_row, status["workers"])),
         _BACKGROUND: list(map(_background_row, background)),
         _QUEUE: list(map(_queue_row, status["queues"].values())),
+        _TENANTS: [row for queue in status["queues"].values() for row in _tenant_rows(queue)],
         _HOST: list(map(_host_row, status["hosts"])),
     }
     for headings, rows in tables.items():
@@ -99,3 +101,19 @@ def _queue_row(queue: QueueStatus) -> list[object]:
     oldest = show_duration(queue.oldest_seconds) if queue.oldest_seconds else None
     counts = [queue.jobs.get(state, 0) for state in _COUNTED]
     return [queue.name, queue.state, slots, queue.depth, oldest, *counts]
+
+
+def _tenant_rows(queue: QueueStatus) -> list[list[object]]:
+    limits = []
+    if slots := queue.per_tenant.slots:
+        limits.append(f"slots: {slots}")
+    if rate := queue.per_tenant.rate:
+        limits.append(f"rate: {rate:.4g}/s")
+    shown = ", ".join(limits) or None
+    if limits and not queue.tenants:
+        return [[queue.name, shown, 0, 0, None]]
+    more = "+" if queue.tenants_partial else ""
+    return [
+        [queue.name, shown, f"{tenant.queued:,}{more}", tenant.running, tenant.name]
+        for tenant in queue.tenants
+    ]

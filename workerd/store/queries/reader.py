@@ -6,8 +6,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from workerd.core.catalog import CALLBACK_QUEUE, Catalog, Queue
-from workerd.core.errors import printable
+from workerd.core.catalog import CALLBACK_QUEUE, Catalog, Queue, TenantLimits
+from workerd.core.errors import printable, storable
 from workerd.core.job import Job, State, WaitsFor, noted
 from workerd.core.parsing.values import show_duration
 from workerd.core.record import Attempt, Record, raw, rfc3339
@@ -17,6 +17,7 @@ from workerd.store.db import results, rows
 from workerd.store.jobs import ready_queue
 from workerd.store.jobs.hosts import Hosts
 from workerd.store.queries.schedule_status import ScheduleStatus, list_schedules
+from workerd.store.queries.tenants import TenantCounts, TenantStatus
 
 _LOCK_HOLDER = "SELECT id FROM jobs WHERE lock_key = ? AND lock_turn = 0"
 _TENANT_IS_LIMITED = "SELECT 1 FROM tenant_rates WHERE queue = ? AND tenant = ? AND next_start > ?"
@@ -27,6 +28,7 @@ class Filter(Struct, kw_only=True):
     state: State | None = None
     task: str | None = None
     queue: str | None = None
+    tenant: str | None = None
     parent: str | None = None  # an id
     since: float | None = None  # created at or after
 
@@ -40,6 +42,9 @@ class QueueStatus(Struct):
     depth: int
     oldest_seconds: float
     jobs: dict[str, int]
+    per_tenant: TenantLimits
+    tenants: list[TenantStatus] = []  # the busiest, if they were asked for
+    tenants_partial: bool = False  # there was too much to count, so those are lower bounds
 
 
 class Reader:
@@ -67,6 +72,7 @@ class Reader:
         terms: dict[str, object] = {
             "task = ?": chosen.task and printable(chosen.task),
             "queue = ?": chosen.queue and printable(chosen.queue),
+            "tenant = ?": chosen.tenant and storable(chosen.tenant),
             "parent = (SELECT seq FROM jobs WHERE id = ?)": chosen.parent
             and printable(chosen.parent),
             "created_at >= ?": chosen.since,
@@ -255,6 +261,15 @@ class Reader:
         with self.db.reading() as now:
             return self._queues(now)
 
+    def queues_with_tenants(self) -> dict[str, QueueStatus]:
+        with self.db.reading() as now:
+            queues, hosts = self._queues(now), Hosts(self.db)
+            for queue in queues.values():
+                if queue.depth or queue.slots_in_use:
+                    counts = TenantCounts(self.db, hosts, queue.name)
+                    queue.tenants, queue.tenants_partial = counts.busiest(), counts.is_partial
+            return queues
+
     def _queues(self, now: float) -> dict[str, QueueStatus]:
         counts: dict[str, dict[str, int]] = {name: {} for name in self.catalog.queues}
         del counts[CALLBACK_QUEUE]  # listed only once it has jobs
@@ -280,7 +295,7 @@ class Reader:
             oldest = ready_queue.oldest(self.db, name) if depth else None
             age = round(max(now - oldest, 0), 3) if oldest else 0
             found[name] = QueueStatus(
-                name, state, queue.slots, in_use, queue.rate, depth, age, jobs
+                name, state, queue.slots, in_use, queue.rate, depth, age, jobs, queue.per_tenant
             )
         return found
 

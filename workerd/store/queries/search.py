@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
-from workerd.core.errors import printable
+from workerd.core.errors import printable, storable
 from workerd.core.job import Error, Job, State
 from workerd.core.record import Record, record_of, rfc3339
 from workerd.store.db import results, rows
@@ -174,6 +174,7 @@ def _plan(search: Search, few: bool) -> tuple[_Terms, _Terms]:
         "state = ?": search.state and str(search.state),
         "task || '' = ?": search.task and printable(search.task),
         "queue = ?": search.queue and printable(search.queue),
+        "tenant = ?": search.tenant and storable(search.tenant),
         "created_at >= ?": search.since,
     }
     if search.parent:

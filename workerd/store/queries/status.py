@@ -13,7 +13,7 @@ def complete_status(status: dict[str, Any], catalog: Catalog) -> dict[str, Any]:
     status = _as_of_this_version(status)
     try:
         with closing(Reader(catalog)) as reader:
-            queues = reader.queues()
+            queues = reader.queues_with_tenants()
             hosts = list(map(_as_of_this_version, reader.hosts()))
             return status | {"jobs": totals(queues), "queues": queues, "hosts": hosts}
     except StoreError as error:  # the workers are still worth showing

@@ -58,6 +58,7 @@ Cursor = Annotated[
 class Filters(Struct):
     task: Annotated[str | None, Parameter(_text, _TEXT, "Jobs of this task")] = None
     queue: Annotated[str | None, Parameter(_text, _TEXT, "Jobs of this queue")] = None
+    tenant: Annotated[str | None, Parameter(_text, _TEXT, "Jobs of this tenant")] = None
     parent: Annotated[str | None, Parameter(_text, _TEXT, "The children of this job")] = None
     since: Annotated[
         float | None,

@@ -67,7 +67,7 @@ function facts(job) {
   const moment = (stamp) => stamp && [time(stamp), h("small", absolute(stamp))];
   const entries = {
     Queue: h("a", { href: jobsUrl({ queue: job.queue }) }, job.queue),
-    Tenant: job.tenant,
+    Tenant: job.tenant && h("a", { href: jobsUrl({ tenant: job.tenant }) }, job.tenant),
     Priority: job.priority !== 0 && String(job.priority),
     Source: job.source,
     "Merged into": job.merged_into && jobLink(job.merged_into),

@@ -94,6 +94,9 @@ function filterForm(filter, access) {
     h("input", { ...text, placeholder: "Text in id, arguments or error" }),
     select("task", "Any task", access.tasks),
     select("queue", "Any queue", access.queues),
+    // A field would trim a tenant that a link has chosen.
+    chip("tenant", `Tenant ${filter.tenant}`) ||
+      h("input.short", { name: "tenant", placeholder: "Tenant", "aria-label": "Tenant" }),
     select("since", "Any time", Object.keys(PERIODS), (since) =>
       since in PERIODS ? `Last ${PERIODS[since]}` : `Since ${since}`,
     ),

@@ -1,8 +1,8 @@
 import { action } from "../actions.js";
 import { path, post } from "../api.js";
 import { h } from "../dom.js";
-import { compact, duration, NONE } from "../format.js";
-import { badge, countLink, heading, jobsUrl, meter, quiet, table } from "../parts.js";
+import { compact, count, duration, NONE, plural } from "../format.js";
+import { badge, card, countLink, heading, jobsUrl, meter, quiet, table } from "../parts.js";
 
 /** `kind` is `queue` or `schedule`. */
 export function pauseButton(context, kind, name, paused) {
@@ -45,6 +45,25 @@ export const queueTable = (context, more = {}) =>
     "Actions.buttons": ({ name, state }) => pauseButton(context, "queue", name, state === "paused"),
   });
 
+function tenantsCard({ name: queue, per_tenant: limits, tenants, tenants_partial }) {
+  const each = [limits.slots && plural(limits.slots, "slot"), limits.rate && rate(limits.rate)];
+  const shown = each.filter(Boolean).join(" and ");
+  if (!shown && tenants.length === 0) return null;
+  const link = (tenant, text, state) =>
+    h("a", { href: jobsUrl({ queue, tenant: tenant.name, state }) }, text);
+  const more = tenants_partial ? "+" : "";
+  const busiest = table(tenants, (tenant) => tenant.name, {
+    "Tenant.prose": (tenant) => link(tenant, tenant.name),
+    "Queued.number": (tenant) => link(tenant, count(tenant.queued) + more, "queued"),
+    "Running.number": (tenant) => link(tenant, count(tenant.running), "running"),
+  });
+  return card(
+    `Busiest tenants of ${queue}`,
+    shown && quiet(`${shown} for each`),
+    tenants.length > 0 ? busiest : h("p.nothing", "No tenant has a queued or running job."),
+  );
+}
+
 export async function queues(context) {
   const more = {
     "Waiting.number": jobsIn("waiting"),
@@ -53,5 +72,6 @@ export async function queues(context) {
   return [
     heading("Queues", "A paused queue still accepts jobs, and starts none."),
     h("section.card", queueTable(context, more)),
+    Object.values(context.status.queues).map(tenantsCard),
   ];
 }
