@@ -11,6 +11,11 @@ def _setting(**values: object) -> str:
     return f"SELECT {', '.join(each)}"
 
 
+_KEEP_GENERATION = """
+    SELECT set_config('workerd.generation', number::text, true),
+        set_config('workerd.generation_of_line', of_line::text, true)
+    FROM generation
+"""
 READING = [
     "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
     _setting(
@@ -19,6 +24,7 @@ READING = [
         statement_timeout=f"{LONGEST_READ}s",
         idle_in_transaction_session_timeout="60s",
     ),
+    _KEEP_GENERATION,
 ]
 # Every statement of a writer has an index made for it. A plan that is made while a table is small
 # must go on using that index when the table has grown, with or without statistics.
@@ -49,4 +55,5 @@ WRITING = [
     "BEGIN ISOLATION LEVEL READ COMMITTED",
     f"{_WRITER_SETTINGS}, {_DURABLE_COMMIT}, {_WATCH_CLIENT}",
     TAKE_LOCK,
+    _KEEP_GENERATION,
 ]

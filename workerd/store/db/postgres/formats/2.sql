@@ -85,10 +85,16 @@ CREATE TABLE generations (
 );
 INSERT INTO generations VALUES (0, 0);
 CREATE VIEW generation AS SELECT number, of_line FROM generations ORDER BY number DESC LIMIT 1;
-CREATE FUNCTION generation() RETURNS bigint LANGUAGE plpgsql STABLE
-AS 'BEGIN RETURN (SELECT number FROM workerd.generation); END';
-CREATE FUNCTION generation_of_line() RETURNS bigint LANGUAGE plpgsql STABLE
-AS 'BEGIN RETURN (SELECT of_line FROM workerd.generation); END';
+CREATE FUNCTION stored_generation() RETURNS generation LANGUAGE sql STABLE
+RETURN (SELECT generation FROM generation);
+-- workerd's transactions look it up once, and keep it in settings.
+CREATE FUNCTION generation() RETURNS bigint LANGUAGE sql STABLE RETURN coalesce(
+    nullif(current_setting('workerd.generation', true), '')::bigint, (stored_generation()).number
+);
+CREATE FUNCTION generation_of_line() RETURNS bigint LANGUAGE sql STABLE RETURN coalesce(
+    nullif(current_setting('workerd.generation_of_line', true), '')::bigint,
+    (stored_generation()).of_line
+);
 
 ALTER TABLE counter ADD generation BIGINT DEFAULT 0 PRIMARY KEY;
 ALTER TABLE counts ADD generation BIGINT DEFAULT 0,
@@ -112,18 +118,18 @@ ALTER TABLE counts RENAME TO counts_rows;
 ALTER TABLE hosts RENAME TO hosts_rows;
 ALTER TABLE queues RENAME TO queues_rows;
 ALTER TABLE line RENAME TO line_rows;
-CREATE VIEW counter AS SELECT * FROM counter_rows WHERE generation = (SELECT generation());
-CREATE VIEW counts AS SELECT * FROM counts_rows WHERE generation = (SELECT generation());
-CREATE VIEW hosts AS SELECT * FROM hosts_rows WHERE generation = (SELECT generation());
-CREATE VIEW queues AS SELECT * FROM queues_rows WHERE generation = (SELECT generation());
-CREATE VIEW line AS SELECT *, ctid FROM line_rows WHERE generation = (SELECT generation_of_line());
+CREATE VIEW counter AS SELECT * FROM counter_rows WHERE generation = generation();
+CREATE VIEW counts AS SELECT * FROM counts_rows WHERE generation = generation();
+CREATE VIEW hosts AS SELECT * FROM hosts_rows WHERE generation = generation();
+CREATE VIEW queues AS SELECT * FROM queues_rows WHERE generation = generation();
+CREATE VIEW line AS SELECT *, ctid FROM line_rows WHERE generation = generation_of_line();
 ALTER VIEW counter ALTER generation SET DEFAULT generation();
 ALTER VIEW counts ALTER generation SET DEFAULT generation();
 ALTER VIEW hosts ALTER generation SET DEFAULT generation();
 ALTER VIEW queues ALTER generation SET DEFAULT generation();
 ALTER VIEW line ALTER generation SET DEFAULT generation_of_line();
 
--- The writers call it now and then. It does nothing unless some snapshot is old.
+-- Writers call it now and then, just before a commit. It does nothing unless some snapshot is old.
 CREATE FUNCTION leave_dead_rows_behind() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     next bigint := generation() + 1;
