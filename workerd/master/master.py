@@ -196,7 +196,6 @@ class Master:
         return pools_are_up and (not self._web or self._web.ready)
 
     def _finish(self) -> None:
-        self._stalls.stop()
         if self._writer.thread.is_alive():
             self._dispatcher.flush()
             self._replies.closing = self._writer.stopping = True

@@ -48,37 +48,22 @@ class StallWatch:
         self._pools = pools
         self._flow = Flow(metrics)
         self._store_problem = store_problem
-        self._thread: threading.Thread | None = None
-        self._stopping = threading.Event()
         self._waits: dict[tuple[int, int], _Wait] = {}  # by seq and attempts
         self._stalls: dict[str, _Wait] = {}  # by queue: its longest wait, if that is too long
 
     def start(self, catalog: Callable[[], Catalog], host_id: str) -> None:
         watch = partial(self._watch, catalog, host_id)
-        self._thread = threading.Thread(target=watch, name="stall_watch", daemon=True)
-        self._thread.start()
-
-    def stop(self) -> None:
-        """Call before the writer ends: SQLite's last connection folds its log into the file."""
-        self._stopping.set()
-        if self._thread:
-            self._thread.join(1)
+        threading.Thread(target=watch, name="stall_watch", daemon=True).start()
 
     def _watch(self, catalog: Callable[[], Catalog], host_id: str) -> None:
-        while self._rest():
+        while True:
+            time.sleep(PATIENCE / _LOOKS)
             # A store that cannot be read is another part's to report.
             with suppress(StoreError), closing(open_database(catalog(), write=False)) as db:
-                self._report(startable_jobs(db, catalog(), host_id))
-                while self._rest():
-                    self._report(startable_jobs(db, catalog(), host_id))
-            self._report([])
-
-    def _rest(self) -> bool:
-        """Returns whether to go on."""
-        return not self._stopping.wait(PATIENCE / _LOOKS)
-
-    def _report(self, jobs: list[StartableJob]) -> None:
-        self._loop.call(partial(self._judge, jobs))
+                while True:
+                    self._loop.call(partial(self._judge, startable_jobs(db, catalog(), host_id)))
+                    time.sleep(PATIENCE / _LOOKS)
+            self._loop.call(partial(self._judge, []))
 
     def _judge(self, jobs: list[StartableJob]) -> None:
         now = time.monotonic()
