@@ -67,7 +67,7 @@ def _echo(number: int, **fields: object) -> dict[str, object]:
 SHAPES = {
     "plain": lambda: ([_echo(n) for n in range(50_000)], 50_000),
     "one_slot": lambda: ([_echo(n, queue="single") for n in range(2000)], 2000),
-    "one_lock": lambda: ([_echo(n, lock="one") for n in range(200)], 200),
+    "one_lock": lambda: ([_echo(n, lock="one") for n in range(2000)], 2000),
     "many_locks": lambda: ([_echo(n, lock=f"key{n % 500}") for n in range(5000)], 5000),
     "unique": lambda: ([_echo(n, unique=f"key{n}") for n in range(5000)], 5000),
     "replies": lambda: ([_echo(n, reply=True) for n in range(2000)], 2000),
