@@ -19,19 +19,29 @@ QUEUES = {
 }
 
 
-def _backlog(expires_at: float) -> list[dict]:
+def _backlog() -> list[dict]:
     chain = jobs("chained", 2000, queue="chained")
     for n, link in enumerate(chain):
         link.update(id=f"link{n}", after=f"link{n - 1}" if n else None)
     return [
         *jobs("rated", RATE * 30, queue="rated"),
         *jobs("slow", 100, 1, queue="slow"),
-        *jobs("expiring", 5000, 0.001, queue="expiring", expires_at=expires_at),
         *chain,
-        *jobs("locked", 10_000, queue="locked", lock="one"),
+        *jobs("locked", 30_000, queue="locked", lock="one"),
         *jobs("large", 10_000, 0.001, queue="tenants", tenant="large"),
         *jobs("single", 30_000, queue="single"),
     ]
+
+
+def _store_backlog(running: Daemon) -> None:
+    """Its queues are paused meanwhile, so that all of them start together."""
+    backlog = _backlog()
+    for name in QUEUES:
+        running.site.ask("pause", queue=name, paused=True)
+    running.drop([*backlog, job("last")])
+    running.ledger.wait("last", 60)
+    for name in QUEUES:
+        running.site.ask("pause", queue=name, paused=False)
 
 
 def _flood() -> list[dict]:
@@ -64,8 +74,9 @@ def mixed() -> list[Figure]:
         receiver() as (url, calls),
         daemon(workers=4, queues=QUEUES, outbound={"allow": ["127.0.0.1"]}) as running,
     ):
-        ledger, expires_at = running.ledger, time.time() + 4
-        running.drop(_backlog(expires_at))
+        _store_backlog(running)
+        ledger, expires_at = running.ledger, time.time() + 3
+        running.drop(jobs("expiring", 5000, 0.001, queue="expiring", expires_at=expires_at))
         running.drop(flood)
         began = ledger.wait("flood", 30)
         dropped = _probe(running, began + SECONDS)

@@ -20,8 +20,18 @@ def turns(seconds: float = 0.05) -> list[Figure]:
     with daemon() as running:
         _store_backlog(running, seconds)
         waits = [running.wait_of(job(f"small{n}", tenant="small"), 1) for n in range(9)]
+    with daemon() as running:
+        running.drop(jobs("large", BACKLOG, seconds, tenant="large"))
+        running.ledger.wait("large")
+        during_intake = running.wait_of(job("small", tenant="small"))
+    most = 1.5 * seconds * 1000
     text = "The longest wait behind another tenant's 100,000 jobs of 50 ms"
-    return [Figure(text, max(waits) * 1000, " ms", at_most=1.5 * seconds * 1000)]
+    return [
+        Figure(text, max(waits) * 1000, " ms", at_most=most),
+        Figure(
+            "... while their file is still being read", during_intake * 1000, " ms", at_most=250
+        ),
+    ]
 
 
 def _peak_mib(running: Daemon) -> float:
