@@ -22,7 +22,7 @@ test-system: $(VENV)/installed
 torture: $(VENV)/installed
 	$(BIN)/python -m tests.torture $(TRIAL)
 
-# Needs root on Debian 12 and about 20 quiet minutes. Some parts alone: PARTS="race clients".
+# Needs root on Debian 12 and about 40 quiet minutes. Some parts alone: PARTS="race clients".
 bench: .venv-bench/installed
 	tests/system/install.sh benchmarks/packages.txt
 	PYTHONDONTWRITEBYTECODE= .venv-bench/bin/python -m benchmarks $(PARTS)

@@ -25,9 +25,9 @@ def main() -> None:
         # In a process of its own, so that no part inherits another's memory or children.
         command = [sys.executable, "-c", _MEASURE.format(part), FIGURES / f"{part}.json"]
         subprocess.run(command, check=True)
-    if missing := [part for part in PARTS if not (FIGURES / f"{part}.json").exists()]:
-        sys.exit(f"the page was not rewritten: it also needs {', '.join(missing)}")
-    report.write({part: json.loads((FIGURES / f"{part}.json").read_text()) for part in PARTS})
+    figures = {file.stem: json.loads(file.read_text()) for file in FIGURES.glob("*.json")}
+    if kept := report.write(figures):
+        print(f"these tables need other parts, and were kept: {', '.join(kept)}", file=sys.stderr)
 
 
 if __name__ == "__main__":

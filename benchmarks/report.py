@@ -154,8 +154,9 @@ def features(alone: dict) -> str:
     return table("Work | Jobs/s", [f"{text} | {rate:,.0f}" for text, rate in rates.items()])
 
 
-def interfaces(figures: dict) -> str:
-    lines = [text.format(**figures[part]).strip() for part, text in INTERFACES.items()]
+def interfaces(*parts: dict) -> str:
+    texts = zip(INTERFACES.values(), parts, strict=True)
+    lines = [text.format(**figures).strip() for text, figures in texts]
     return table("Measure | Result | Goal", "\n".join(lines).splitlines())
 
 
@@ -185,17 +186,30 @@ def draw(race: dict) -> None:
     figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
 
 
-def write(figures: dict) -> None:
-    race, alone = figures["race"], figures["features"]
-    blocks = {
-        "peers": peers(race),
-        "goals": goals(race, alone),
-        "features": features(alone),
-        "interfaces": interfaces(figures),
-        "machine": machine(alone),
-        **{part: figures[part] for part in ("limits", "rivals", "shortcuts")},
-    }
+# By marker in the page: what makes its table, and from which parts.
+TABLES = {
+    "peers": (peers, ["race"]),
+    "goals": (goals, ["race", "features"]),
+    "machine": (machine, ["features"]),
+    "features": (features, ["features"]),
+    "interfaces": (interfaces, list(INTERFACES)),
+    **{part: (str, [part]) for part in ("limits", "rivals", "shortcuts")},
+}
+
+
+def write(figures: dict) -> list[str]:
+    """Returns the tables that stay as they were, since a part of theirs is not in `figures`."""
+    kept = []
+
+    def rewrite(marked: re.Match) -> str:
+        make, parts = TABLES[marked[1]]
+        if not figures.keys() >= set(parts):
+            kept.append(marked[1])
+            return marked[0]
+        return f"<!-- {marked[1]} -->\n\n{make(*(figures[part] for part in parts))}\n<!-- end -->"
+
     page = DOCS / "performance.md"
-    marked = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-    page.write_text(marked.sub(lambda at: f"{at[1]}\n{blocks[at[2]]}\n{at[3]}", page.read_text()))
-    draw(race)
+    page.write_text(re.sub(r"(?s)<!-- (\w+) -->\n.*?<!-- end -->", rewrite, page.read_text()))
+    if "race" in figures:
+        draw(figures["race"])
+    return kept

@@ -89,8 +89,8 @@ def order(runner: Runner, count: int = 2000) -> Result:
 
 
 def expiry(runner: Runner, count: int = 1000) -> Result:
-    ends = time.monotonic() + 8
-    with trial(runner, [job(WATCHED, 0.006, expires_at=time.time() + 8)] * count) as running:
+    ends = time.monotonic() + 12
+    with trial(runner, [job(WATCHED, 0.006, expires_at=time.time() + 12)] * count) as running:
         assert time.monotonic() < ends - 2.5, "submitting took too long; is the machine busy?"
         time.sleep(ends - 2.5 - time.monotonic())
         running.launch()
