@@ -1,7 +1,7 @@
 """Tell jobs that what they wait for has ended: those with `after`, and merged ones."""
 
 from workerd.core.job import UNSUCCESSFUL, Chore, Job, State, WaitsFor
-from workerd.store.db.database import ONE_LOOKUP
+from workerd.store.db.database import ONE_LOOKUP, Row
 from workerd.store.jobs.gates import admit, needs_of
 from workerd.store.jobs.transaction import Transaction
 
@@ -12,6 +12,15 @@ _MEET_EDGES = """
         WHERE need.seq IN ? AND need.finished_at IS NOT NULL
         AND edge.needs = need.seq AND edge.met = 0 LIMIT ?
     )
+    RETURNING job, (SELECT state FROM jobs WHERE seq = edges.needs)
+"""
+# For PostgreSQL, which would plan the plain joins as scans of every unmet edge while there are few.
+_MEET_EDGES_LATERAL = """
+    UPDATE edges SET met = 1 WHERE ctid = ANY(ARRAY(
+        SELECT edge.ctid FROM jobs AS need,
+        LATERAL (SELECT ctid FROM edges WHERE needs = need.seq AND met = 0 OFFSET 0) AS edge
+        WHERE need.seq IN ? AND need.finished_at IS NOT NULL LIMIT ?
+    ))
     RETURNING job, (SELECT state FROM jobs WHERE seq = edges.needs)
 """
 _WITH_ALL_MET = (
@@ -30,6 +39,16 @@ _WITH_THOSE_BEHIND = """
             ORDER BY job LIMIT 1 OFFSET 15),
             9223372036854775807
         )
+    )
+    SELECT seq FROM behind LIMIT ?
+"""
+_WITH_THOSE_BEHIND_LATERAL = """
+    WITH RECURSIVE behind (seq) AS (
+        SELECT seq FROM jobs WHERE seq IN ?
+        UNION
+        SELECT job FROM behind, LATERAL (
+            SELECT job FROM edges WHERE needs = behind.seq AND met = 0 ORDER BY job LIMIT 16
+        ) AS first_edges
     )
     SELECT seq FROM behind LIMIT ?
 """
@@ -53,11 +72,17 @@ def stop_waiting(tx: Transaction, ended: list[Job]) -> None:
         tx.db.run("DELETE FROM edges WHERE job IN ?", dropped)
 
 
+def _meet_edges(tx: Transaction, ended: list[int], most: int) -> list[Row]:
+    """Returns each waiting job, with the state of the one that it waited for."""
+    return tx.db.rows(_MEET_EDGES_LATERAL if tx.db.has_lateral_joins else _MEET_EDGES, ended, most)
+
+
 def wake(tx: Transaction, ended: list[int]) -> list[int]:
     most = tx.chores.allowance.jobs
-    edges = tx.db.rows(_MEET_EDGES, ended, most)
+    edges = _meet_edges(tx, ended, most)
     if failing := [seq for seq, state in edges if state != State.SUCCEEDED]:
-        behind = [seq for (seq,) in tx.db.rows(_WITH_THOSE_BEHIND, failing, most)]
+        query = _WITH_THOSE_BEHIND_LATERAL if tx.db.has_lateral_joins else _WITH_THOSE_BEHIND
+        behind = [seq for (seq,) in tx.db.rows(query, failing, most)]
         tx.chores.add(Chore.ADMIT, sorted(failing) + behind)
     if hopeful := list({seq for seq, state in edges if state == State.SUCCEEDED}):
         tx.chores.add(Chore.ADMIT, sorted(seq for (seq,) in tx.db.rows(_WITH_ALL_MET, hopeful)))
@@ -83,7 +108,7 @@ def admit_woken(tx: Transaction, seqs: list[int]) -> list[int]:
 def unlink(tx: Transaction, ended: int) -> list[int]:
     """Take the next jobs off an ended one without waking them. Returns them."""
     most = tx.chores.allowance.jobs
-    edges = tx.db.rows(_MEET_EDGES, [ended], most)
+    edges = _meet_edges(tx, [ended], most)
     if len(edges) == most:
         tx.chores.add(Chore.WAKE, [ended])
     return [seq for seq, _ in edges]
