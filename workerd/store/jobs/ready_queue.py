@@ -30,9 +30,12 @@ _Key = tuple[str, str, str, int]
 _Groups = dict[tuple[str, str, str, int, float], list[int]]  # by key and due time
 
 # In a query of `line`: the turn of the bundle that comes next after a head.
+# The priority is a range so that it counts in the order, which PostgreSQL would otherwise get by
+# walking the whole primary key.
 NEXT_TURN = """(
-    SELECT min(turn) FROM line AS next WHERE next.queue = line.queue AND next.lane = line.lane
-    AND next.behind = 1 AND next.tenant = line.tenant AND next.priority = line.priority
+    SELECT turn FROM line AS next WHERE next.queue = line.queue AND next.lane = line.lane
+    AND next.behind = 1 AND next.tenant = line.tenant
+    AND next.priority BETWEEN line.priority AND line.priority ORDER BY priority DESC, turn LIMIT 1
 )"""
 # Steps from one lane to the next through the index, so its cost does not follow the backlog.
 _LANES = f"""

@@ -30,9 +30,10 @@ _FIRST_WITHOUT_TENANT = """
     SELECT priority, turn FROM line WHERE queue = ? AND lane = ? AND behind = 0 AND tenant = ''
     AND priority <= ? ORDER BY priority DESC, turn LIMIT 1
 """
+# As in `NEXT_TURN`, the priority is a range of one.
 _BUNDLES = """
     SELECT turn, seqs FROM line WHERE queue = ? AND lane = ? AND behind = ? AND tenant = ?
-    AND priority = ? AND turn >= ? ORDER BY turn LIMIT ?
+    AND priority BETWEEN ? AND ? AND turn >= ? ORDER BY priority DESC, turn LIMIT ?
 """
 _WAKE = "UPDATE line SET place = ?, wake_at = NULL WHERE queue = ? AND wake_at <= ?"
 _NEXT_WAKE = "SELECT min(wake_at) FROM line WHERE queue = ? AND wake_at IS NOT NULL"
@@ -162,7 +163,7 @@ class TenantLane:
             return False
         wanted = max(2, 4 * len(backlog.bundles))
         key = (self.queue, self.name, int(bool(backlog.tenant)), backlog.tenant, backlog.priority)
-        found = self._tx.db.rows(_BUNDLES, *key, backlog.next_turn, wanted + 1)
+        found = self._tx.db.rows(_BUNDLES, *key, backlog.priority, backlog.next_turn, wanted + 1)
         backlog.next_turn = found.pop()[0] if len(found) > wanted else None
         more = [(turn, ready_queue.decode_seqs(text)) for turn, text in found]
         backlog.bundles += more
