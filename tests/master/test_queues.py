@@ -324,3 +324,13 @@ def test_the_master_does_not_keep_the_large_arguments_of_all_jobs_that_run_at_on
     site.cli("resume")
     site.wait_for_count(40, "running")
     assert gauges.megabytes(site.process.pid, "VmHWM") < 240
+
+
+def test_a_job_that_runs_again_goes_behind_a_waiting_one_that_needs_other_workers(site):
+    again = {"call": "tasks:evaluate", "retries": 3, "backoff": 0}
+    tasks = {"again": again, "shared": {"call": "tasks:nap", "concurrency": 5}}
+    site.start(tasks, queues={"default": {"slots": 1}})
+    shared = {"task": "shared", "args": [0, "open('ledger', 'a').write('async\\n')"]}
+    site.drop([{"task": "again", "args": "mark('try'); 1 / 0"}, shared])
+    site.wait_for_count(1, "failed")
+    assert site.lines() == ["try", "async", "try", "try", "try"]

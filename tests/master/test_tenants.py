@@ -99,3 +99,29 @@ def test_children_inherit_the_tenant(site):
     children = [{"task": "echo"}, {"task": "echo", "tenant": "own"}]
     parent = site.run("multi", children, tenant="shop")
     assert [site.show(f"{parent['id']}@{n}")["tenant"] for n in (1, 2)] == ["shop", "own"]
+
+
+def test_a_tenants_slots_go_to_its_oldest_job_whatever_workers_that_needs(site):
+    tasks = {"shared": {"call": "tasks:nap", "concurrency": 5}}
+    site.start(tasks, queues={"default": {"per_tenant": {"slots": 1}}})
+    site.cli("pause")
+    first = site.submit("shared", [0, "open('ledger', 'a').write('async\\n')"], tenant="a")
+    site.wait(first, "queued")
+    site.drop(marks("a", 20))
+    site.wait_for_count(21, "queued")
+    site.cli("resume")
+    site.wait_for_count(21)
+    assert site.lines() == ["async", *[f"a{number}" for number in range(20)]]
+
+
+def test_slots_that_a_reload_adds_count_the_jobs_that_already_run(site):
+    site.start(workers=4)
+    site.drop([{"task": "hold", "args": str(number), "tenant": "a"} for number in range(2)])
+    site.wait_for_count(2, "running")
+    site.configure(workers=4, queues={"default": {"per_tenant": {"slots": 2}}})
+    site.cli("reload")
+    third = site.submit("echo", tenant="a")
+    site.run("echo", tenant="b")
+    assert site.show(third)["state"] == "queued"
+    site.release()
+    site.wait_for_count(4)

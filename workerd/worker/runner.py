@@ -173,7 +173,7 @@ class Runner:
             ended = monotonic()
             is_clean = self._clean_up(seq, ended - started)
             channel.send(kind, seq, body, started, ended)
-            done = seq if kind == wire.SUCCEEDED else 0
+            done = seq if kind <= wire.RESULT_OMITTED else 0
             if reason := self._spent() or ("" if is_clean else "leftovers"):
                 return reason
 

@@ -101,6 +101,8 @@ class Feeder:
         if not most:
             return _Result.BLOCKED
         free_slots = limits.free_slots() if limits else math.inf
+        if free_slots < 0:  # `slots` was lowered
+            return _Result.BLOCKED
         role = self._role_of(held.unsent[0])
         if role.runner is Runner.ASYNC:
             worker, tickets = self._for_an_event_loop(held, role, int(min(most, free_slots)))
@@ -118,7 +120,8 @@ class Feeder:
         if limits:
             limits.workers.add(worker)
             for ticket in tickets if limits.granted.rate else ():
-                limits.window.sent(ticket.seq)
+                if ticket.next_start:  # else it was claimed before its queue had a rate
+                    limits.window.sent(ticket.seq)
         self._fed_at[held.queue] = now
         worker.add(tickets)
         self._given[worker] = None

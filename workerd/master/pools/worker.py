@@ -78,6 +78,7 @@ class Worker:
         self.heard_at = self.born  # the last sign that its event loop is not blocked
         self.stray = Output(8192)  # printed outside any job
         self._has_quit = False  # so a job whose token it took was not started
+        self._succeeded = 0  # the seq of its last job, if that succeeded
         self._parts: list[bytes] = []
         self._unsent: list[Ticket] = []
         self._connection = Connection(loop, self.read)
@@ -144,6 +145,7 @@ class Worker:
     def on_exit(self, code: int, cause: str = "") -> None:
         if self.state is not WorkerState.GONE:
             self.read()
+            self._has_quit |= self._refuses_head
             self.stray.add(cause.encode())
             self._owner.on_exit(self, code)
 
@@ -183,7 +185,12 @@ class Worker:
         """At least this many of the first `jobs` have started."""
         unstarted = self._connection.count_tokens()
         self.read()
-        return max(len(self.jobs) - unstarted, 0)
+        return 0 if self._refuses_head else max(len(self.jobs) - unstarted, 0)
+
+    @property
+    def _refuses_head(self) -> bool:
+        """It may have taken that job's token, but will not start it."""
+        return bool(self.jobs) and self.head.follows not in (0, self._succeeded)
 
     def take_back(self) -> list[Ticket]:
         """The jobs that it has not started, and now never will. Those left have started."""
@@ -241,6 +248,8 @@ class Worker:
             self.kill()  # a task has tampered with the pipe
         if outcomes:
             self.done += len(outcomes)
+            last = outcomes[-1]
+            self._succeeded = last.ticket.seq if last.ending is succeeded else 0
             self._listener.on_outcomes(self, outcomes)
 
     def _printed(self, data: bytes) -> None:

@@ -220,6 +220,7 @@ class _Round:
             seconds += cost
             taken.append(lane.tickets.popleft())
         if taken:
+            self._lanes.note_taken(lane, taken)
             self._hold(taken, queue, route, len(self._claim.tickets))
             self._room[route] -= total if route in weights else max(total, LEAST_FOR_A_QUEUE)
             weights[route] = weights.get(route, 0.0) + total
@@ -325,8 +326,8 @@ class _Round:
         ready_queue.join(tx.db, kept, tx.numbers, lanes, front=False)
 
 
-def _place(ticket: Ticket) -> tuple[int, int]:
-    return -ticket.priority, ticket.place or ticket.seq
+def _place(ticket: Ticket) -> tuple[int, int, float, int]:
+    return -ticket.priority, ticket.place, ticket.due_at, ticket.seq
 
 
 def _known_as(ticket: Ticket) -> str:

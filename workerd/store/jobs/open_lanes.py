@@ -35,6 +35,10 @@ class OpenLanes:
                 lane = Lane(tx.db, queue, name)
             self.with_next_starts.append((lane, next_start))
 
+    def note_taken(self, lane: AnyLane, tickets: list[Ticket]) -> None:
+        if allowances := self._allowances.get(lane.queue):
+            allowances.note_taken(lane.name, tickets)
+
     def close(self, claimed: list[Ticket]) -> float:
         """Returns when they have more to give, even if no job ends."""
         tx, again_at = self._tx, math.inf

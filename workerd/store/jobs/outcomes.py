@@ -52,6 +52,8 @@ def record_reports(tx: Transaction, reports: list[ProgressReport]) -> list[Progr
             task = tx.catalog.tasks.get(job.task) or Task()
             host.running[job.seq] = task.on_crash == "fail"
             host.withdrawing.discard(job.seq)
+            if job.tenant:  # a reload may give tenants slots while it runs
+                host.tenants.setdefault(job.queue, {})[job.seq] = job.tenant
             tx.move(job, Move.START)
             job.attempts, job.host = each.ticket.attempts + 1, tx.catalog.host
         job.started_at = each.started + offset

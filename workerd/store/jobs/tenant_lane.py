@@ -90,12 +90,15 @@ class TenantLane:
         self._memory = memory
         self._met: list[_Backlog] = []
         self._offers: list[_Backlog] = []  # whose each ticket was
+        self._offered: dict[str, int] = {}  # how many of those each tenant has
         self._wanted = 0
         self._lookups = 0
         self._later_places = count(_LATER_ROUNDS)
         self._turns = self._take_turns()
 
     def read(self, count: int) -> bool:
+        if self._allowances.is_shared_with(self.name):
+            self._drop_what_others_took()
         if self.tickets:
             return True
         self._wanted = count
@@ -106,16 +109,32 @@ class TenantLane:
                 self._offers.append(backlog)
         return bool(offers)
 
+    def _drop_what_others_took(self) -> None:
+        """A tenant's limits hold over all lanes of its queue."""
+        kept = []
+        while self.tickets:
+            ticket, backlog = self.tickets.pop(), self._offers.pop()
+            if self._offered[ticket.tenant] > self._allowances.left_for(self.name, ticket.tenant):
+                self._offered[ticket.tenant] -= 1
+                backlog.offered -= 1
+            else:
+                kept.append((ticket, backlog))
+        for ticket, backlog in reversed(kept):
+            self.tickets.append(ticket)
+            self._offers.append(backlog)
+
     def _take_turns(self) -> Iterator[tuple[_Backlog, int, int]]:
         """Each job that may start, in order, as (whose it is, its seq, its place)."""
         for _, backlogs in groupby(self._in_stored_order(), attrgetter("priority")):
             again: deque[_Backlog] = deque()
             for backlog in self._rounds(backlogs, again):
-                if not self._allowances.reserve(backlog.tenant):
+                offered = self._offered.get(backlog.tenant, 0)
+                if offered >= self._allowances.left_for(self.name, backlog.tenant):
                     continue
                 if backlog.offered == len(backlog.seqs) and not self._read_on(backlog):
                     return
                 backlog.offered += 1
+                self._offered[backlog.tenant] = offered + 1
                 if backlog.offered < len(backlog.seqs) or backlog.next_turn is not None:
                     again.append(backlog)
                 yield backlog, backlog.seqs[backlog.offered - 1], backlog.place

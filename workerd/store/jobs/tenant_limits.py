@@ -1,7 +1,7 @@
 """Each tenant's slots and rate, which all hosts share. A job with no tenant has neither."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 
 from workerd.core.attempt import Ticket
 from workerd.core.catalog import TenantLimits
@@ -23,7 +23,8 @@ class TenantAllowances:
         self._limits = limits
         self._in_use = tx.hosts.in_use_by_tenant(queue) if limits.slots else Counter()
         self._next_starts: dict[str, float] = {}
-        self._left: dict[str, float] = {}
+        self._left: dict[str, float] = {}  # as the claim began
+        self._taken: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by lane
 
     def look_up(self, tenants: list[str]) -> None:
         slots, rate, now = self._limits.slots, self._limits.rate, self._tx.now
@@ -37,12 +38,19 @@ class TenantAllowances:
                 left = min(left, rates.starts_due(first, now, rate))
             self._left[tenant] = left
 
-    def reserve(self, tenant: str) -> bool:
-        """Returns whether it may have one more job."""
+    def left_for(self, lane: str, tenant: str) -> float:
+        """How many jobs it may have in all from this lane."""
         if tenant not in self._left:
-            return True
-        self._left[tenant] -= 1
-        return self._left[tenant] >= 0
+            return math.inf
+        by_others = [taken[tenant] for name, taken in self._taken.items() if name != lane]
+        return self._left[tenant] - sum(by_others)
+
+    def note_taken(self, lane: str, tickets: list[Ticket]) -> None:
+        if self._left:
+            self._taken[lane].update([ticket.tenant for ticket in tickets])
+
+    def is_shared_with(self, lane: str) -> bool:
+        return any(name != lane for name in self._taken)
 
     def charge(self, tickets: list[Ticket]) -> None:
         """These have been claimed."""
