@@ -59,7 +59,7 @@ def test_a_thread_that_never_ends_times_its_job_out(shared):
 )
 def test_the_next_job_does_not_see_the_change(shared, change, look):
     start = (
-        "import asyncio, contextvars, decimal\n"
+        "import asyncio, contextvars, decimal; __name__ = 'job'\n"
         "os.user = getattr(os, 'user', contextvars.ContextVar('user'))\n"
     )
     result(shared, start)
