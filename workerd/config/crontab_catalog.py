@@ -75,7 +75,7 @@ class Translation:
         env |= entry.env | {"LOGNAME": user}
         shell = shutil.which(env["SHELL"]) if "/" not in env["SHELL"] else None
         line = entry.command
-        if _BACKGROUND.search(line):  # what a job leaves running is ended with it
+        if _BACKGROUND.search(line):  # so that the next tick does not overlap what it started
             line = f"trap wait EXIT; {line}"
             self._note(entry, "a job lasts until what its & started has ended", once=False)
         command = [shell or env["SHELL"], "-c", line]

@@ -128,7 +128,9 @@ def failures(reader: Reader, search: Search, cursor: int) -> tuple[list[FailureG
 
 def _keyed(seq: int, text: str, task: str, id: str, finished_at: float | None) -> Row:
     error = _decode_brief(text)
-    pattern = _VARIABLE.sub("#", error.message[:200].partition("\n")[0])
+    lines = error.message.split("\n")
+    telling = lines[-1] if error.kind == "exit" else lines[0]  # a program's last words
+    pattern = _VARIABLE.sub("#", telling[:200])
     key = hashlib.sha256(f"{task}\n{error.kind}\n{pattern}".encode()).hexdigest()[:16]
     return seq, key, error, task, id, finished_at
 
