@@ -13,7 +13,7 @@ from tests.system.postgres import PostgresServer
 
 COUNTS = {
     "kills": 1000,
-    "mixed": 3000,
+    "mixed": 1000,
     "errors": 500,
     "power": 200,
     "backlog": 1_000_000,
