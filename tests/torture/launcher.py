@@ -36,7 +36,7 @@ STEPS = {
     "between unlinks": ("os:unlink", True, lambda path: b"/.claimed/" in os.fsencode(path)),
     "reason written": (_SPOOL + "rejected:explain", True, None),
     "bad jobs copied": (_SPOOL + "rejected:keep_parts", True, None),
-    "before dispatch": (_MASTER + "pools.dispatch:Dispatcher._send", False, None),
+    "before dispatch": (_MASTER + "pools.worker:Worker.send", False, None),
     "stored as running": (_MASTER + "pools.dispatch:Dispatcher.deliver", False, _starts_once),
     "dispatched": (_MASTER + "pools.worker:Worker.send", True, None),
     "outcome heard": (_MASTER + "pools.dispatch:Dispatcher.on_outcomes", True, None),

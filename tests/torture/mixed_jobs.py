@@ -167,8 +167,10 @@ class Jobs:
         return [{"task": "repeat", "args": args} for _ in range(self._random.randint(2, 8))]
 
     def join_of_large_results(self):
+        """Past `limits.job` in all, reading them raises."""
         jobs = [{**job, "id": self._id()} for job in self._large_results()]
-        return [*jobs, self._after("count_results", jobs, len(jobs))]
+        expected = Expected(len(jobs), ("dependency", "exception"))
+        return [*jobs, self._job("count_results", None, expected, after=[j["id"] for j in jobs])]
 
     def _multi(self, children, **fields):
         task = self._random.choice(["multi", "multi", "hasty_multi"])
