@@ -184,7 +184,9 @@ class Jobs:
         return [self._multi(children, delay=self._random.choice([0, 0.5]))]
 
     def fan_out_of_large_results(self):
-        return [self._multi(self._large_results())]
+        """Past `limits.gathered` in all, the parent fails."""
+        expected = Expected(errors=("dependency", "exception"))
+        return [self._job("multi", self._large_results(), expected)]
 
     def nested_fan_out(self):
         first = {"id": self._id(), "task": "flaky", "args": 1}
