@@ -86,14 +86,21 @@ def order(count: int = 3000) -> list[Figure]:
         for n in range(count)
     ]
     with daemon(workers=4) as running:
-        running.drain_rate(work, seconds=20)
-        starts = running.ledger.starts("n")
-    times = [starts.get(f"n{n}", math.inf) for n in range(count)]
+        running.drain_rate(work[:1000], seconds=20)
+        cold = running.ledger.starts("n")
+        again = [{**each, "args": [f"m{n}", each["args"][1]]} for n, each in enumerate(work)]
+        running.drain_rate(again, seconds=20)
+        starts = running.ledger.starts("m")
+    times = [starts.get(f"m{n}", math.inf) for n in range(count)]
+    first = [cold.get(f"n{n}", math.inf) for n in range(1000)]
     early = max(0, max(times[:half]) - min(times[half:]))
     text = "Order is off by, when one job in 200 takes 1 s"
     return [
         Figure(text, worst_overtaking(times), " s", at_most=0.1),
         Figure("... and priority by", early, " s", at_most=0.1),
+        Figure(
+            "... and order, until the task has had one", worst_overtaking(first), " s", at_most=0.1
+        ),
     ]
 
 

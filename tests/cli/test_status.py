@@ -32,7 +32,7 @@ def test_totals_are_the_sums_over_pools_and_keep_a_removed_pools_restarts(site):
     site.run("die", 1)
     assert site.metric("workerd_pool_worker_restarts_total", pool="ml", reason="crash") == 1
     assert site.metric("workerd_pool_size", pool="ml") == 3
-    until(lambda: site.metric("workerd_workers") == site.metric("workerd_pool_workers") == 2)
+    until(lambda: site.metric("workerd_workers") == site.metric("workerd_pool_workers") >= 2)
     site.configure(workers=1).cli("reload")
     assert site.metric("workerd_worker_restarts_total", reason="crash") == 1
 

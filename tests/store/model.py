@@ -211,7 +211,8 @@ class Model:
         self.commit(daemon, self.submitting(), note)
 
     def claiming(self, daemon, workers):
-        costs = self.random.choice([{}, {"plain": 0.02, "patient": 0.01}])
+        by_task = self.random.choice([{}, {"plain": 0.002, "patient": 0.01}])
+        costs = {(task, queue): by_task[task] for task in by_task for queue in QUEUES}
         served = tuple(daemon.catalog.pool.queues)
         routes = {"": Route(workers, queues=served), "shared": Route(3, True, served)}
         routes[CALLBACK_TASK] = Route(2, True)
@@ -223,7 +224,7 @@ class Model:
         for ticket in daemon.tickets.values():
             weights[ticket.route, ticket.queue] += ticket.weight
         holdings = [Holding(*key, weight) for key, weight in weights.items()]
-        demand = Demand(routes, by_task, costs, holdings, streaks={"plain": 100})
+        demand = Demand(routes, by_task, costs, holdings, streaks=dict.fromkeys(costs, 100))
         return lambda tx: daemon.claimer.claim(tx, demand)
 
     def claim(self, daemon, workers=None):

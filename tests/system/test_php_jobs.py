@@ -30,7 +30,7 @@ def test_the_php_example_killed_three_times_does_at_most_three_units_twice(site)
     for kill in (1, 2, 3):
         goal = len(site.lines("index.txt")) + 25
         until(lambda goal=goal: len(site.lines("index.txt")) > goal)
-        os.kill(site.workers()[0], signal.SIGKILL)
+        os.kill(site.show(id)["pid"], signal.SIGKILL)
         until(lambda crashes=kill: outcomes(site.show(id)).count("crash") == crashes)
     site.wait(id, "running")
     site.stop()

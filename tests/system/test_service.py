@@ -243,7 +243,7 @@ def test_frozen_master_is_restarted_by_the_watchdog_and_its_job_runs_again(host)
     assert host.unit("MainPID") != frozen
     journal = host.run("journalctl -u workerd --no-pager")
     assert "Watchdog timeout" in journal
-    assert "master/keeper.py" in journal  # the stack of each thread
+    assert "master/writer/writer.py" in journal  # the stack of each thread
 
 
 def test_stop_outlasts_the_drain(host):

@@ -16,6 +16,8 @@ MOST_BYTES = 16 << 20  # once a host holds so much, a job with large arguments w
 ROUNDING = 1e-6  # of sums of weights
 _SECONDS_PER_BYTE = 5e-9  # makes large arguments count, which bounds the memory that they take
 
+Kind = tuple[str, str]  # a task and a queue: one task's jobs may take longer in another queue
+
 
 class Route(Struct, frozen=True):
     """Workers that jobs compete for: a pool's, or the places that it has for one async task."""
@@ -38,11 +40,15 @@ class Holding(Struct, gc=False):
 class Demand(Struct):
     routes: dict[str, Route]
     route_by_task: dict[str, str]  # of the tasks that can run here now
-    costs: dict[str, float] = {}  # by task: the seconds that an attempt is expected to take
+    costs: dict[Kind, float] = {}  # the seconds that an attempt is expected to take
     holdings: list[Holding] = []
     knows_all_tasks: bool = True  # false while some code that declares tasks cannot be imported
-    streaks: dict[str, int] = {}  # by task: the successes since an attempt ended otherwise
+    streaks: dict[Kind, int] = {}  # the successes since an attempt ended otherwise
     bytes_held: int = 0  # of the large arguments of jobs that have not started
+    cost_of_new_kind: float = HORIZON
+
+    def cost_of(self, task: str, queue: str) -> float:
+        return self.costs.get((task, queue), self.cost_of_new_kind)
 
     def room(self) -> dict[str, float]:
         """By route, the weight that it can still take."""

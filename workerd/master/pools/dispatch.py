@@ -261,9 +261,10 @@ class Dispatcher:
         return Demand(
             routes.by_name,
             routes.by_task,
-            self._stats.costs,
+            self._stats.costs.by_kind,
             holdings,
             pools.knows_all_tasks,
-            self._stats.streaks,
+            self._stats.costs.streaks,
             self._holdings.bytes_held,
+            self._stats.costs.of_new_kind,
         )

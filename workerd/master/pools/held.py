@@ -1,9 +1,9 @@
 """The jobs that this host has claimed and not yet reported, by route and queue."""
 
+import itertools
 import math
-from collections import deque
-from collections.abc import Callable, Iterable
-from itertools import filterfalse
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 
 from workerd.core.attempt import Ticket
@@ -63,7 +63,9 @@ class HeldJobs:
         self._weight_after_claim = self.weight
         in_order = not self.unsent or self.unsent[-1].priority >= tickets[0].priority
         self.unsent += tickets
-        if not in_order:
+        if tickets[0].place:
+            self._sort_into_turns()
+        elif not in_order:
             self._sort()
 
     def put_back(self, tickets: list[Ticket]) -> None:
@@ -74,10 +76,19 @@ class HeldJobs:
     def _sort(self) -> None:
         self.unsent = deque(sorted(self.unsent, key=attrgetter("priority"), reverse=True))
 
+    def _sort_into_turns(self) -> None:
+        """Each tenant's first job, then each one's second, so that a newcomer passes a flood."""
+        counts: defaultdict[tuple[int, str], Iterator[int]] = defaultdict(itertools.count)
+
+        def turn(ticket: Ticket) -> tuple[int, int]:
+            return -ticket.priority, next(counts[ticket.priority, ticket.tenant])
+
+        self.unsent = deque(sorted(self.unsent, key=turn))
+
     def remove_unsent(self, chosen: Callable[[Ticket], bool]) -> list[Ticket]:
         removed = list(filter(chosen, self.unsent))
         if removed:
-            self.unsent = deque(filterfalse(chosen, self.unsent))
+            self.unsent = deque(itertools.filterfalse(chosen, self.unsent))
         return removed
 
     def remove_last(self, most_weight: float) -> list[Ticket]:

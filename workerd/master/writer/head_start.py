@@ -16,7 +16,7 @@ from workerd.core.job import Job, Notes
 from workerd.master.channel import Channel, CommitResult
 from workerd.master.loop import Loop
 from workerd.master.writer.step import Step
-from workerd.scheduling.demand import HORIZON, ROUNDING, weight_of
+from workerd.scheduling.demand import ROUNDING, weight_of
 from workerd.store.db.database import Database
 from workerd.store.jobs import ready_queue
 from workerd.store.jobs.accept import accept
@@ -58,7 +58,7 @@ class HeadStart(Step):
             ticket.queue = job.queue
             ticket.token = seq
             ticket.route = route
-            ticket.weight = weight_of(demand.costs.get(job.task, HORIZON))
+            ticket.weight = weight_of(demand.cost_of(job.task, job.queue))
             self._started = (job, ticket)
             self._channel.count_delivery()
             claim = Claim([ticket], demand.routes)

@@ -205,7 +205,7 @@ class _Round:
                     self._strays.append(lane.tickets.popleft())
                     task = None
                     continue
-                cost, weight = self._expected(ticket, route)
+                cost, weight = self._expected(ticket, queue, route)
             if total + weight > in_slots + ROUNDING:
                 fits = False
                 break
@@ -227,10 +227,14 @@ class _Round:
             self._turns.charge((route, queue), seconds)
         return fits
 
-    def _expected(self, ticket: Ticket, route: str) -> tuple[float, float]:
+    def _expected(self, ticket: Ticket, queue: str, route: str) -> tuple[float, float]:
         """Its cost and its weight. A job that must never start twice gets a worker to itself."""
-        cost = self._demand.costs.get(ticket.task, HORIZON)
+        cost = self._demand.cost_of(ticket.task, queue)
         if self._demand.routes[route].shares_workers or self._starts_once(ticket):
+            return cost, 1.0
+        if (
+            ticket.tenant and cost > LINE
+        ):  # held in advance, it would pass a tenant that comes later
             return cost, 1.0
         return cost, weight_of(cost, ticket.size)
 
@@ -281,8 +285,9 @@ class _Round:
         for holder in holders if len(holders) <= _FEW_LOCKS else ():
             limits = self._limits_of(holder.queue)
             most = int(LINE / HORIZON / max(holder.weight, 1 / MOST_JOBS)) - 1
-            most = min(most, self._demand.streaks.get(holder.task, 0))  # a failure wastes the rest
-            if most > 0 and not (limits.rate or limits.slots):
+            streak = self._demand.streaks.get((holder.task, holder.queue), 0)
+            most = min(most, streak)  # a failure wastes the rest
+            if most > 0 and not (limits.rate or limits.slots or holder.place):
                 followers = claim_followers(self._tx, holder, most)
                 after = self._claim.tickets.index(holder) + 1
                 self._hold(followers, holder.queue, holder.route, after)

@@ -1,0 +1,34 @@
+"""How long the next attempt of each kind is expected to take, from those that have ended."""
+
+from workerd.scheduling.demand import HORIZON, LINE, Kind
+
+_OVERHEAD = 10e-6  # a worker's own time for each job
+_MEMORY = 0.9  # the weight that an estimate keeps against one more attempt
+_WARY_FOR = 1000  # attempts
+
+
+class Costs:
+    def __init__(self) -> None:
+        self.by_kind: dict[Kind, float] = {}  # in seconds
+        self.of_new_kind = HORIZON  # follows what other kinds' first attempts took
+        self.streaks: dict[Kind, int] = {}  # successes since an attempt ended otherwise
+        self._means: dict[Kind, float] = {}
+        self._wary: dict[Kind, int] = {}
+
+    def learn(self, kind: Kind, durations: list[float], all_succeeded: bool) -> None:
+        count = len(durations)
+        mean = sum(durations) / count + _OVERHEAD
+        if kind not in self._means:
+            self.of_new_kind = _blend(self.of_new_kind, min(mean, HORIZON), 1)
+        mean = self._means[kind] = _blend(self._means.get(kind, mean), mean, count)
+        # A job that is lined up behind a long one loses its place in the order. So a task that
+        # has had one lately is not lined up, however short its other jobs are.
+        wary = _WARY_FOR if max(durations) >= HORIZON else self._wary.get(kind, 0) - count
+        self._wary[kind] = max(wary, 0)
+        self.by_kind[kind] = max(mean, LINE) if wary > 0 else mean
+        self.streaks[kind] = self.streaks.get(kind, 0) + count if all_succeeded else 0
+
+
+def _blend(estimate: float, mean: float, count: int) -> float:
+    kept = _MEMORY**count
+    return estimate * kept + mean * (1 - kept)
