@@ -79,3 +79,11 @@ def test_a_job_that_cannot_even_be_checked_fails_alone_also_in_a_large_file(site
     assert "cannot be stored" in site.reason("large.json")
     assert "cannot be stored" in site.reply("poison")["error"]["message"]
     until(lambda: sorted(site.lines()) == ["after", "before"])
+
+
+def test_a_bad_job_is_rejected_though_a_look_at_its_claimed_file_fails(site):
+    site.start(prefix=launcher.prefix("first_look_fails"))
+    site.drop(line("good") + line("bad", "none"), "mixed.json")
+    ledger.drain(site)
+    assert (site.rejected / "mixed.json").read_bytes() == line("bad", "none")
+    assert site.lines() == ["good"]

@@ -107,6 +107,20 @@ def refuse_new_jobs(trigger):
     wrap(_STORE + "jobs.transaction:Transaction.close", close)
 
 
+def first_look_fails():
+    """The file thread's first look at each claimed file ends in an I/O error."""
+    seen = set()
+
+    def lstat(original, path, **named):
+        is_ours = threading.current_thread().name == "file_thread"
+        if is_ours and b"/.claimed/" in os.fsencode(path) and path not in seen:
+            seen.add(path)
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return original(path, **named)
+
+    wrap("os:lstat", lstat)
+
+
 def falter(trigger, seed):
     """While the file exists, calls to the store and the spool fail now and then."""
     from workerd.core.errors import StoreError

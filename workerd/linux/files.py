@@ -9,6 +9,15 @@ from collections.abc import Iterator
 from workerd.linux import acls
 
 
+def exists(path: str | bytes) -> bool:
+    """Unlike `os.path.lexists`, it raises an I/O error rather than take it for an absence."""
+    try:
+        os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def sync_folder(folder: str | bytes) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from workerd.core.ids import new_id
 from workerd.linux import acls
+from workerd.linux.files import exists
 
 NAME = b"%s%016x-%x-%x-%x-%s"  # the folder, serial, start, size, keep, and the name as dropped
 RETURNED = b"@returned."
@@ -103,7 +104,7 @@ def retire(files: list[Claimed]) -> None:
             else:
                 os.unlink(file.path)
         except FileNotFoundError:
-            if os.path.lexists(file.path):  # it is kept/ that has gone
+            if exists(file.path):  # it is kept/ that has gone
                 raise
 
 

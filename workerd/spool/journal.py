@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from workerd.core.request import MissingName
 from workerd.core.split import Span
-from workerd.linux.files import publish, sync_folder, write_all
+from workerd.linux.files import exists, publish, sync_folder, write_all
 from workerd.linux.libc import sync_file_system
 from workerd.spool import claims, missing_names, rejected
 from workerd.spool.claims import Claimed
@@ -65,7 +65,7 @@ def _runs(faults: list[Fault]) -> list[Fault]:
 
 def write(entries: list[Entry]) -> None:
     """It is safe to write an entry again."""
-    entries = [entry for entry in entries if os.path.lexists(entry.file.path)]
+    entries = [entry for entry in entries if exists(entry.file.path)]
     if not entries:
         return
     for file, offset, lines in entries:

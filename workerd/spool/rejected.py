@@ -7,7 +7,7 @@ from itertools import chain, count, islice
 
 from workerd.core.errors import printable
 from workerd.core.ids import new_id
-from workerd.linux.files import create, publish, sync_folder
+from workerd.linux.files import create, exists, publish, sync_folder
 from workerd.spool.claims import Claimed
 from workerd.spool.layout import is_job_file
 
@@ -28,7 +28,7 @@ def explain(spool: str, name: bytes, reasons: Iterable[str]) -> str:
     path = next(
         stem + each
         for each in suffixes
-        if not os.path.lexists(stem + each + REASON) and not os.path.lexists(stem + each)
+        if not exists(stem + each + REASON) and not exists(stem + each)
     )
     lines = list(islice(reasons, MOST_REASONS + 1))
     if len(lines) > MOST_REASONS:
@@ -97,7 +97,7 @@ def listing(spool: str) -> list[os.DirEntry[str]]:
 
 def take_in_again(spool: str, name: str) -> None:
     path = f"{spool}/rejected/{name}"
-    if not is_job_file(os.fsencode(name)) or os.path.lexists(f"{spool}/incoming/{name}"):
+    if not is_job_file(os.fsencode(name)) or exists(f"{spool}/incoming/{name}"):
         name = f"{name[:200]}.{new_id()}.json"
     os.rename(path, f"{spool}/incoming/{name}")
     remove_explanations(path)

@@ -4,11 +4,10 @@ Small files go whole, in the order of their claims. Large ones go a portion at a
 A job passes an unfinished file only if it has no tie to the jobs that are left in that.
 """
 
-import os
 from collections.abc import Iterator
 from functools import partial
 
-from workerd.linux.files import sync_folder
+from workerd.linux.files import exists, sync_folder
 from workerd.master.writer.file_thread import Chore, FileThread
 from workerd.master.writer.spool_cleanup import SpoolCleanup
 from workerd.spool import bookmarks, journal
@@ -55,7 +54,7 @@ class ClaimedFiles:
                 self._add(file, mark)
         journal.remove_strays(pickup.folder, files)
         sync_folder(pickup.folder)
-        faulty = {file.serial for file in done if os.path.exists(journal.path_of(file))}
+        faulty = {file.serial for file in done if exists(journal.path_of(file))}
         self._cleanup.retire([file for file in done if file.serial not in faulty])
         self._cleanup.reject([file for file in done if file.serial in faulty])
         self.committed()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from workerd.core.validate import Validator
+from workerd.linux.files import exists
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
 from workerd.master.writer.file_thread import FileThread
@@ -99,7 +100,7 @@ class SpoolCleanup:
         for file in files.copy():
             file.data = None  # it may be held for long, if this fails
             try:
-                if os.path.exists(journal.path_of(file)) and os.path.lexists(file.path):
+                if exists(journal.path_of(file)) and exists(file.path):
                     self._reject_one(file)
                 files.remove(file)
             except OSError as error:
