@@ -173,8 +173,9 @@ class Jobs:
         return [*jobs, self._job("count_results", None, expected, after=[j["id"] for j in jobs])]
 
     def _multi(self, children, **fields):
+        """Past `limits.gathered` it fails as `exception`: a long tenant is in each record too."""
         task = self._random.choice(["multi", "multi", "hasty_multi"])
-        expected = Expected(errors=("dependency", "timeout", "rejected"))
+        expected = Expected(errors=("dependency", "timeout", "rejected", "exception"))
         return self._job(task, children, expected, **{"queue": "default", **fields})
 
     def fan_out(self):
@@ -184,9 +185,7 @@ class Jobs:
         return [self._multi(children, delay=self._random.choice([0, 0.5]))]
 
     def fan_out_of_large_results(self):
-        """Past `limits.gathered` in all, the parent fails."""
-        expected = Expected(errors=("dependency", "exception"))
-        return [self._job("multi", self._large_results(), expected)]
+        return [self._multi(self._large_results())]
 
     def nested_fan_out(self):
         first = {"id": self._id(), "task": "flaky", "args": 1}
