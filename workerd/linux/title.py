@@ -10,14 +10,13 @@ _ARG_START, _ARG_END = 45, 46  # in /proc/PID/stat, counted from the field after
 
 
 @cache
-def _command_line() -> tuple[int, int]:
-    """Its address and its size."""
+def _command_line() -> memoryview:
     with open("/proc/self/stat", "rb") as file:
         fields = file.read().rpartition(b")")[2].split()
     start, end = int(fields[_ARG_START]), int(fields[_ARG_END])
-    return start, end - start
+    return memoryview((ctypes.c_char * (end - start)).from_address(start)).cast("B")
 
 
 def set_title(title: str) -> None:
-    address, size = _command_line()
-    ctypes.memmove(address, title.encode()[: size - 1].ljust(size, b"\0"), size)
+    line = _command_line()
+    line[:] = title.encode()[: len(line) - 1].ljust(len(line), b"\0")

@@ -13,6 +13,7 @@ from functools import partial
 
 from workerd.core.catalog import Catalog
 from workerd.core.errors import StoreError, StoreFull
+from workerd.core.job import Job
 from workerd.master.channel import Channel, CommitResult
 from workerd.master.loop import Loop
 from workerd.master.monitoring.log import Log
@@ -88,9 +89,11 @@ class Writer:
             self.busy_since = time.monotonic()
             stopping, rung = self.stopping, self._channel.hear()
             takes_files = not (self._failing or self._is_short_of_space)
-            files = takes_files and self._intake.prepare()
-            if files and not rung and not self._backlog:
-                self._offer_head_start()
+            is_idle = not (rung or self._backlog or self._isolation.searching)
+            files = takes_files and self._intake.prepare(
+                self._offer_head_start if is_idle else None
+            )
+            self._head_start.wait_until_sent()
             if rung or files or stopping or not takes_files or self._wait(self._other_steps) <= 0:
                 self._cycle()
             self.busy_since = None
@@ -112,12 +115,10 @@ class Writer:
     def _is_short_of_space(self) -> bool:
         return self._db is not None and self._db.short_of_space
 
-    def _offer_head_start(self) -> None:
+    def _offer_head_start(self, job: Job, claims: bytes) -> None:
         db, catalog = self._db, self.catalog
-        if self._isolation.searching:
-            return
-        if db and not db.shared and (job := self._intake.lone_job(catalog)):
-            self._head_start.offer(db, catalog, job)
+        if db and not db.shared and catalog is self._intake.catalog:
+            self._head_start.offer(db, catalog, job, claims)
 
     def _wait(self, steps: list[Step]) -> float:
         if self._isolation.searching:
