@@ -21,7 +21,7 @@ def test_a_broken_catalog_gives_only_catalog_errors(site):
 
 def test_files_past_a_limit_are_refused_in_bounded_memory(site):
     fuzz.start(site)
-    for name in list(fuzz.PAST_A_LIMIT)[:5]:  # the others take seconds
+    for name in [*list(fuzz.PAST_A_LIMIT)[:5], "a million unknown fields", "an id of 15 MB"]:
         fuzz.refuse(site, name)
     assert gauges.megabytes(site.process.pid, "VmHWM") < 300
     fuzz.check_health(site)

@@ -174,7 +174,7 @@ def run(site, count, seed):
     costs = {}
     for name in PAST_A_LIMIT:
         costs[name] = [refuse(site, name), gauges.megabytes(site.process.pid, "VmHWM")]
-        assert costs[name][0] < 10 and costs[name][1] < 600, costs
+        assert costs[name][0] < 10 and costs[name][1] < 300, costs
         site.stop()
         site.start()
     site.stop()

@@ -14,6 +14,8 @@ from workerd.core.parsing import values
 
 MAX_KEY = 500
 MAX_AFTER = 100_000
+LARGE = 1 << 20  # a job of more bytes could decode into hundreds of megabytes
+_MOST_VALUES = 2 * MAX_AFTER
 
 
 def _key(value: object) -> str:
@@ -118,8 +120,37 @@ decode_exact = msgspec.json.Decoder(Request).decode
 UNDECODABLE = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
 
 
+class _Outline(Struct):
+    """What can be read of a job without decoding any of its values."""
+
+    id: Raw = Raw(b"null")
+    reply: Raw = Raw(b"null")
+    args: Raw = Raw()
+    Args: Raw = Raw()
+    ARGS: Raw = Raw()
+
+
+def _refuse_if_too_many_values(text: bytes | memoryview | Raw) -> Rejection | None:
+    try:
+        job = msgspec.json.decode(text, type=_Outline)
+        in_args = sum(bytes(each).count(b",") for each in (job.args, job.Args, job.ARGS))
+        if bytes(text).count(b",") - in_args < _MOST_VALUES:
+            return None
+        id, reply = (
+            msgspec.json.decode(x) if len(x) < MAX_KEY else None for x in (job.id, job.reply)
+        )
+    except UNDECODABLE:  # decoding it says why
+        return None
+    reason = (
+        f'it has over {_MOST_VALUES:,} values outside "args"; "after" may list {MAX_AFTER:,} ids'
+    )
+    return reject(Request("", id=id, reply=reply), reason)
+
+
 def decode(text: bytes | memoryview | Raw) -> Request | Rejection:
     """One JSON value as a request. Field names may be in any letter case."""
+    if len(text) > LARGE and (rejection := _refuse_if_too_many_values(text)):
+        return rejection
     try:
         return decode_exact(text)
     except UNDECODABLE:

@@ -10,7 +10,7 @@ from itertools import accumulate
 from msgspec import Struct
 
 from workerd.core.parsing.measure import CUT_OFF, Flaw, Kind, measure
-from workerd.core.request import UNDECODABLE, Rejection, Request, decode, decode_exact
+from workerd.core.request import LARGE, UNDECODABLE, Rejection, Request, decode, decode_exact
 from workerd.core.validate import too_big
 
 WINDOW = 1 << 16
@@ -101,7 +101,7 @@ class Splitter:
         """The usual case, at C speed: every line is a well-formed job."""
         at = self.at
         end = len(window) if last else window.rfind(b"\n") + 1
-        if at.in_array or not end:
+        if at.in_array or not 0 < end <= LARGE:
             return None
         lines = window[:end].removesuffix(b"\n").split(b"\n")
         try:
