@@ -10,8 +10,6 @@ from msgspec import Struct
 
 from workerd.core.attempt import ProgressReport, Ticket
 from workerd.core.catalog import Queue
-from workerd.core.events import WARNING
-from workerd.core.job import Error, State
 from workerd.core.pools import alone
 from workerd.scheduling import rates, slots
 from workerd.scheduling.demand import (
@@ -26,7 +24,7 @@ from workerd.scheduling.demand import (
 )
 from workerd.scheduling.turns import Turns
 from workerd.store.db import rows
-from workerd.store.jobs import outcomes, rate_limits, ready_queue, tickets
+from workerd.store.jobs import outcomes, rate_limits, ready_queue, strays, tickets
 from workerd.store.jobs.lock_followers import claim_followers
 from workerd.store.jobs.open_lanes import AnyLane, OpenLanes
 from workerd.store.jobs.tenant_lane import TurnMemory
@@ -73,7 +71,7 @@ class _Round:
         self._demand = demand
         self._turns = turns
         self._claim = Claim(routes=demand.routes)
-        self.token = 0
+        self._token = 0
         self._room = demand.room()
         self._bytes_held = demand.bytes_held
         self._weights: defaultdict[str, dict[str, float]] = defaultdict(dict)  # by queue and route
@@ -119,7 +117,7 @@ class _Round:
             route = name if name in demand.routes else demand.route_by_task.get(name)
             if route is None:
                 task = name.partition("/")[0]
-                if not (task and self._may_run_later(task, only_on)):
+                if not (task and strays.may_run_later(tx, demand, task, only_on)):
                     self._empty(lane)
                 continue
             served = demand.routes[route].queues
@@ -134,10 +132,6 @@ class _Round:
             self._routes[lane] = route
             lines[queue, route if limits == _NO_LIMITS else None].append(lane)
         return list(lines.values())
-
-    def _may_run_later(self, task: str, only_on: str) -> bool:
-        is_for_others = self._tx.db.shared and not only_on
-        return is_for_others or task in self._tx.catalog.tasks or not self._demand.knows_all_tasks
 
     def _empty(self, lane: AnyLane) -> None:
         while not self._is_full and lane.read(1024):
@@ -242,7 +236,7 @@ class _Round:
         return self._tx.catalog.tasks[ticket.task].on_crash == "fail"
 
     def _hold(self, taken: list[Ticket], queue: str, route: str, position: int) -> None:
-        token = self.token = self.token or next(_tokens)
+        token = self._token = self._token or next(_tokens)
         held = self._tx.host.held.setdefault(queue, {})
         shares = self._demand.routes[route].shares_workers
         for ticket in taken:
@@ -265,7 +259,7 @@ class _Round:
             self._keep_rates()
         if self._is_full or self._strays:
             claim.again_at = tx.now
-            self._set_strays_aside()
+            strays.set_aside(tx, self._demand, self._strays)
         if expired := tickets.complete(tx, claim.tickets):
             # No timer has ended these yet: they have only just come back, or there are many.
             outcomes.release(tx, expired)
@@ -314,21 +308,6 @@ class _Round:
                 host.slots.pop(queue, None)
             if limits.slots or limits.rate:
                 self._claim.limits[queue] = Queue(slots=host.slots.get(queue), rate=limits.rate)
-
-    def _set_strays_aside(self) -> None:
-        """Move them to lanes of their tasks; or fail them, if no host can ever run them."""
-        tx, kept = self._tx, []
-        for job in tx.load(ticket.seq for ticket in self._strays):
-            if self._may_run_later(job.task, job.notes.only_on if job.notes else ""):
-                kept.append(job)
-            else:
-                cause = (
-                    f'the task "{job.task}" is no longer in the catalog; put it back, then retry'
-                )
-                tx.end(job, State.FAILED, Error("rejected", cause))
-                tx.note(WARNING, "job failed", job, error=cause)
-        lanes = {job.task: job.task for job in kept}
-        ready_queue.join(tx.db, kept, tx.numbers, lanes, front=False)
 
 
 def _place(ticket: Ticket) -> tuple[int, int, float, int]:
