@@ -147,7 +147,7 @@ def test_buttons_act_on_groups_filters_queues_schedules_and_files(api, page):
     visit(page, "Schedules")
     press(page, "Run now yearly")
     until(lambda: site.lines() == ["tick"])
-    site.configure({"late": {"call": "tasks:echo"}}).ask("reload")
+    (site.rejected / "late.json").write_text('{"task": "echo", "id": "late"}')
     visit(page, "Rejected")
     press(page, "Take in again late.json")
     assert site.wait("late")["state"] == "succeeded"

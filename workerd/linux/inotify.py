@@ -1,5 +1,6 @@
 """A non-blocking inotify watch on one folder."""
 
+import contextlib
 import os
 import struct
 
@@ -13,10 +14,12 @@ DELETE_SELF = 0x400
 MOVE_SELF = 0x800
 OVERFLOW = 0x4000
 _EVENT = struct.Struct("iIII")
+_LARGEST_EVENT = _EVENT.size + 256
 
 
 class Watch:
     def __init__(self) -> None:
+        self._buffer = memoryview(bytearray(1 << 16))
         self.descriptor = libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
 
     def add(self, folder: bytes, mask: int) -> None:
@@ -24,10 +27,13 @@ class Watch:
 
     def events(self) -> list[tuple[int, bytes]]:
         """The (mask, name) of each event that has happened since the last call."""
-        try:
-            data = os.read(self.descriptor, 1 << 17)
-        except BlockingIOError:
-            return []
+        data = b""
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                size = os.readv(self.descriptor, [self._buffer])
+                data += self._buffer[:size]
+                if size < len(self._buffer) - _LARGEST_EVENT:  # so the kernel had no more
+                    break
         found = []
         offset = 0
         while offset < len(data):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 
 from workerd.core.validate import Validator
+from workerd.linux.files import sync_folder
 from workerd.spool.claims import Claimed
 from workerd.spool.look_ahead import LookAhead
 from workerd.spool.pickup import Pickup, Refuse
@@ -28,4 +29,6 @@ class Incoming:
         files = self.pickup.claim(self.watcher.pop_oldest(most), _MOST_BYTES, on_error)
         if self.watcher.unexamined:
             files += self.pickup.claim(self.look_ahead.choose(validator), math.inf, on_error)
+        if files:  # or a power cut could undo a claim once its jobs are stored
+            sync_folder(self.pickup.folder)
         return files

@@ -154,7 +154,7 @@ class Watcher:
                 self.unexamined.popitem(last=False)
 
     def read_events(self) -> None:
-        while self._watch and (events := self._watch.events()):
+        if self._watch and (events := self._watch.events()):
             closed = Waiting(Arrival.CLOSED, time.monotonic() + SETTLE)
             for mask, name in events:
                 if not name:

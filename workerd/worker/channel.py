@@ -85,7 +85,7 @@ class Channel:
 
     def _read(self, flags: int = 0) -> None:
         try:
-            data = self.messages.recv(1 << 18, flags)
+            data = self.messages.recv(1 << 16, flags)  # a larger buffer is slow to allocate
         except BlockingIOError:
             return
         if not data:

@@ -14,7 +14,6 @@ from time import monotonic
 from workerd.api import hooks, threads
 from workerd.api.context import Ended, RunningJob, Terminated
 from workerd.linux import libc, processes
-from workerd.linux.files import sync_folder
 from workerd.linux.title import set_title
 from workerd.protocol import wire
 from workerd.worker import shutdown
@@ -41,15 +40,6 @@ def show(doing: str) -> None:
     set_title(f"{_TITLE}: {doing}")
     if doing == "starting":
         libc.set_thread_name(_TITLE)
-
-
-def _may_start(context: dict[str, Any], done: int) -> bool:
-    if "sync" in context:  # see `master/writer/head_start.py`
-        try:
-            sync_folder(context["sync"])
-        except OSError:
-            return False
-    return context.get("follows", done) == done and not is_too_late(context)
 
 
 class Runner:
@@ -161,7 +151,7 @@ class Runner:
             if order is None:  # ... or made it non-blocking
                 return "leftovers"
             seq, id, name, args, attempt, context, shares = order
-            if context and not _may_start(context, done):
+            if context and (is_too_late(context) or context.get("follows", done) != done):
                 channel.send(wire.TOO_LATE, seq)
                 continue
             task, started = tasks[name], monotonic()

@@ -113,6 +113,12 @@ class Dispatcher:
                 self._holdings.release()
             elif claim.routes is not self._routes.by_name:
                 self._holdings.release(self._routes.lacks)
+        if result.stored or result.refused or result.recalled or result.cancelling:
+            self._act_on_news(result)
+        self._feed()
+        self.background.cancel(result.cancelling_background)
+
+    def _act_on_news(self, result: CommitResult) -> None:
         for report in result.stored:
             self._answer_checkpoint(report, is_stored=True)
         for report in result.refused:
@@ -120,8 +126,6 @@ class Dispatcher:
         lost = {report.ticket.seq for report in result.refused if self._runs(report.ticket)}
         if result.recalled or result.cancelling or lost:
             self._stop(result.recalled, result.cancelling | lost)
-        self.background.cancel(result.cancelling_background)
-        self._feed()
 
     def disown(self, seqs: set[int]) -> None:
         """End these jobs, which the store no longer takes to be this host's."""

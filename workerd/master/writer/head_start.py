@@ -2,7 +2,6 @@
 
 Nothing is risked by that: the job's file is claimed, and stays until the commit. Should the daemon
 die first, the file is read again and gives the same id, as for any job that was running.
-The claim is synced while the job travels to its worker, which waits for that before it starts.
 """
 
 import copy
@@ -35,12 +34,11 @@ class HeadStart(Step):
         self, channel: Channel, loop: Loop, deliver: Callable[[CommitResult], None]
     ) -> None:
         self._channel, self._loop, self._deliver = channel, loop, deliver
-        self._sending: threading.Lock | None = None
         self._started: tuple[Job, Ticket] | None = None
         self._given_up = ""  # the id of a job that could not be stored as held
         self._must_skip_seq = False
 
-    def offer(self, db: Database, catalog: Catalog, job: Job, claims: bytes) -> None:
+    def offer(self, db: Database, catalog: Catalog, job: Job) -> None:
         """Start `job` now, if a claim would choose it and no rule could hold it back."""
         demand = self._channel.demand()
         route = demand.route_by_task.get(job.task) if demand else None
@@ -60,7 +58,6 @@ class HeadStart(Step):
             ticket.queue = job.queue
             ticket.token = seq
             ticket.route = route
-            ticket.context = {"sync": claims}
             ticket.weight = weight_of(demand.cost_of(job.task, job.queue))
             self._started = (job, ticket)
             self._channel.count_delivery()
@@ -68,7 +65,8 @@ class HeadStart(Step):
             self._hand_over(CommitResult(catalog, claim, now - time.monotonic()))
 
     def _hand_over(self, delivery: CommitResult) -> None:
-        sending = self._sending = threading.Lock()
+        """Leave the interpreter to the loop until the worker has the job."""
+        sending = threading.Lock()
         sending.acquire()
 
         def send() -> None:
@@ -76,12 +74,7 @@ class HeadStart(Step):
             sending.release()
 
         self._loop.call(send)
-
-    def wait_until_sent(self) -> None:
-        """Leave the interpreter to the loop until the worker has the job."""
-        if self._sending:
-            self._sending.acquire(timeout=0.001)
-            self._sending = None
+        sending.acquire(timeout=0.001)
 
     def begin(self, tx: Transaction) -> None:
         """Store the job as held. To the intake, its file is then a harmless repeat."""

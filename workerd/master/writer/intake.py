@@ -16,7 +16,6 @@ from workerd.core.errors import WorkerdError
 from workerd.core.ids import id_at
 from workerd.core.job import Job
 from workerd.core.validate import Validator
-from workerd.linux.files import sync_folder
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
 from workerd.master.writer.claimed_files import MOST_FILES, ClaimedFiles
@@ -119,11 +118,6 @@ class Intake(Step):
     def problem(self) -> str:
         return self._trouble.problem
 
-    @property
-    def catalog(self) -> Catalog:
-        """The one that jobs are checked against. It follows a reload one transaction later."""
-        return self._store.catalog
-
     def fileno(self) -> int | None:
         """It turns readable when something happens in `incoming/`."""
         return self._incoming.watcher.fileno()
@@ -161,12 +155,8 @@ class Intake(Step):
 
     # Between transactions
 
-    def prepare(self, on_lone_job: Callable[[Job, bytes], None] | None) -> bool:
-        """Returns whether a transaction is needed.
-
-        If that is to store just one job, `on_lone_job` gets it, and the folder whose sync is yet
-        to make its claim last.
-        """
+    def prepare(self) -> bool:
+        """Returns whether a transaction is needed."""
         may_work = self.open and self._trouble.pause_left <= 0
         try:
             if may_work and self._state is State.RESUMING:
@@ -177,7 +167,8 @@ class Intake(Step):
             if may_work and self._state is State.READY and self.isolation.searching:
                 self._read()  # the same files as in the transaction that was spoilt
             elif may_work and self._state is State.READY and not self._is_held_up():
-                self._take_files(on_lone_job)
+                self._claim()
+                self._read()
             else:
                 self._incoming.watcher.read_events()
         except (OSError, WorkerdError, Stranded) as error:
@@ -209,15 +200,9 @@ class Intake(Step):
             if isinstance(error, FileNotFoundError):
                 self._rescan()
 
-    def _take_files(self, on_lone_job: Callable[[Job, bytes], None] | None) -> None:
-        room, folder = MOST_FILES - len(self._files), self._incoming.pickup.folder
-        claimed = self._incoming.claim(room, self._store.validator, self._trouble.report)
-        self._files.add(claimed)
-        self._read()
-        if on_lone_job and (job := self._lone_job()):
-            on_lone_job(job, folder)
-        if claimed:  # or a power cut could undo a claim once its jobs are stored
-            sync_folder(folder)
+    def _claim(self) -> None:
+        room = MOST_FILES - len(self._files)
+        self._files.add(self._incoming.claim(room, self._store.validator, self._trouble.report))
 
     def _read(self) -> None:
         store = self._store
@@ -233,7 +218,10 @@ class Intake(Step):
     def _isolate(self, portions: list[Portion]) -> list[Portion]:
         """Asked before the jobs are checked, since that too may fail or take all memory."""
         by_serial = {portion.reading.file.serial: portion for portion in portions}
-        chosen, refused = self.isolation.choose("file", list(by_serial))
+        # A lone job should start soon. If it kills the master, the next one takes note of it.
+        is_new_and_lone = len(portions) == 1 and min(by_serial) > self._foreseen
+        lasting = not (is_new_and_lone and lone_request(portions[0]))
+        chosen, refused = self.isolation.choose("file", list(by_serial), lasting)
         for serial, cause in refused.items():
             by_serial[serial].reject_all(reason_for("this job, or one beside it,", cause))
         return [by_serial[serial] for serial in (*chosen, *refused)]
@@ -248,8 +236,9 @@ class Intake(Step):
             if request and request.id is None:
                 request.id = id_at(serial, self._store.host_id)
 
-    def _lone_job(self) -> Job | None:
-        if self._state is not State.PREPARED:
+    def lone_job(self, catalog: Catalog) -> Job | None:
+        """The job that the next transaction will store, if it stores just one."""
+        if self._state is not State.PREPARED or catalog is not self._store.catalog:
             return None
         assert self._batch
         if len(self._batch.portions) != 1 or not lone_request(self._batch.portions[0]):

@@ -1,5 +1,7 @@
 """What stands in for `Intake` on a host without a spool."""
 
+from workerd.core.catalog import Catalog
+from workerd.core.job import Job
 from workerd.master.writer.step import Step
 
 
@@ -7,13 +9,15 @@ class NoIntake(Step):
     open = True
     backed_up = False
     problem = ""
-    catalog = None
 
     def fileno(self) -> int | None:
         return None
 
-    def prepare(self, on_lone_job: object) -> bool:
+    def prepare(self) -> bool:
         return False
+
+    def lone_job(self, catalog: Catalog) -> Job | None:
+        return None
 
     def lingering(self) -> list[str]:
         return []

@@ -13,7 +13,6 @@ from functools import partial
 
 from workerd.core.catalog import Catalog
 from workerd.core.errors import StoreError, StoreFull
-from workerd.core.job import Job
 from workerd.master.channel import Channel, CommitResult
 from workerd.master.loop import Loop
 from workerd.master.monitoring.log import Log
@@ -85,15 +84,16 @@ class Writer:
         poll.register(self._channel.bell, select.POLLIN)
         if (events := self._intake.fileno()) is not None:
             poll.register(events, select.POLLIN)
+        ready: list[tuple[int, int]] = []
         while True:
             self.busy_since = time.monotonic()
-            stopping, rung = self.stopping, self._channel.hear()
+            stopping = self.stopping
+            rung = ready != [(events, select.POLLIN)] and self._channel.hear()
+            ready = []
             takes_files = not (self._failing or self._is_short_of_space)
-            is_idle = not (rung or self._backlog or self._isolation.searching)
-            files = takes_files and self._intake.prepare(
-                self._offer_head_start if is_idle else None
-            )
-            self._head_start.wait_until_sent()
+            files = takes_files and self._intake.prepare()
+            if files and not rung and not self._backlog:
+                self._offer_head_start()
             if rung or files or stopping or not takes_files or self._wait(self._other_steps) <= 0:
                 self._cycle()
             self.busy_since = None
@@ -109,16 +109,18 @@ class Writer:
             elif self._is_short_of_space:
                 bell.poll(min(max(self._wait(self._other_steps), 0), _LONGEST_PAUSE) * 1000)
             elif (wait := self._wait(self._steps)) > 0:
-                poll.poll(min(wait, 3600) * 1000)
+                ready = poll.poll(min(wait, 3600) * 1000)
 
     @property
     def _is_short_of_space(self) -> bool:
         return self._db is not None and self._db.short_of_space
 
-    def _offer_head_start(self, job: Job, claims: bytes) -> None:
+    def _offer_head_start(self) -> None:
         db, catalog = self._db, self.catalog
-        if db and not db.shared and catalog is self._intake.catalog:
-            self._head_start.offer(db, catalog, job, claims)
+        if self._isolation.searching:
+            return
+        if db and not db.shared and (job := self._intake.lone_job(catalog)):
+            self._head_start.offer(db, catalog, job)
 
     def _wait(self, steps: list[Step]) -> float:
         if self._isolation.searching:
