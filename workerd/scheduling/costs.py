@@ -4,6 +4,7 @@ from workerd.scheduling.demand import HORIZON, LINE, Kind
 
 _OVERHEAD = 10e-6  # a worker's own time for each job
 _MEMORY = 0.9  # the weight that an estimate keeps against one more attempt
+_LONG = 2 * HORIZON
 _WARY_FOR = 1000  # attempts
 
 
@@ -23,7 +24,7 @@ class Costs:
         mean = self._means[kind] = _blend(self._means.get(kind, mean), mean, count)
         # A job that is lined up behind a long one loses its place in the order. So a task that
         # has had one lately is not lined up, however short its other jobs are.
-        wary = _WARY_FOR if max(durations) >= HORIZON else self._wary.get(kind, 0) - count
+        wary = _WARY_FOR if max(durations) >= _LONG else self._wary.get(kind, 0) - count
         self._wary[kind] = max(wary, 0)
         self.by_kind[kind] = max(mean, LINE) if wary > 0 else mean
         self.streaks[kind] = self.streaks.get(kind, 0) + count if all_succeeded else 0
