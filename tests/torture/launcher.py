@@ -303,7 +303,7 @@ def no_token():
 
     def begin(original, round_, *args):
         original(round_, *args)
-        round_.token = 1
+        round_._token = 1
 
     wrap(_STORE + "jobs.claim:_Round.__init__", begin)
 

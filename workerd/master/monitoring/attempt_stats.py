@@ -38,6 +38,7 @@ class AttemptStats:
             metrics.attempts[task, succeeded] += len(group) - len(unsuccessful)
             self.costs.learn((task, queue), durations, all_succeeded=not unsuccessful)
             others += unsuccessful
+        self._observe(outcomes, not others)
         for outcome in others:
             self._enter_other(outcome)
         if len(others) < len(outcomes):
