@@ -10,7 +10,8 @@ import select
 import signal
 import socket
 
-from workerd.api.context import Ended, RunningJob, Terminated, TurnOver, current_job
+from workerd.api.context import Ended, RunningJob, Terminated, current_job
+from workerd.builtins.requests import Requests
 from workerd.core.jsontext import Omitted, check_limits, encode
 from workerd.linux import libc, lifeline, processes
 from workerd.linux.files import write_all
@@ -69,8 +70,8 @@ def run_program(
     if session.broken:
         raise Ended("exit", session.broken, retry=False)
     check_exit(argv[0], code, session.last_of_stderr)
-    if session.turn_over:
-        raise TurnOver
+    if session.requests.turn_over:
+        raise session.requests.turn_over
     return result_of(session.stdout, form, limits)
 
 
@@ -126,10 +127,10 @@ class _Session:
         self, job: RunningJob, awaited: tuple[int, int, int], requests: socket.socket, limit: int
     ) -> None:
         """`awaited` are its stdout, its stderr and the notice of its exit."""
-        self._job = job
+        self.requests = Requests(job)
         self._stdout, self._stderr, self._exit_notice = awaited
         self._awaited = set(awaited)
-        self._requests = requests
+        self._socket = requests
         self._limit = limit
         self._pending = b""
         self._poll = select.poll()
@@ -137,7 +138,6 @@ class _Session:
             self._poll.register(descriptor, select.POLLIN)
         self.stdout = bytearray()
         self.last_of_stderr = b""
-        self.turn_over = False
         self.broken = ""
 
     def follow(self) -> None:
@@ -173,31 +173,11 @@ class _Session:
                 raise ValueError("it is over limits.result")
             for line in filter(bytes.strip, lines):
                 self._serve(*line.decode().split(None, 1))
-        except (ValueError, TypeError, RecursionError) as error:
+        except ValueError as error:
             self.broken = f"the command wrote a bad request to descriptor 3: {error}"
 
     def _serve(self, verb: str, rest: str = "") -> None:
-        job = self._job
-        if verb == "progress":
-            done, total, message = [*rest.strip().split(None, 2), None, None][:3]
-            job.progress(_number(done), _number(total or "null"), message)
-            return
-        if verb == "checkpoint":
-            try:
-                job.checkpoint(json.loads(rest))
-            except TurnOver:
-                self.turn_over = True
-            answer = "stop" if self.turn_over else "continue"
-        elif verb in ("saved", "results", "meta"):
-            answer = encode(getattr(job, verb))
-        else:
-            raise ValueError("use progress, checkpoint, saved, results or meta")
-        with contextlib.suppress(ConnectionError):
-            self._requests.sendall(answer.encode() + b"\n")
-
-
-def _number(text: str | None) -> Any:
-    number = json.loads(text or "")
-    if not isinstance(number, int | float | None):
-        raise ValueError("write: progress DONE [TOTAL [MESSAGE]]")
-    return number
+        answer = self.requests.serve(verb, rest)
+        if answer is not None:
+            with contextlib.suppress(ConnectionError):
+                self._socket.sendall(answer.encode() + b"\n")

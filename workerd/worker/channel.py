@@ -46,9 +46,9 @@ class Channel:
         self._batches: deque[tuple[bytes, list[Order]]] = deque()
         self._token = b""
         self._orders: Iterator[Order] = iter(())
-        self._answers: dict[int, bool] = {}
+        self._answers: dict[int, Any] = {}
         self._writing = allocate_lock()
-        self._reading = allocate_lock()  # any thread may wait for a checkpoint's answer
+        self._reading = allocate_lock()  # any thread may wait for an answer
         self._asking = allocate_lock()
 
     def make_blocking(self) -> None:
@@ -128,7 +128,11 @@ class Channel:
 
     def checkpoint(self, seq: int, saved: str) -> bool:
         body = check_limits(saved, self._limits["result"], self._limits["nesting"])
+        return bool(self.ask(wire.CHECKPOINT, seq, body))
+
+    def ask(self, kind: int, seq: int, body: bytes) -> Any:
+        """Send a frame about a running job, and wait for the value of the master's `GO_ON`."""
         with self._asking:
-            self.send(wire.CHECKPOINT, seq, body)
+            self.send(kind, seq, body)
             self._read_until(lambda: seq in self._answers)
             return self._answers.pop(seq)
