@@ -173,6 +173,7 @@ class Limits(Struct, kw_only=True):
     result: Annotated[Size, "The largest result or checkpoint"] = 16 * MB
     children: Annotated[Positive, "The most children of a multi job, with theirs"] = 100_000
     gathered: Annotated[Size, "The largest result of a multi job: its children's records"] = 64 * MB
+    steps: Annotated[Positive, "The most steps of one job, and the most signals"] = 100_000
     file: Annotated[Size, "The largest job file"] = 1024 * MB
     nesting: Annotated[Positive, "The deepest nesting of arguments and results"] = 100
     output: Annotated[Size, "Output kept for an attempt: its head and its tail"] = MB

@@ -19,6 +19,16 @@ class CatalogError(UsageError):
         self.problems = problems
 
 
+class UnknownJob(UsageError):
+    exit_status = 1
+
+
+class JobEnded(UsageError):
+    """What was asked for needs a job that has not ended."""
+
+    exit_status = 1
+
+
 class NotRunning(WorkerdError):
     exit_status = 3
 

@@ -28,3 +28,9 @@ def chosen_id(value: object) -> str:
             f"{quoted(value)} is not an id; use 1 to 200 letters, digits and . _ : -, or an integer"
         )
     return str(value)
+
+
+def check_step_name(name: object) -> None:
+    """For a step, and so for a signal."""
+    if not (isinstance(name, str) and 0 < len(name) <= 200 and name.isprintable()):
+        raise ValueError(f"{quoted(name)} is not a name; use 1 to 200 printable characters")

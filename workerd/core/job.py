@@ -145,6 +145,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     result_omitted: str | None = None  # why a job that succeeded has no result
     background: list[Background] | None = None
     deliveries: list[str] | None = None  # the ids of the jobs that send its callback
+    signals: int = 0  # how many it has been sent
 
 
 class Job(Struct, gc=False):

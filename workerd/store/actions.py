@@ -13,7 +13,7 @@ from workerd.core.errors import UsageError, printable, unknown
 from workerd.core.events import INFO, Event
 from workerd.core.job import ENDED, UNSUCCESSFUL, Job, State
 from workerd.store.db.results import records_of
-from workerd.store.jobs import background
+from workerd.store.jobs import background, signals
 from workerd.store.jobs.cancel import cancel_jobs, withdraw_jobs
 from workerd.store.jobs.gates import admit, admit_when_due, find_needs
 from workerd.store.jobs.retry import obstacles, reopen
@@ -158,6 +158,7 @@ ACTIONS: dict[str, Callable[..., Any]] = {
     "record": record,
     "cancel": cancel,
     "retry": retry,
+    "signal": signals.send,
     "pause": pause,
     "run_schedule": ticking.run_schedule,
     "pause_schedule": ticking.pause_schedule,

@@ -167,6 +167,18 @@ STEPS = [
         PRIMARY KEY (tenant, queue)
     );
     CREATE INDEX tenant_rates_by_time ON tenant_rates (next_start);
+
+    -- What jobs have been sent (see signals.py). One that has been used has no value.
+    CREATE TABLE signals (
+        seq BIGINT NOT NULL,
+        id TEXT NOT NULL,
+        turn BIGINT NOT NULL,
+        name TEXT NOT NULL,
+        sent_at DOUBLE PRECISION NOT NULL,
+        value TEXT,
+        PRIMARY KEY (seq, id)
+    );
+    CREATE INDEX signals_unused ON signals (seq, name, turn) WHERE value IS NOT NULL;
     """,
 ]
 VERSION = len(STEPS)

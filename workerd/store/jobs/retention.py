@@ -152,6 +152,7 @@ def _remove(tx: Transaction, candidates: list[_Candidate]) -> None:
         tx.db.run(f"DELETE FROM {table} WHERE seq IN ?", seqs)
     if noted_seqs := [each.seq for each in gone if each.has_notes]:
         tx.db.run("DELETE FROM edges WHERE job IN ?", noted_seqs)
+        tx.db.run("DELETE FROM signals WHERE seq IN ?", noted_seqs)
     results.drop_unused(tx.db, [each.result_key for each in gone if each.result_key])
     for each in gone:
         tx.tally[each.state, each.queue] -= 1
