@@ -49,10 +49,13 @@ _CALLBACKS = Queue(per_tenant=TenantLimits(slots=100))  # each server is a tenan
 class Loader:
     """Reads `file`. With `discover:`, the catalog is complete only after `add_discovered`."""
 
-    def __init__(self, file: str, lenient: bool = False, places_only: bool = False) -> None:
+    def __init__(
+        self, file: str, lenient: bool = False, places_only: bool = False, as_caller: bool = False
+    ) -> None:
         """`lenient` passes over mistakes, as long as the folders and the store are sure.
 
         `places_only` reads just the lines that name those, from a file that may not even parse.
+        `as_caller` is for a process that opens no store, and may lack the daemon's variables.
         """
         folder = os.path.dirname(file)
         self._builder = Builder(folder)
@@ -70,7 +73,9 @@ class Loader:
             self._check_settings()
         catalog.queues = {DEFAULT_QUEUE: Queue(), **catalog.queues, CALLBACK_QUEUE: _CALLBACKS}
         catalog.tasks[CALLBACK_TASK] = _CALLBACK
-        if not lenient or self._builder.faulty & {"", "spool", "state", "store"}:
+        needed = {"", "spool", "state"} if as_caller else {"", "spool", "state", "store"}
+        is_lenient = lenient or (as_caller and self._builder.lacks_variables)
+        if not is_lenient or self._builder.faulty & needed:
             self._check_tasks(complete=not discovers(catalog))
         self._written_tasks = dict(catalog.tasks)
         self._assign_lanes()
@@ -129,7 +134,7 @@ class Loader:
             complain("limits.nesting", "it can be 400 at most")
         if catalog.store and not catalog.store.startswith(("postgresql://", "postgres://")):
             complain("store", "it must be a postgresql:// URL; leave it out for SQLite")
-        if not catalog.spool and not catalog.store:
+        if not catalog.spool and not catalog.store and "store" not in self._builder.faulty:
             complain("spool", "it can be false only with `store:`, since jobs must come from there")
         if catalog.lease < _SHORTEST_LEASE:
             complain("lease", f"it must be at least {_SHORTEST_LEASE}s, to outlast a new login")

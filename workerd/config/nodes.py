@@ -26,6 +26,12 @@ INVALID: Any = object()
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _JSON_NUMBER = re.compile(r"-?(0|[1-9]\d{0,100})(\.\d{1,100})?([eE][+-]?\d\d?)?")
+_ENV = "!env"
+_YAML_TAGS = ("str", "int", "float", "bool", "null", "timestamp", "seq", "map", "merge")
+_KNOWN_TAGS = {None, _ENV, *(f"tag:yaml.org,2002:{name}" for name in _YAML_TAGS)}
+_NULL = "tag:yaml.org,2002:null"
+_TEXT = "tag:yaml.org,2002:str"
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PARSERS = {int: values.integer, bool: values.boolean}
 
 
@@ -40,13 +46,7 @@ def compose(file: str, only: re.Pattern[bytes] | None = None) -> Node | None:
         raise CatalogError(f"{file}: it is over {values.show_size(MAX_BYTES)}; use include:")
     text = b"\n".join(only.findall(text)) if only else text
     try:
-        depth = 0
-        for event in yaml.parse(text, _LOADER):  # the composer recurses, in C
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                line = event.start_mark.line + 1 if event.start_mark else 1
-                raise CatalogError(f"{file}:{line}: it is nested over {MAX_DEPTH} deep")
+        _check_events(file, text)
         root: Node | None = yaml.compose(text, _LOADER)
     except yaml.MarkedYAMLError as error:
         raise CatalogError(_syntax_problem(file, text, error)) from None
@@ -54,6 +54,29 @@ def compose(file: str, only: re.Pattern[bytes] | None = None) -> Node | None:
         problem = str(error).partition("\n")[0]
         raise CatalogError(f"{file}: {problem}; save it as plain UTF-8 text") from None
     return root
+
+
+def _check_events(file: str, text: bytes) -> None:
+    """Before the composer, which recurses in C, and forgets a bare `!`."""
+    problems = []
+    depth = 0
+    for event in yaml.parse(text, _LOADER):
+        line = event.start_mark.line + 1 if event.start_mark else 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+        if depth > MAX_DEPTH:
+            raise CatalogError(f"{file}:{line}: it is nested over {MAX_DEPTH} deep")
+        tag = getattr(event, "tag", None)
+        if tag not in _KNOWN_TAGS:
+            written = quoted(str(tag).replace("tag:yaml.org,2002:", "!!"))
+            problems.append(
+                f"{file}:{line}: unknown tag {written}; write `!env NAME` for a variable, "
+                "or put quotes around text that starts with !"
+            )
+    if problems:
+        raise CatalogError(*problems)
 
 
 def _syntax_problem(file: str, text: bytes, error: yaml.MarkedYAMLError) -> str:
@@ -79,7 +102,7 @@ def _syntax_problem(file: str, text: bytes, error: yaml.MarkedYAMLError) -> str:
 
 
 def _is_null(node: Node) -> bool:
-    return node.tag == "tag:yaml.org,2002:null"
+    return node.tag == _NULL
 
 
 class Builder:
@@ -88,11 +111,15 @@ class Builder:
         self.folder = folder
         self.places: dict[str, str] = {}
         self.faulty: set[str] = set()
+        self.lacks_variables = False  # whether an `!env` names one that is not set
+        self._variables: dict[str, str] = {}  # by key, the one that gave its value
         self._problems: dict[str, tuple[str, int]] = {}
         self._nodes = 0
 
     def complain(self, key: str, problem: str) -> Any:
         """Note a mistake at the dotted `key`, or at the nearest key around it that was written."""
+        if key in self._variables:
+            problem += f" (the value is that of ${self._variables[key]})"
         written = key
         while written and written not in self.places:
             written = written.rpartition(".")[0]
@@ -122,8 +149,31 @@ class Builder:
         if self._nodes > MAX_NODES or depth > MAX_DEPTH:
             raise CatalogError(f"{self._at(node)}: its aliases expand without end, or too far")
 
+    def _resolve(self, node: Node, key: str, depth: int = 0) -> Node:
+        """What `!env NAME` or `!env [NAME, DEFAULT]` stands for; null after a mistake."""
+        if node.tag != _ENV:
+            return node
+        self._visit(node, depth)
+        name, *default = node.value if isinstance(node, SequenceNode) and node.value else [node]
+        if len(default) > 1 or not isinstance(name, ScalarNode) or not _NAME.fullmatch(name.value):
+            self._complain_at(node, key, "write `!env NAME`, or `!env [NAME, DEFAULT]`")
+        elif value := os.environb.get(name.value.encode()):  # so an empty one counts as unset
+            self._variables[key] = name.value
+            try:
+                return ScalarNode(_TEXT, value.decode(), node.start_mark, node.end_mark)
+            except UnicodeDecodeError:
+                self._complain_at(node, key, "it is not UTF-8 text")
+        elif default:
+            return self._resolve(default[0], key, depth + 1)
+        else:
+            self.lacks_variables = True
+            problem = f"${name.value} is not set, or is empty; set it, or give a default"
+            self._complain_at(node, key, f"{problem}: !env [{name.value}, DEFAULT]")
+        return ScalarNode(_NULL, "", node.start_mark, node.end_mark)
+
     def build(self, node: Node, hint: Any, key: str) -> Any:
         self._visit(node, 0)
+        node = self._resolve(node, key)
         marks: list[Any] = []
         if get_origin(hint) is Annotated:
             hint, *marks = get_args(hint)
@@ -183,7 +233,7 @@ class Builder:
             self._visit(name, depth)
             if name.tag == "tag:yaml.org,2002:merge":
                 merged += value.value if isinstance(value, SequenceNode) else [value]
-            elif not isinstance(name, ScalarNode):
+            elif not isinstance(name, ScalarNode) or name.tag == _ENV:
                 self._complain_at(name, key, "a key must be plain text")
             elif name.value in seen:
                 problem = (
@@ -212,10 +262,12 @@ class Builder:
                 self._complain_at(name_node, key, unknown("key", written, [*hints, *job_fields]))
             elif name in given:
                 self._complain_at(name_node, key, f"duplicate key {quoted(written)}; remove one")
-            elif not _is_null(value) or (not key and name == "http"):
+            else:
                 inner = f"{key}.{name}".lstrip(".")
-                self.places[inner] = self._at(name_node)
-                given[name] = self.build(value, hints.get(name, Any), inner)
+                value = self._resolve(value, inner)
+                if not _is_null(value) or inner == "http":
+                    self.places[inner] = self._at(name_node)
+                    given[name] = self.build(value, hints.get(name, Any), inner)
         given = {name: value for name, value in given.items() if value is not INVALID}
         extras = {
             "job": {name: given.pop(name) for name in job_fields if name in given},
@@ -231,6 +283,7 @@ class Builder:
     def _json(self, node: Node, key: str, depth: int) -> Any:
         """Free-form values, where no type says what was meant."""
         self._visit(node, depth)
+        node = self._resolve(node, key)
         if isinstance(node, SequenceNode):
             return [self._json(item, key, depth + 1) for item in node.value]
         if isinstance(node, MappingNode):

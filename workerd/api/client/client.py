@@ -161,7 +161,7 @@ def _found_catalog() -> Catalog:
     from workerd.config.load import Loader
 
     try:
-        return Loader(find_catalog(), lenient=True).catalog
+        return Loader(find_catalog(), lenient=True, as_caller=True).catalog
     except CatalogError as error:
         raise Unreachable(
             "there is nowhere to send jobs; set $WORKERD_SPOOL, or call "

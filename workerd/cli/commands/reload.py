@@ -11,6 +11,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    ask(running_catalog_of(args).state, "reload", None)
+    ask(running_catalog_of(args, as_caller=True).state, "reload", None)
     print("workerd has reloaded")
     return 0

@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     # A daemon that has run since before an upgrade to pools would refuse the argument.
     chosen = {} if args.pool is None else {"pool": args.pool}
-    ask(running_catalog_of(args).state, "scale", size=args.size, **chosen)
+    ask(running_catalog_of(args, as_caller=True).state, "scale", size=args.size, **chosen)
     pool = f"the pool {args.pool}" if args.pool else "the pool"
     print(f"{pool} has {plural(args.size, 'worker')}")
     return 0

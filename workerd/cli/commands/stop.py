@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    pid = ask(running_catalog_of(args).state, "stop", now=args.now)
+    pid = ask(running_catalog_of(args, as_caller=True).state, "stop", now=args.now)
     with contextlib.suppress(ProcessLookupError):
         if not wait_for_exit(pid, 1):
             print("waiting for running jobs; `workerd stop --now` cuts them off", flush=True)

@@ -53,7 +53,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    catalog = None if args.spool or args.url else catalog_of(args)
+    catalog = None if args.spool or args.url else catalog_of(args, as_caller=True)
     args.many = args.each is not None or args.task in (None, "-")
     batch = _batch(_requests(args, catalog.limits if catalog else Limits()), args, catalog)
     if not batch.ids:
