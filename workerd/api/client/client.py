@@ -55,9 +55,10 @@ class Client:
         elif spool:
             route = Spool(os.path.abspath(spool))
         elif connection is not None:
+            from workerd.api.client.connections import adapt
             from workerd.api.client.sql import Sql
 
-            route = Sql(connection)
+            route = Sql(adapt(connection))
         self._route = route
 
     @property
@@ -108,16 +109,12 @@ class Client:
         return Handle(held or self.route, str(id))
 
     async def asubmit(self, task: str, args: Any = None, **fields: Unpack[Fields]) -> Handle:
-        import asyncio
-
         async with transactions.carried():
-            return await asyncio.to_thread(self.submit, task, args, **fields)
+            return await self.route.call(lambda: self.submit(task, args, **fields))
 
     async def asubmit_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[Handle]:
-        import asyncio
-
         async with transactions.carried():
-            return await asyncio.to_thread(self.submit_many, jobs)
+            return await self.route.call(lambda: self.submit_many(jobs))
 
 
 def configure(client: Client | None) -> None:

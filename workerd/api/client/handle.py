@@ -41,9 +41,7 @@ class Handle:
         return _result(self.wait(timeout))
 
     async def arecord(self) -> Record | None:
-        import asyncio
-
-        return await asyncio.to_thread(self.record)
+        return await self._route.call(self.record)
 
     async def await_end(self, timeout: float | None = None) -> Record:
         """As `wait`. It holds no thread between its looks, so thousands can wait at once."""
@@ -52,7 +50,7 @@ class Handle:
         route = self._followed()
         deadline = _deadline(timeout)
         pauses = route.pauses()
-        while not (record := await asyncio.to_thread(route.ended, self.id)):
+        while not (record := await route.call(lambda: route.ended(self.id))):
             if (left := deadline - time.monotonic()) <= 0:
                 raise self._too_late(timeout)
             await asyncio.sleep(min(next(pauses), left))

@@ -6,12 +6,13 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
+    from collections.abc import Callable, Iterator
+    from typing import Any, TypeVar
 
     from workerd.api.client.batch import Batch
 
     Record = dict[str, Any]
+    T = TypeVar("T")
 
 
 class Route:
@@ -28,6 +29,12 @@ class Route:
 
     def record(self, id: str) -> Record | None:
         raise NotImplementedError
+
+    async def call(self, function: Callable[[], T]) -> T:
+        """Run, for a coroutine, blocking code that uses this route."""
+        import asyncio
+
+        return await asyncio.to_thread(function)
 
     def pauses(self) -> Iterator[float]:
         pause = 0.0002

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
-from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
+from workerd.api.client.connections import Connection, T
 from workerd.api.client.route import Route
 from workerd.core.errors import UsageError, WorkerdError
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from workerd.api.client.batch import Batch
     from workerd.api.client.route import Record
 
@@ -25,9 +27,7 @@ class Sql(Route):
     longest_pause = 0.1
     waits_for_commit = False  # it writes in the transaction itself
 
-    def __init__(self, connection: Any, sent_in: str = "") -> None:
-        if hasattr(connection, "__aenter__") or not hasattr(connection, "cursor"):
-            raise UsageError("connection must be a DB-API connection, and not an async one")
+    def __init__(self, connection: Connection, sent_in: str = "") -> None:
         self._connection = connection
         self._sent_in = sent_in
 
@@ -49,8 +49,8 @@ class Sql(Route):
         record: Record = json.loads(text)
         return record if record["finished_at"] else None
 
-    def _row(self, statement: str, parameter: object) -> list[Any]:
-        with closing(self._connection.cursor()) as cursor:
-            cursor.execute(statement, (parameter,))
-            row = cursor.fetchone()
-        return list(row.values() if isinstance(row, dict) else row)
+    async def call(self, function: Callable[[], T]) -> T:
+        return await self._connection.call(function)
+
+    def _row(self, statement: str, *parameters: object) -> list[Any]:
+        return self._connection.row(statement, parameters)
