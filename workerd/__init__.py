@@ -12,9 +12,13 @@ if TYPE_CHECKING:
     from workerd.api.client import ResultOmitted as ResultOmitted
     from workerd.api.client import Unreachable as Unreachable
     from workerd.api.client import configure as configure
+    from workerd.api.client.fields import Fields as Fields
     from workerd.api.context import Fail as Fail
     from workerd.api.context import Retry as Retry
+    from workerd.api.context import RunningJob as RunningJob
     from workerd.api.context import current_job as current_job
+    from workerd.api.declare import Options as Options
+    from workerd.api.declare import Task as Task
     from workerd.api.declare import task as task
     from workerd.api.hooks import around_job as around_job
     from workerd.api.hooks import on_submit as on_submit
@@ -25,12 +29,16 @@ if TYPE_CHECKING:
 _HOMES = {
     "Client": "api.client",
     "Fail": "api.context",
+    "Fields": "api.client.fields",
     "Handle": "api.client",
     "InvalidJob": "api.client",
     "JobFailed": "api.client",
+    "Options": "api.declare",
     "Rejected": "api.client",
     "ResultOmitted": "api.client",
     "Retry": "api.context",
+    "RunningJob": "api.context",
+    "Task": "api.declare",
     "Unreachable": "api.client",
     "WorkerdError": "core.errors",
     "around_job": "api.hooks",

@@ -159,9 +159,15 @@ def test_submit_is_typed_like_the_function(tmp_path):
         "resize.using(delay=5).submit(path='a').id.upper()\n"
         "resize.submit(path=1)\n"
         "resize.using(dealy=5)\n"
+        "@workerd.task\n"
+        "async def fetch(job: workerd.RunningJob) -> bytes: return b''\n"
+        "later: workerd.Handle[bytes] = fetch.handle('earlier')\n"
+        "text: str = resize.using(reply=True).submit('a').result()\n"
+        "text = fetch.submit_many([])[0].result()\n"
+        "text = workerd.Client().submit('any').result()\n"
     )
     command = [sys.executable, "-m", "mypy", "--config-file=", "--follow-imports=silent"]
     command += ["--no-site-packages", "--cache-dir=/dev/null", tmp_path / "use.py"]
     root = Path(workerd.__file__).parents[1]
     said = subprocess.run(command, cwd=root, capture_output=True, text=True).stdout
-    assert re.findall(r"use\.py:(\d+): error", said) == ["6", "7"], said
+    assert re.findall(r"use\.py:(\d+): error", said) == ["6", "7", "11", "12"], said

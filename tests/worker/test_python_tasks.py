@@ -113,7 +113,7 @@ def test_what_would_end_a_program_fails_only_its_job(shared, error):
 
 @pytest.mark.parametrize(
     "value",
-    ["{1}", "float('nan')", "b'x'", "'\\ud800'", "'x' * 110_000", "eval('[' * 101 + ']' * 101)"],
+    ["object()", "float('nan')", "'\\ud800'", "'x' * 110_000", "eval('[' * 101 + ']' * 101)"],
 )
 def test_a_result_that_cannot_be_kept_fails_its_job_with_no_rerun(shared, value):
     job = shared.run("retrying", f"result = {value}")

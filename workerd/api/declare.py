@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from datetime import timedelta
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, overload
 
+from workerd.api.calls import Calls
 from workerd.api.client import Client, Handle
-from workerd.core.arguments import pack
 from workerd.core.errors import unknown
 
 if TYPE_CHECKING:
@@ -20,7 +19,10 @@ if TYPE_CHECKING:
     from workerd.api.client.fields import Fields
 
 P = ParamSpec("P")
-R = TypeVar("R")
+R = TypeVar("R", covariant=True)
+T = TypeVar("T")
+Async = Coroutine[Any, Any, T]
+Named = dict[str, Any]
 Duration = float | str | timedelta
 
 
@@ -43,15 +45,19 @@ class Options(TypedDict, total=False):
     hosts: list[str]
 
 
+class TypedJob(dict[str, Any]):
+    """A job's fields, which also know what its task returns."""
+
+    result_type: Any
+
+
 class Task(Generic[P, R]):
     """A declared function. Calling it runs it here; `submit` has a worker run it."""
 
     def __init__(self, function: Callable[P, R], name: str, options: Options) -> None:
         functools.update_wrapper(self, function)
         self.function, self.name, self.options = function, name, options
-        # A decorator may add, take or read arguments, so nothing is known of what it accepts.
-        decorated = hasattr(function, "__wrapped__")
-        self._signature = None if decorated else inspect.signature(function)
+        self._calls = Calls(function, name, options.get("args", {}))
         self._client = Client()
         self._fields: Fields = {}
 
@@ -70,46 +76,52 @@ class Task(Generic[P, R]):
 
     def job(self, /, *args: P.args, **kwargs: P.kwargs) -> dict[str, Any]:
         """The job that `submit` would send, for `submit_many` or a multi job."""
-        return {"task": self.name, "args": self._args(args, kwargs), **self._fields}
+        job = TypedJob(task=self.name, args=self._calls.args(args, kwargs), **self._fields)
+        job.result_type = self._calls.result_type
+        return job
 
-    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle:
-        return self._client.submit(**self.job(*args, **kwargs))
+    # The handle of an async task gives what the task returns once it is awaited.
+    @overload
+    def submit(self: Task[P, Async[T]], /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]: ...
+    @overload
+    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]: ...
+    def submit(self, /, *args: Any, **kwargs: Any) -> Handle:
+        handle = self._client.submit(self.name, self._calls.args(args, kwargs), **self._fields)
+        return self._typed(handle)
 
-    async def asubmit(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle:
-        return await self._client.asubmit(**self.job(*args, **kwargs))
+    @overload
+    async def asubmit(
+        self: Task[P, Async[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Handle[T]: ...
+    @overload
+    async def asubmit(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]: ...
+    async def asubmit(self, /, *args: Any, **kwargs: Any) -> Handle:
+        sent = self._calls.args(args, kwargs)
+        return self._typed(await self._client.asubmit(self.name, sent, **self._fields))
 
-    def submit_many(self, calls: Iterable[dict[str, Any]]) -> list[Handle]:
+    @overload
+    def submit_many(self: Task[P, Async[T]], calls: Iterable[Named]) -> list[Handle[T]]: ...
+    @overload
+    def submit_many(self, calls: Iterable[Named]) -> list[Handle[R]]: ...
+    def submit_many(self, calls: Iterable[Named]) -> list[Handle]:
         """One job for each dict of keyword arguments, all in one write."""
-        return self._client.submit_many(
-            {"task": self.name, "args": self._args((), each), **self._fields} for each in calls
+        args = self._calls.args
+        handles = self._client.submit_many(
+            {"task": self.name, "args": args((), each), **self._fields} for each in calls
         )
+        return list(map(self._typed, handles)) if self._calls.result_type else handles
 
-    def _args(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        fixed = self.options.get("args", {})
-        if clashes := kwargs.keys() & fixed.keys():
-            raise self._misfit(f"{min(clashes)!r} is fixed by the task's options; leave it out")
-        if self._signature is None or self._is_wrapped():
-            return pack(args, kwargs)
-        try:
-            self._signature.bind(*args, **kwargs, **fixed)
-        except TypeError as error:
-            raise self._misfit(str(error)) from None
-        # By name wherever that can be, so that waiting jobs outlive a change of order.
-        leading = list(self._signature.parameters.values())[: len(args)]
-        if all(each.kind is each.POSITIONAL_OR_KEYWORD for each in leading):
-            by_name = {each.name: arg for each, arg in zip(leading, args, strict=True)}
-            return pack((), by_name | kwargs)
-        return pack(args, kwargs)
+    @overload
+    def handle(self: Task[P, Async[T]], id: str | int) -> Handle[T]: ...
+    @overload
+    def handle(self, id: str | int) -> Handle[R]: ...
+    def handle(self, id: str | int) -> Handle:
+        """The handle of an earlier job of this task, whose result has the task's type."""
+        return self._typed(self._client.handle(id))
 
-    def _is_wrapped(self) -> bool:
-        """Whether the module has a decorator's wrapper where this task was declared."""
-        module = sys.modules.get(self.function.__module__)
-        found = getattr(module, self.function.__name__, None)
-        return not issubclass(type(found), Task) and hasattr(found, "__wrapped__")
-
-    def _misfit(self, reason: str) -> TypeError:
-        parameters = ", ".join(inspect.signature(self.function).parameters)
-        return TypeError(f"args do not fit {self.name}({parameters}): {reason}")
+    def _typed(self, handle: Handle) -> Handle:
+        handle.result_type = self._calls.result_type
+        return handle
 
 
 @overload

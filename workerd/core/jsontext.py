@@ -1,13 +1,35 @@
 """JSON as text, with the standard library alone, for clients and workers."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain
 
 _WINDOW = 1 << 18
 _STEPS = bytes.maketrans(b"[{]},", b"\x01\x01\xff\xff\x00")  # as signed bytes
 _NO_STEPS = bytes(byte for byte in range(256) if byte not in b"[{]},")
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_TEXT = frozenset({str})
+# Translations that are looked up when they are used: Django's, Babel's and Flask-Babel's.
+_LAZY_TEXT = frozenset({"Promise", "LazyProxy", "LazyString", "_LazyString"})
+_LAZY_PACKAGES = ("django.", "babel.", "flask_babel", "speaklater")
+
+
+def is_lazy_text(value: object) -> bool:
+    return any(
+        base.__name__ in _LAZY_TEXT and base.__module__.startswith(_LAZY_PACKAGES)
+        for base in type(value).__mro__
+    )
+
+
+def _lazy_text(value: object) -> str:
+    if is_lazy_text(value):
+        return str(value)
+    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
+
+
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_lazy_text
+).encode
 
 
 class Omitted:
@@ -34,6 +56,28 @@ def encode(value: object) -> str:
     except TypeError as error:
         raise ValueError(str(error)) from None
     return text
+
+
+def is_plain(value: object) -> bool:
+    """Whether it is made only of JSON's own types, and of tuples, which JSON takes as lists."""
+    try:
+        return type(value) in _SCALARS or _holds_plain(value)
+    except RecursionError:  # `encode` refuses it, and says why
+        return True
+
+
+def _holds_plain(value: object) -> bool:
+    if type(value) is dict:
+        if not _TEXT.issuperset(map(type, value)):
+            return False
+        items: Iterable[object] = value.values()
+    elif type(value) is list or type(value) is tuple:
+        items = value
+    else:
+        return False
+    if _SCALARS.issuperset(map(type, items)):
+        return True
+    return all(type(each) in _SCALARS or _holds_plain(each) for each in items)
 
 
 def nested_deeper(text: str, limit: int) -> bool:

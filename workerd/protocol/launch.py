@@ -15,5 +15,7 @@ def python_command(module: str, python: str = "", ignore_environment: bool = Fal
     else:
         find_workerd = f"sys.path.append({os.path.dirname(_PACKAGE)!r})"
     code = f"import os, sys; {_LEAD_A_SESSION}; {find_workerd}; from {module} import main; main()"
-    options = "-PE" if ignore_environment else "-P"
-    return [python or sys.executable, options, "-c", code.ljust(256)]  # room for a title
+    options = ["-PE" if ignore_environment else "-P"]
+    if python and (msgspec := sys.modules.get("msgspec")):  # for typed tasks, if the app has none
+        options.append(f"-Xworkerd_libraries={os.path.dirname(msgspec.__path__[0])}")
+    return [python or sys.executable, *options, "-c", code.ljust(256)]  # room for a title

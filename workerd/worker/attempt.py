@@ -103,7 +103,13 @@ class Attempts:
         if type(result) is Omitted:
             return wire.RESULT_OMITTED, result.reason.encode()
         try:
-            return wire.SUCCEEDED, check_limits(encode(result), self._size, self._nesting)
+            try:
+                text = encode(result)
+            except ValueError:
+                from workerd.api.typed import to_json
+
+                text = encode(to_json(result))
+            return wire.SUCCEEDED, check_limits(text, self._size, self._nesting)
         except ValueError as error:
             refuse_generator(result)
             message = f"the task ran, but its result cannot be kept as JSON: {error}"

@@ -7,13 +7,16 @@ import sys
 from types import AsyncGeneratorType, FunctionType, GeneratorType
 
 from workerd.api.context import Ended
-from workerd.core.arguments import spread
+from workerd.core.arguments import may_name_types, signature_of, spread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
+    from inspect import Signature
     from types import TracebackType
     from typing import Any
+
+    from workerd.api.typed.parameters import Parameters
 
 
 class PythonCall:
@@ -36,6 +39,7 @@ class PythonCall:
         if _needs_instance(owner, attribute):
             self._function = lambda *args, **named: target(owner(), *args, **named)
             self._as_written = target.__get__(owner)  # bound, so without `self`
+        self._typed = _typed_parameters(self._as_written)
 
     @property
     def is_async(self) -> bool:
@@ -44,30 +48,40 @@ class PythonCall:
     def run(self, args: Any) -> Any:
         """What the callable returns, which may still have to be awaited."""
         positional, named = spread(args)
+        if self._fixed or self._typed:
+            return self._run_prepared(positional, named)
+        return self._function(*positional, **named) if named else self._function(*positional)
+
+    def _run_prepared(self, positional: Sequence[Any], named: dict[str, Any]) -> Any:
         if self._fixed:
             from copy import deepcopy  # afresh, in case the last job changed them
 
-            return self._function(*positional, **named, **deepcopy(self._fixed))
-        return self._function(*positional, **named) if named else self._function(*positional)
+            named = dict(**named, **deepcopy(self._fixed))
+        if self._typed:
+            try:
+                positional, named = self._typed.read(positional, named)
+            except ValueError as misfit:
+                raise self._rejection(signature_of(self._as_written), misfit) from None
+        return self._function(*positional, **named)
+
+    def _rejection(self, signature: Signature, error: BaseException) -> Ended:
+        message = f"args do not fit {self._name}({', '.join(signature.parameters)}): {error}"
+        return Ended("rejected", message, retry=False)
 
     def explain(self, args: Any, error: BaseException) -> BaseException:
         """A rejection if the job's arguments could not be passed, and else `error` itself."""
         if type(error) is not TypeError or not self._arose_in_passing(error.__traceback__):
             return error
-        import inspect
-
         positional, named = spread(args)
         for under_decorators in (False, True):
             try:
-                signature = inspect.signature(self._as_written, follow_wrapped=under_decorators)
+                signature = signature_of(self._as_written, follow_wrapped=under_decorators)
             except (TypeError, ValueError):  # some callables written in C have none
                 continue
             try:
                 signature.bind(*positional, **named, **self._fixed)
             except TypeError:
-                parameters = ", ".join(signature.parameters)
-                message = f"args do not fit {self._name}({parameters}): {error}"
-                return Ended("rejected", message, retry=False)
+                return self._rejection(signature, error)
         return error
 
     def _arose_in_passing(self, frames: TracebackType | None) -> bool:
@@ -105,6 +119,19 @@ def refuse_generator(result: object) -> None:
     if isinstance(result, GeneratorType | AsyncGeneratorType):
         message = "the task gave a generator, whose body was not run; return in place of `yield`"
         raise Ended("rejected", message, retry=False)
+
+
+def _typed_parameters(function: Callable[..., Any]) -> Parameters | None:
+    """None if every argument reaches it as JSON has it."""
+    if not may_name_types(function):
+        return None
+    from workerd.api.typed import result_type
+    from workerd.api.typed.parameters import Parameters
+    from workerd.api.typed.readers import reader_of
+
+    reader_of(result_type(function))  # raises now, and not after the work, if a library is missing
+    parameters = Parameters(function, is_decorated=hasattr(function, "__wrapped__"))
+    return parameters if parameters.converts else None
 
 
 def _import(call: str) -> tuple[Any, str, Any]:

@@ -9,18 +9,32 @@ from workerd.core.errors import UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Generic
+
+    from typing_extensions import TypeVar
 
     from workerd.api.client.route import Record, Route
 
+    R = TypeVar("R", default=Any, covariant=True)
 
-class Handle:
-    __slots__ = ("_route", "_silent", "id")
+    class _OfResult(Generic[R]): ...
+
+else:  # `Handle[int]` works without the import of `typing`
+    R = None
+
+    class _OfResult:
+        __slots__ = ()
+        __class_getitem__ = classmethod(type(list[int]))
+
+
+class Handle(_OfResult[R]):
+    __slots__ = ("_route", "_silent", "id", "result_type")
 
     def __init__(self, route: Route, id: str, silent: bool = False) -> None:
         self._route = route
         self.id = id
         self._silent = silent
+        self.result_type: Any = None  # the task's annotation, unless JSON has that type
 
     def __repr__(self) -> str:
         return f"<workerd job {self.id}>"
@@ -36,9 +50,10 @@ class Handle:
             raise self._too_late(timeout)
         return record
 
-    def result(self, timeout: float | None = None) -> Any:
+    def result(self, timeout: float | None = None) -> R:
         """What the task returned. Raises JobFailed, ResultOmitted or TimeoutError."""
-        return _result(self.wait(timeout))
+        result: R = _result(self.wait(timeout), self.result_type)
+        return result
 
     async def arecord(self) -> Record | None:
         return await self._route.call(self.record)
@@ -56,8 +71,9 @@ class Handle:
             await asyncio.sleep(min(next(pauses), left))
         return record
 
-    async def aresult(self, timeout: float | None = None) -> Any:
-        return _result(await self.await_end(timeout))
+    async def aresult(self, timeout: float | None = None) -> R:
+        result: R = _result(await self.await_end(timeout), self.result_type)
+        return result
 
     def _followed(self) -> Route:
         if self._silent:
@@ -75,9 +91,17 @@ def _deadline(timeout: float | None) -> float:
     return float("inf") if timeout is None else time.monotonic() + timeout
 
 
-def _result(record: Record) -> Any:
+def _result(record: Record, annotation: Any) -> Any:
     if record["state"] != "succeeded":
         raise JobFailed(record)
     if record.get("result_omitted"):
         raise ResultOmitted(record)
-    return record["result"]
+    if annotation is None:
+        return record["result"]
+    from workerd.api.typed import Misfit, from_json
+
+    try:
+        return from_json(record["result"], annotation)
+    except Misfit as misfit:
+        problem = f"its result does not fit the task's annotation: {misfit}"
+        raise TypeError(f"job {record['id']} succeeded, but {problem}") from None
