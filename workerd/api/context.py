@@ -56,6 +56,7 @@ class Ended(Exception):
         super().__init__(message)
         self.error = {"kind": kind, "message": message, **more}
         self.retry = retry
+        self.delay: float | None = None
 
 
 class RunningJob:

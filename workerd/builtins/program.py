@@ -54,7 +54,7 @@ def run_program(
             requests, requests_end = socket.socketpair()
             ours.enter_context(requests).setblocking(True)
             theirs.enter_context(requests_end).setblocking(True)
-            pid = _spawn(file, argv, env, [stdin, stdout_end, stderr_end, requests_end.fileno()])
+            pid = spawn(file, argv, env, [stdin, stdout_end, stderr_end, requests_end.fileno()])
         exit_notice = libc.exit_notice(pid)
         ours.callback(os.close, exit_notice)
         session = _Session(job, (stdout, stderr, exit_notice), requests, limits["result"])
@@ -75,7 +75,7 @@ def run_program(
     return result_of(session.stdout, form, limits)
 
 
-def _spawn(file: str, argv: list[str], env: dict[str, str], descriptors: list[int]) -> int:
+def spawn(file: str, argv: list[str], env: dict[str, str], descriptors: list[int]) -> int:
     """In a process group of its own, so that its `kill 0` spares the worker."""
     actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in enumerate(descriptors)]
     try:

@@ -25,7 +25,7 @@ from workerd.core.catalog import (
     TenantLimits,
 )
 from workerd.core.errors import CatalogError, quoted, unknown
-from workerd.core.pools import discovers, pool_of, route_of
+from workerd.core.pools import Runner, discovers, pool_of, route_of, runner_of
 from workerd.core.request import Rejection, Request, decode
 from workerd.core.validate import Validator
 
@@ -161,6 +161,8 @@ class Loader:
             complain(key, "that pool is workerd's own, for the built-ins; choose another name")
         if isinstance(size, PoolSize) and size.min > size.max:
             complain(f"{key}.size", f"min ({size.min}) is above max ({size.max})")
+        if pool.worker and pool.preload:
+            complain(f"{key}.preload", "it has no effect with `worker`, which is not forked")
         for name in pool.queues:
             if name not in self.catalog.queues and name != DEFAULT_QUEUE:
                 complain(f"{key}.queues", unknown("queue", name, self.catalog.queues))
@@ -230,7 +232,12 @@ class Loader:
         ]
         if len(kinds) > 1 or (complete and not kinds and key not in builder.faulty):
             complain(key, "it needs exactly one of call, command and builtin")
-        if task.call and not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", task.call):
+        pool = catalog.pool if pool_of(task) == DEFAULT_POOL else catalog.pools.get(task.pool)
+        if pool and pool.worker:
+            self._check_for_worker(key, task)
+        elif task.call and ("\\" in task.call or "::" in task.call):
+            complain(f"{key}.call", "a PHP class needs a pool with `worker: [php, worker.php]`")
+        elif task.call and not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", task.call):
             example = ":".join(task.call.rsplit(".", 1)) if "." in task.call else "tasks:resize"
             complain(f"{key}.call", f"write MODULE:NAME, such as {example}")
         if task.command and placeholders.names_in(task.command[0]):
@@ -251,7 +258,7 @@ class Loader:
         elif task.pool != DEFAULT_POOL and task.pool not in catalog.pools:
             complain(f"{key}.pool", unknown("pool", task.pool, [DEFAULT_POOL, *catalog.pools]))
         if task.concurrency > 1 and task.command:
-            complain(f"{key}.concurrency", "only an async Python task can share a worker")
+            complain(f"{key}.concurrency", "only an async task can share a worker")
         if complete and task.on_failure and task.on_failure not in catalog.tasks:
             complain(f"{key}.on_failure", unknown("task", task.on_failure, catalog.tasks))
         if catalog.tasks.get(task.on_failure, Task()).builtin == "multi":
@@ -267,6 +274,16 @@ class Loader:
             if isinstance(job, Rejection):
                 complain(key, job.reason)
         self._check_env(f"{key}.env", task.env)
+
+    def _check_for_worker(self, key: str, task: Task) -> None:
+        if runner_of(task) is Runner.COMMAND:
+            return
+        if task.builtin:
+            self._builder.complain(key, "it may run Python, so it needs a pool with no `worker`")
+        for name in ("env", "cwd"):
+            if getattr(task, name):
+                problem = "all jobs of a pool's `worker` share that; set it on the pool"
+                self._builder.complain(f"{key}.{name}", problem)
 
     def _check_schedules(self, complete: bool) -> None:
         from workerd.config.schedules import check_schedule

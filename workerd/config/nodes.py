@@ -215,7 +215,8 @@ class Builder:
 
     def _list(self, node: Node, hint: Any, key: str) -> Any:
         items = node.value if isinstance(node, SequenceNode) else [node]
-        if key.endswith(".command") and items == [node] and len(str(node.value).split()) > 1:
+        is_argv = key.endswith((".command", ".worker"))
+        if is_argv and items == [node] and len(str(node.value).split()) > 1:
             problem = "a command is a list of arguments, never a shell line; write [php, job.php]"
             return self._complain_at(node, key, f'{problem}, or [sh, -c, "..."] for a shell')
         built = [self.build(item, hint, key) for item in items]

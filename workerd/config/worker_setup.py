@@ -23,6 +23,8 @@ def worker_setup(catalog: Catalog, name: str) -> dict[str, Any]:
     tasks = {key: task for key, task in catalog.tasks.items() if _may_run(name, pool, task)}
     # A task that the default pool's modules declare can be moved to another pool by its entry.
     borrows = not pool.discover and any(map(_lacks_code, tasks.values()))
+    borrows &= pool.worker == catalog.pool.worker
+    key = "pool" if name == DEFAULT_POOL else f"pools.{name}"
     return {
         **{key: msgspec.to_builtins(getattr(catalog, key)) for key in _SHARED_KEYS},
         "release_folder": os.path.realpath(catalog.folder),
@@ -31,6 +33,8 @@ def worker_setup(catalog: Catalog, name: str) -> dict[str, Any]:
         "runs_app": name != OWN_POOL,
         "discover": pools[DEFAULT_POOL].discover if borrows else pool.discover,
         "takes_unlisted": not borrows,
+        "worker": pool.worker,
+        "worker_place": f"{catalog.file}: {key}.worker",
         "max_jobs": pool.max_jobs,
         "max_memory": pool.max_memory,
         "tasks": {key: _settings(task) for key, task in tasks.items()},

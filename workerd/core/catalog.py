@@ -48,7 +48,7 @@ def _url_prefix(value: object) -> str:
 
 
 class Task(Struct, kw_only=True):
-    call: Annotated[str, "`module:name` of a function, `Class.method` or callable class"] = ""
+    call: Annotated[str, "`module:name` of a callable, or a name for the pool's `worker`"] = ""
     command: Annotated[list[str], "An argument list; `{name}` stands for a job's argument"] = []
     builtin: Annotated[Builtin, "A built-in task"] = ""
     args: Annotated[dict[str, Any], "Fixed arguments; a job that gives one is rejected"] = {}
@@ -122,6 +122,7 @@ class Pool(Struct, kw_only=True):
     stop_timeout: Annotated[Duration, "How long a stop waits for running jobs"] = 60
     start_timeout: Annotated[Period, "How long importing the task code may take"] = 60
     queues: Annotated[list[str], "With several hosts: the only queues this one serves"] = []
+    worker: Annotated[list[str], "A program that runs its `call` tasks, in place of Python"] = []
     preload: Annotated[bool, "Import the app once, before the fork, to share its memory"] = False
     path: Annotated[list[Path], "Where task modules are imported from; default: the catalog's"] = []
     virtualenv: Annotated[Path, "The environment whose Python it runs; default: the catalog's"] = ""

@@ -44,6 +44,7 @@ def pools_of(catalog: Catalog) -> dict[str, Pool]:
     }
     pools[OWN_POOL] = replace(
         pools[DEFAULT_POOL],
+        worker=[],
         preload=False,
         path=[],
         cwd=catalog.folder,

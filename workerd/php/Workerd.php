@@ -3,8 +3,8 @@
 /**
  * workerd for PHP 8.1 and later, in one file with no dependencies.
  *
- * Client submits jobs, Handle follows one, Callback checks what workerd posts back,
- * and Job is for a script that workerd runs as a command task.
+ * Client submits jobs, Handle follows one, Callback checks what workerd posts back.
+ * Worker runs jobs in a long-lived process, and Job is the one that is running.
  */
 
 declare(strict_types=1);
@@ -51,6 +51,21 @@ final class ResultOmitted extends WorkerdException
     }
 }
 
+/** A task throws this to be tried again, after $delay or else its back-off. */
+class Retry extends \RuntimeException
+{
+    public function __construct(
+        string $message = '',
+        public readonly int|float|string|null $delay = null,
+        ?\Throwable $previous = null,
+    ) {
+        parent::__construct($message ?: 'the task asked to be tried again', 0, $previous);
+    }
+}
+
+/** A task throws this to fail its job now, whatever retries it has left. */
+class Fail extends \RuntimeException {}
+
 final class Client
 {
     private const FIELDS = [
@@ -58,7 +73,15 @@ final class Client
         'expires_in', 'expires_at', 'unique', 'lock', 'tenant', 'after', 'callback', 'meta',
     ];
 
+    private static array $onSubmit = [];
+
     private function __construct(private readonly Route $route) {}
+
+    /** Runs on every submit, and returns entries for the jobs' `meta`, such as a trace context. */
+    public static function onSubmit(callable $hook): void
+    {
+        self::$onSubmit[] = $hook;
+    }
 
     /** The default is $WORKERD_SPOOL, which every task has. */
     public static function spool(?string $folder = null): self
@@ -94,8 +117,12 @@ final class Client
     {
         $name = sprintf('%013x', (int) (microtime(true) * 1e6)) . bin2hex(random_bytes(4));
         [$body, $handles] = ['', []];
+        $meta = array_replace([], ...array_map(fn ($hook) => $hook() ?? [], self::$onSubmit));
         foreach ($jobs as $job) {
             $job = self::checked($job);
+            if ($meta) {
+                $job['meta'] = (array) ($job['meta'] ?? []) + $meta;
+            }
             $chosen = isset($job['id']);
             $job['id'] = $chosen ? self::id($job['id']) : sprintf('%s%05x', $name, count($handles));
             $line = Json::encode($job, "{$job['task']}: ");
@@ -243,52 +270,51 @@ final class Callback
     }
 }
 
-/** The job that this script runs as. */
+/** The job that this code runs as: in a Worker, or as a command's script. */
 final class Job
 {
     private const TRY_AGAIN = 75;
 
-    private static ?self $current = null;
+    /** @internal */
+    public static ?self $current = null;
 
-    public readonly string $id;
-    public readonly string $task;
-    public readonly int $attempt;
-    public readonly mixed $args;
-
-    /** @var resource */
-    private $worker;
-
-    private function __construct()
-    {
-        if (!getenv('WORKERD_FD')) {
-            throw new WorkerdException('this script is a workerd task; run it with `workerd try TASK`');
-        }
-        $this->id = getenv('WORKERD_JOB_ID');
-        $this->task = getenv('WORKERD_TASK');
-        $this->attempt = (int) getenv('WORKERD_ATTEMPT');
-        $this->args = Json::decode(file_get_contents('php://stdin') ?: 'null');
-        $this->worker = attempt(fn () => fopen('php://fd/' . getenv('WORKERD_FD'), 'r+'));
-        stream_set_timeout($this->worker, -1); // a checkpoint waits for the store, however long
-    }
+    /** @internal $number is what a Worker's lines call the job; a command has none. */
+    public function __construct(
+        public readonly string $id,
+        public readonly string $task,
+        public readonly int $attempt,
+        public readonly mixed $args,
+        public readonly ?float $dueAt,
+        private readonly Link $link,
+        private readonly ?int $number = null,
+    ) {}
 
     public static function current(): self
     {
-        return self::$current ??= new self();
+        if (!self::$current && !getenv('WORKERD_FD')) {
+            throw new WorkerdException('this code is a workerd task; run it with `workerd try TASK`');
+        }
+        return self::$current ??= new self(
+            getenv('WORKERD_JOB_ID'),
+            getenv('WORKERD_TASK'),
+            (int) getenv('WORKERD_ATTEMPT'),
+            Json::decode(file_get_contents('php://stdin') ?: 'null'),
+            (float) getenv('WORKERD_DUE_AT') ?: null,
+            new Link((int) getenv('WORKERD_FD')),
+        );
     }
 
     /** Cheap enough to call for every item. */
     public function progress(int|float $done, int|float|null $total = null, string $message = ''): void
     {
-        $words = preg_replace('/\s+/', ' ', Json::decode(json_encode($message, JSON_INVALID_UTF8_SUBSTITUTE)));
-        $this->tell('progress ' . Json::encode($done, 'done') . ' ' . Json::encode($total, 'total') . " $words");
+        $words = preg_replace('/\s+/', ' ', Json::decode(Json::lossy($message)));
+        $this->tell('progress', Json::encode($done, 'done') . ' ' . Json::encode($total, 'total') . " $words");
     }
 
-    /** Stores $value as saved(). Exits if the turn is over; the job then runs again. */
+    /** Stores $value as saved(). Does not return if the turn is over; the job then runs again. */
     public function checkpoint(mixed $value): void
     {
-        if ($this->ask('checkpoint ' . Json::encode($value, 'checkpoint')) === 'stop') {
-            exit(0);
-        }
+        $this->ask('checkpoint', Json::encode($value, 'checkpoint'));
     }
 
     /** The value of the last checkpoint, or null. */
@@ -308,9 +334,12 @@ final class Job
         return Json::decode($this->ask('meta'));
     }
 
-    /** Ends the job with $result. The task needs `result: json`, and must print nothing else. */
+    /** Ends the job with $result. A command needs `result: json`, and must print nothing else. */
     public function finish(mixed $result): never
     {
+        if ($this->number !== null) {
+            throw new Finished($result);
+        }
         echo Json::encode($result, 'result');
         exit(0);
     }
@@ -318,18 +347,408 @@ final class Job
     /** Ends this attempt, and asks for another. */
     public function retry(): never
     {
-        exit(self::TRY_AGAIN);
+        $this->number === null ? exit(self::TRY_AGAIN) : throw new Retry();
     }
 
-    private function tell(string $request): void
+    private function tell(string $verb, string $value = ''): void
     {
-        attempt(fn () => fwrite($this->worker, "$request\n"));
+        if ($this !== self::$current) {
+            throw new WorkerdException("job $this->id has ended");
+        }
+        $this->link->write($this->number === null ? "$verb $value" : "$verb $this->number $value");
     }
 
-    private function ask(string $request): string
+    private function ask(string $verb, string $value = ''): string
     {
-        $this->tell($request);
-        return rtrim(attempt(fn () => fgets($this->worker)));
+        $this->tell($verb, $value);
+        $line = $this->link->read() ?? throw new WorkerdException('workerd has gone');
+        $answer = $this->number === null ? $line : explode(' ', $line, 3)[2];
+        if ($answer === 'stop') {
+            $this->number === null ? exit(0) : throw new Finished(null);
+        }
+        return $answer;
+    }
+}
+
+/** A process that boots the app once and then runs many jobs, for a pool with `worker`. */
+final class Worker
+{
+    private const PROTOCOL = 1;
+    private const FATAL = E_ERROR | E_PARSE | E_CORE_ERROR | E_COMPILE_ERROR | E_USER_ERROR | E_RECOVERABLE_ERROR;
+
+    private static array $onStart = [];
+    private static array $onExit = [];
+    private static array $aroundJob = [];
+
+    private readonly int $pid;
+    private ?int $running = null; // the job's number
+    private string $lastOutput = '';
+
+    private function __construct(private readonly Link $link, private readonly Tasks $tasks)
+    {
+        $this->pid = getmypid();
+    }
+
+    /** Runs in each worker before its first job, but not for `workerd check`. */
+    public static function onStart(callable $hook): void
+    {
+        self::$onStart[] = $hook;
+    }
+
+    /** Runs when a worker is retired or the daemon stops; not after a crash or a kill. */
+    public static function onExit(callable $hook): void
+    {
+        self::$onExit[] = $hook;
+    }
+
+    /**
+     * Wraps every job: fn (Job $job, callable $run). The job's exception comes out of $run().
+     * The hook may throw another in its place, but cannot turn it into a success.
+     */
+    public static function aroundJob(callable $hook): void
+    {
+        self::$aroundJob[] = $hook;
+    }
+
+    /** Runs jobs until the worker is retired. $factory makes a task's object, given its class. */
+    public static function serve(?callable $factory = null): void
+    {
+        try {
+            $link = new Link(3);
+            $hello = explode(' ', $link->read() ?? '', 3);
+        } catch (WorkerdException) {
+            $hello = [''];
+        }
+        if ($hello[0] !== 'hello') {
+            throw new WorkerdException("this script is a worker; name it as a pool's `worker` in the catalog");
+        }
+        ['tasks' => $calls, 'discover' => $namespaces, 'check' => $isCheck] = Json::decode($hello[2]);
+        $tasks = new Tasks($factory ? $factory(...) : null);
+        $offer = $tasks->offer($calls, $namespaces);
+        foreach ($isCheck ? [] : self::$onStart as $hook) {
+            $hook();
+        }
+        self::flushOutput();
+        $link->write('ready ' . self::PROTOCOL . ' ' . Json::lossy($offer));
+        (new self($link, $tasks))->work();
+        foreach ($isCheck ? [] : self::$onExit as $hook) {
+            $hook();
+        }
+    }
+
+    private function work(): void
+    {
+        register_shutdown_function($this->reportExit(...));
+        if (function_exists('pcntl_signal')) {
+            pcntl_async_signals(true);
+            pcntl_signal(SIGTERM, $this->stop(...), false);
+        }
+        $folder = getcwd();
+        $timeLimit = ini_get('max_execution_time');
+        $noteOutput = $this->noteOutput(...);
+        while (($line = $this->link->read()) !== null) {
+            [$verb, $number, $order] = explode(' ', $line, 3);
+            if ($verb !== 'job') {
+                continue;
+            }
+            $this->running = (int) $number;
+            $this->lastOutput = '';
+            ob_start($noteOutput, 1);
+            try {
+                $ending = "result $number " . $this->attempt(Json::decode($order));
+            } catch (\Throwable $error) {
+                $ending = "error $number " . Json::lossy(self::describe($error));
+                unset($error); // its trace may hold the job's objects
+            }
+            self::flushOutput();
+            if (getmypid() !== $this->pid) { // the task forked, and its child came back here
+                exit(str_starts_with($ending, 'result') ? 0 : 1);
+            }
+            $this->running = Job::$current = null;
+            $this->link->write($ending);
+            chdir($folder);
+            clearstatcache();
+            if ($timeLimit || ini_get('max_execution_time')) {
+                set_time_limit((int) $timeLimit);
+            }
+        }
+    }
+
+    /** The result, as JSON. */
+    private function attempt(array $order): string
+    {
+        $job = Job::$current = new Job(
+            $order['id'],
+            $order['task'],
+            $order['attempt'],
+            $order['args'],
+            $order['due_at'] ?? null,
+            $this->link,
+            $this->running,
+        );
+        return $this->runWithin(self::$aroundJob, $job, $order['call']);
+    }
+
+    private function runWithin(array $hooks, Job $job, string $call): string
+    {
+        if (!$hooks) {
+            return $this->run($job, $call);
+        }
+        $outcome = null;
+        $hooks[0]($job, function () use ($hooks, $job, $call, &$outcome): void {
+            try {
+                $outcome = $this->runWithin(array_slice($hooks, 1), $job, $call);
+            } catch (\Throwable $error) {
+                throw $outcome = $error;
+            }
+        });
+        return is_string($outcome) ? $outcome : throw $outcome ?? new Fail('an aroundJob hook did not run the job');
+    }
+
+    private function run(Job $job, string $call): string
+    {
+        try {
+            $result = $this->tasks->run($call, $job->args);
+        } catch (Finished $ending) {
+            $result = $ending->result;
+        }
+        try {
+            return $result === null ? 'null' : Json::encode($result, 'result');
+        } catch (InvalidJob $error) {
+            throw new Fail("the task ran, but its result cannot be kept: {$error->getMessage()}");
+        }
+    }
+
+    private static function describe(\Throwable $error): array
+    {
+        $class = get_debug_type($error);
+        $message = $error->getMessage();
+        $where = ['class' => $class, 'trace' => (string) $error];
+        return match (true) {
+            $error instanceof UnfitArguments => ['message' => $message, 'rejected' => true],
+            $error instanceof Retry => ['message' => $message, 'retry' => true, 'delay' => $error->delay] + $where,
+            $error instanceof Fail => ['message' => $message, 'retry' => false] + $where,
+            default => ['message' => $message === '' ? $class : "$class: $message"] + $where,
+        };
+    }
+
+    /** What die() prints is all that PHP says about it. */
+    private function noteOutput(string $text): string
+    {
+        $this->lastOutput = trim(substr($text, -500)) ?: $this->lastOutput;
+        return $text;
+    }
+
+    private static function flushOutput(): void
+    {
+        while (ob_get_level() && ob_end_flush());
+    }
+
+    /** After a fatal error or exit, PHP runs only this. */
+    private function reportExit(): void
+    {
+        if ($this->running === null || getmypid() !== $this->pid) {
+            return;
+        }
+        ini_set('memory_limit', '-1');
+        $last = error_get_last();
+        self::flushOutput();
+        if ($last && $last['type'] & self::FATAL) {
+            $message = "PHP Fatal error: {$last['message']} in {$last['file']} on line {$last['line']}";
+        } else {
+            $message = 'the task called exit' . ($this->lastOutput === '' ? '' : " after: $this->lastOutput");
+        }
+        Job::$current = null;
+        $this->link->write('retire 0');
+        $this->link->write("error $this->running " . Json::lossy(['message' => $message]));
+    }
+
+    /** On a timeout or a cancel, the log shows where the job was. */
+    private function stop(): never
+    {
+        if ($this->running !== null) {
+            fwrite(STDERR, "The job was stopped here:\n" . (new \Exception())->getTraceAsString() . "\n");
+        }
+        $this->running = null;
+        exit(128 + SIGTERM);
+    }
+}
+
+/** @internal What the catalog's `call` may name: a class, a method or a function. */
+final class Tasks
+{
+    /** @var array<string, \Closure> by call; each gives the callable for one job */
+    private array $makers = [];
+
+    public function __construct(private readonly ?\Closure $factory) {}
+
+    public function offer(array $calls, array $namespaces): array
+    {
+        $problems = $found = [];
+        foreach ($calls as $task => $call) {
+            try {
+                $this->makers[$call] = $this->maker($call);
+            } catch (\Throwable $error) {
+                $problems[$task] = self::explain($error);
+            }
+        }
+        foreach ($namespaces as $namespace) {
+            try {
+                $found = [...$found, ...$this->discover(trim($namespace, '\\') . '\\')];
+            } catch (\Throwable $error) {
+                $problems["discover $namespace"] = self::explain($error);
+            }
+        }
+        return ['problems' => (object) $problems, 'found' => $found];
+    }
+
+    public function run(string $call, mixed $args): mixed
+    {
+        $args = is_array($args) ? $args : ($args === null ? [] : [$args]);
+        if (is_array($args['*args'] ?? null)) {
+            $args = $args['*args'] + array_diff_key($args, ['*args' => true]);
+        }
+        $function = $this->makers[$call]();
+        try {
+            return $function(...$args);
+        } catch (\Error $error) {
+            throw self::aroseInPassing($error) ? new UnfitArguments($call, $error) : $error;
+        }
+    }
+
+    /** PHP throws in run() itself for an unknown name, and else in the callee, citing this file. */
+    private static function aroseInPassing(\Error $error): bool
+    {
+        $depth = count($error->getTrace()) - count(debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS)) + 1;
+        $isAboutTheCall = $error instanceof \ArgumentCountError || str_contains($error->getMessage(), __FILE__);
+        return ($depth === 0 && $error->getFile() === __FILE__) || ($depth === 1 && $isAboutTheCall);
+    }
+
+    private function maker(string $call): \Closure
+    {
+        [$class, $name] = explode('::', ltrim($call, '\\'), 2) + [1 => null];
+        if ($name === null && function_exists($class)) {
+            return fn () => $class;
+        }
+        if (!class_exists($class) && !interface_exists($class)) {
+            throw new WorkerdException("there is no class $class; does the worker's script load the autoloader?");
+        }
+        $name ??= method_exists($class, 'run') || !method_exists($class, '__invoke') ? 'run' : '__invoke';
+        $method = method_exists($class, $name) ? new \ReflectionMethod($class, $name) : null;
+        if (!$method?->isPublic()) {
+            throw new WorkerdException("$class has no public method $name");
+        }
+        if ($method->isStatic()) {
+            return fn () => [$class, $name];
+        }
+        if ($this->factory) {
+            return fn () => [($this->factory)($class), $name];
+        }
+        $reflection = new \ReflectionClass($class);
+        if (!$reflection->isInstantiable() || $reflection->getConstructor()?->getNumberOfRequiredParameters()) {
+            throw new WorkerdException("`new $class()` does not work; give Worker::serve() a factory");
+        }
+        return fn () => [new $class(), $name];
+    }
+
+    /** A class that is abstract, or that cannot be run as it is, was written for another purpose. */
+    private function discover(string $namespace): array
+    {
+        $isTask = fn ($class) => str_starts_with($class, $namespace) && str_ends_with($class, 'Task');
+        $classes = array_filter([...get_declared_classes(), ...self::knownToComposer($namespace)], $isTask);
+        $found = [];
+        foreach (array_unique($classes) as $class) {
+            if (class_exists($class) && !(new \ReflectionClass($class))->isAbstract()) {
+                try {
+                    $this->makers[$class] = $this->maker($class);
+                    $found[] = $class;
+                } catch (WorkerdException) {
+                    continue;
+                }
+            }
+        }
+        return $found ?: throw new WorkerdException('neither Composer nor the script has a *Task class there');
+    }
+
+    private static function knownToComposer(string $namespace): \Generator
+    {
+        $composer = \Composer\Autoload\ClassLoader::class;
+        foreach (spl_autoload_functions() as $function) {
+            if (!is_array($function) || !$function[0] instanceof $composer) {
+                continue;
+            }
+            yield from array_keys($function[0]->getClassMap());
+            foreach ($function[0]->getPrefixesPsr4() as $prefix => $folders) {
+                if (str_starts_with($namespace, $prefix) || str_starts_with($prefix, $namespace)) {
+                    foreach (array_filter($folders, 'is_dir') as $folder) {
+                        yield from self::classesIn($folder, $prefix);
+                    }
+                }
+            }
+        }
+    }
+
+    private static function classesIn(string $folder, string $prefix): \Generator
+    {
+        $files = new \RecursiveIteratorIterator(new \RecursiveDirectoryIterator($folder));
+        foreach ($files as $file) {
+            if ($file->getExtension() === 'php') {
+                yield $prefix . strtr(substr($files->getSubPathname(), 0, -strlen('.php')), '/', '\\');
+            }
+        }
+    }
+
+    private static function explain(\Throwable $error): string
+    {
+        $place = "{$error->getFile()}:{$error->getLine()}";
+        return $error instanceof WorkerdException
+            ? $error->getMessage()
+            : get_debug_type($error) . ": {$error->getMessage()} in $place";
+    }
+}
+
+/** @internal Unwinds a job in a Worker. It is no \Exception, so `catch (Exception)` lets it pass. */
+final class Finished extends \Error
+{
+    public function __construct(public readonly mixed $result)
+    {
+        parent::__construct('workerd is ending this turn of the job; do not catch this');
+    }
+}
+
+/** @internal */
+final class UnfitArguments extends WorkerdException
+{
+    public function __construct(string $call, \Error $cause)
+    {
+        $ourPlace = '/(, called)? in ' . preg_quote(__FILE__, '/') . ' on line \d+/';
+        parent::__construct("args do not fit $call: " . preg_replace($ourPlace, '', $cause->getMessage()));
+    }
+}
+
+/** @internal Lines to and from workerd, on an inherited descriptor. */
+final class Link
+{
+    /** @var resource */
+    private $stream;
+
+    public function __construct(int $descriptor)
+    {
+        $this->stream = attempt(fn () => fopen("php://fd/$descriptor", 'r+'));
+        stream_set_timeout($this->stream, -1); // the next job, or the store, may take any time
+    }
+
+    public function write(string $line): void
+    {
+        if (!@fwrite($this->stream, "$line\n")) {
+            throw new WorkerdException('workerd has gone');
+        }
+    }
+
+    public function read(): ?string
+    {
+        $line = @fgets($this->stream);
+        return $line === false ? null : rtrim($line);
     }
 }
 
@@ -589,6 +1008,12 @@ final class Json
         } catch (\JsonException $error) {
             throw new InvalidJob(rtrim($place, ': ') . " cannot be written as JSON: {$error->getMessage()}");
         }
+    }
+
+    /** For messages, which must get through whatever bytes they hold. */
+    public static function lossy(mixed $value): string
+    {
+        return json_encode($value, self::FLAGS | JSON_INVALID_UTF8_SUBSTITUTE | JSON_PARTIAL_OUTPUT_ON_ERROR);
     }
 
     public static function decode(string $text): mixed

@@ -67,7 +67,7 @@ class Attempts:
             if _ends_the_turn(error):  # no error, so hooks do not see it
                 return _YIELDED
             raise
-        return self._success(result)
+        return self.success(result)
 
     async def run_shared(self, task: Task, job: RunningJob, args: str) -> tuple[int, bytes]:
         """Call it in an asyncio task of its own, which has its own context."""
@@ -79,7 +79,7 @@ class Attempts:
             with _around(job):
                 try:
                     async with limit:
-                        return self._success(await task.run(_scan(args, 0)[0]))
+                        return self.success(await task.run(_scan(args, 0)[0]))
                 except BaseException as error:
                     if _ends_the_turn(error):
                         return _YIELDED
@@ -99,7 +99,7 @@ class Attempts:
             error = task.python.explain(_scan(args, 0)[0], error)
         return failure(error)
 
-    def _success(self, result: Any) -> tuple[int, bytes]:
+    def success(self, result: Any) -> tuple[int, bytes]:
         if type(result) is Omitted:
             return wire.RESULT_OMITTED, result.reason.encode()
         try:

@@ -13,6 +13,22 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+def find_program(name: str, folders: list[str], env: dict[str, str]) -> str:
+    """In `folders` if the name has a slash, and else on PATH. Raises ValueError."""
+    search = env.get("PATH", "")
+    where = f"in {folders[0]}"
+    if "/" not in name:
+        folders = search.split(":")
+        where = f"on PATH ({search}); give its path, or set env.PATH"
+    files = [path for each in folders if os.path.isfile(path := os.path.join(each, name))]
+    for path in files:
+        if os.access(path, os.X_OK):
+            return path
+    if files:
+        raise ValueError(f"{files[0]} is not executable; chmod +x it, or name its interpreter")
+    raise ValueError(f'the command "{name}" was not found {where}')
+
+
 class Command:
     def __init__(self, settings: dict[str, Any], cwd: str, setup: dict[str, Any]) -> None:
         self._settings = settings
@@ -23,18 +39,7 @@ class Command:
 
     def find_program(self) -> None:
         name = placeholders.fill(self._settings["command"][:1], None, True)[0]
-        search = self._env.get("PATH", "")
-        folders = self._folders if "/" in name else search.split(":")
-        files = [path for each in folders if os.path.isfile(path := os.path.join(each, name))]
-        self._program = next((path for path in files if os.access(path, os.X_OK)), "")
-        if self._program:
-            return
-        if files:
-            raise ValueError(f"{files[0]} is not executable; chmod +x it, or name its interpreter")
-        where = f"in {folders[0]}"
-        if "/" not in name:
-            where = f"on PATH ({search}); give its path, or set env.PATH"
-        raise ValueError(f'the command "{name}" was not found {where}')
+        self._program = find_program(name, self._folders, self._env)
 
     def run(self, args: Any) -> Any:
         settings = self._settings

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_MOST_MESSAGE, _MOST_TRACEBACK = 4000, 64_000
+_MOST = {"message": 4000, "exception_class": 4000, "traceback": 64_000}  # characters
 
 
 def deciding_error(error: BaseException) -> BaseException:
@@ -75,20 +75,21 @@ def failure(error: BaseException) -> tuple[int, bytes]:
     retry = delay = None
     details: dict[str, object]
     if issubclass(kind, Ended):
-        details, retry = deciding.error, deciding.retry
+        details, retry, delay = deciding.error, deciding.retry, deciding.delay
     else:
-        trace = format_traceback(error)
         details = {
             "kind": "exception",
             "message": describe(deciding),
             "exception_class": _class_path(kind),
-            "traceback": trace and _shorten(trace, _MOST_TRACEBACK),
+            "traceback": format_traceback(error),
         }
     if issubclass(kind, Retry):
         retry, delay = True, _delay(deciding)
     elif issubclass(kind, Fail):
         retry = False
-    details["message"] = _shorten(str(details["message"]), _MOST_MESSAGE)
+    for key, most in _MOST.items():
+        if details.get(key):
+            details[key] = _shorten(str(details[key]), most)
     return wire.FAILED, json.dumps([details, retry, delay]).encode()
 
 

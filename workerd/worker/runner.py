@@ -64,11 +64,7 @@ class Runner:
             self._start(snapshot)
             with contextlib.suppress(Closed):
                 self._channel.send(wire.QUIT, body=self._work().encode())
-            try:
-                if not self._setup["only_load"]:
-                    self._attempts.run_hooks(hooks.EXIT)
-            finally:
-                shutdown.run_exit_functions()
+            self._finish()
         except BaseException as error:
             with contextlib.suppress(BaseException):  # for a timeout, this shows where it hung
                 sys.stdout.flush()
@@ -90,11 +86,7 @@ class Runner:
 
     def _start(self, snapshot: Snapshot | None) -> None:
         code = self._code
-        loaded = (list(code.tasks), code.found, code.problems, code.found_all)
-        self._channel.send(wire.LOADED, body=wire.dumps(loaded))
-        if code.problems and not code.tasks:
-            os._exit(1)
-        signal.signal(signal.SIGTERM, self._on_term)
+        self._announce(list(code.tasks), code.found, code.problems, code.found_all)
         if self._setup["preload"]:
             shutdown.spare_what_is_shared()
         self._attempts.loop.adopt()
@@ -112,6 +104,22 @@ class Runner:
         self._surroundings = Surroundings(self._channel.frames)
         self._show("idle")
         self._channel.send(wire.READY, os.getpid())
+
+    def _announce(
+        self, served: list[str], found: dict[str, Any], problems: list[str], found_all: bool
+    ) -> None:
+        """Say what became of the task code, and exit if none of it can run."""
+        self._channel.send(wire.LOADED, body=wire.dumps((served, found, problems, found_all)))
+        if problems and not served:
+            os._exit(1)
+        signal.signal(signal.SIGTERM, self._on_term)
+
+    def _finish(self) -> None:
+        try:
+            if not self._setup["only_load"]:
+                self._attempts.run_hooks(hooks.EXIT)
+        finally:
+            shutdown.run_exit_functions()
 
     def _on_term(self, *_: object) -> None:
         self._terminated = True
@@ -201,15 +209,21 @@ class Runner:
         is_clean = self._attempts.loop.reset()
         is_clean &= self._surroundings.leave()
         if seconds > _TOO_SHORT_TO_FORK and (pids := self._children.left_running()):
-            self._has_background = True
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it must outlast them
-            self._channel.send(wire.BACKGROUND, seq, wire.dumps(pids))
+            self._leave_running(seq, pids)
             return False
         return is_clean
+
+    def _leave_running(self, seq: int, pids: list[int]) -> None:
+        self._has_background = True
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it must outlast them
+        self._channel.send(wire.BACKGROUND, seq, wire.dumps(pids))
+
+    def _resident_bytes(self) -> int:
+        return processes.resident_bytes()
 
     def _spent(self) -> str:
         if self._jobs_left <= 0:
             return "max_jobs"
-        if self._max_memory and processes.resident_bytes() > self._max_memory:
+        if self._max_memory and self._resident_bytes() > self._max_memory:
             return "max_memory"
         return ""

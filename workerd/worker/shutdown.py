@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import signal
 import sys
 import threading
 import weakref
@@ -47,6 +48,18 @@ def exit_fork(error: BaseException | None = None) -> NoReturn:
         sys.stdout.flush()
     finally:
         os._exit(status & 0xFF)
+
+
+def exit_like(code: int) -> NoReturn:
+    """End as a child did: with its status, or by its signal."""
+    if code < 0:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the child's core is the one to keep
+        with contextlib.suppress(OSError):  # KILL has no handler to reset
+            signal.signal(-code, signal.SIG_DFL)
+        signal.raise_signal(-code)
+    os._exit(code & 0xFF)
 
 
 def wait_for_processes(helpers: list[int], lock: int | None) -> NoReturn:

@@ -35,8 +35,10 @@ def main() -> NoReturn:
     setup = read_setup()
     libc.become_subreaper()
     lifeline.hold(setup["descriptors"]["lifeline"])  # an import may hang
-    if any(task["runner"] == "async" for task in setup["tasks"].values()):
-        importlib.import_module("workerd.worker.sharing")  # so that its memory is shared
+    if setup["worker"]:  # these are imported here so that their memory is shared
+        importlib.import_module("workerd.worker.foreign.relay")
+    elif any(task["runner"] == "async" for task in setup["tasks"].values()):
+        importlib.import_module("workerd.worker.sharing")
     forker = _Forker(setup)
     os.close(setup["descriptors"]["lifeline"])
     gc.collect()
@@ -148,17 +150,21 @@ class _Forker:
         self._close_what_is_the_templates()
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        code, snapshot = self._preloaded, None
+        code, snapshot, runner = self._preloaded, None, Runner
         if runs_commands:
             os.close(self._setup["descriptors"]["snapshot"])
             code = TaskCode(self._setup, is_first)
             code.load_commands()
+        elif self._setup["worker"]:
+            from workerd.worker.foreign.relay import Relay
+
+            code, runner = TaskCode(self._setup, is_first), Relay
         elif code is None:
             code, snapshot = self._load_python(is_first)
         os.dup2(frames, 1)  # only now, so that what an import prints goes to the daemon's log
         os.dup2(frames, 2)
         channel = Channel(messages, tokens, frames, self._setup)
-        Runner(channel, code, self._setup, runs_commands).serve(snapshot)
+        runner(channel, code, self._setup, runs_commands).serve(snapshot)
 
     def _close_what_is_the_templates(self) -> None:
         self._master.close()

@@ -15,8 +15,17 @@ from workerd.protocol import wire
 from workerd.worker import shutdown
 from workerd.worker.attempt import Attempts
 from workerd.worker.children import Children
+from workerd.worker.failures import failure
+from workerd.worker.foreign.program import BrokenProtocol, Exited, Program
+from workerd.worker.foreign.session import Session, broke_protocol
 from workerd.worker.surroundings import Surroundings, keep_info_logs, read_setup
 from workerd.worker.tasks import TaskCode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+    from workerd.worker.channel import Order
 
 
 class _Terminal:
@@ -36,6 +45,8 @@ def main() -> None:
     id, name, args, runs_commands = setup["job"]
     libc.become_subreaper()
     lifeline.hold(setup["descriptors"]["lifeline"])
+    if setup["worker"] and not runs_commands:
+        _try_in_program(setup, (1, id, name, args, 1, None, False))
     code = TaskCode(setup, check=True)
     if runs_commands:
         code.load_commands()
@@ -55,12 +66,43 @@ def main() -> None:
     attempts.loop.reset()
     surroundings.leave()
     write_all(setup["descriptors"]["report"], wire.message(*ending))
+    _wait_for_what_is_left(children)
+    attempts.run_hooks(hooks.EXIT)
+    shutdown.run_exit_functions()
+    _exit()
+
+
+def _try_in_program(setup: dict[str, Any], order: Order) -> NoReturn:
+    try:
+        program = Program(setup)
+        session = Session(program, _Terminal(setup["spool"]), setup)
+        children = Children(has_libraries=False)
+        session.begin(order)
+        while session.running:
+            for kind, _, body, _ in filter(None, map(session.hear, program.receive())):
+                if kind == wire.OUTPUT:
+                    write_all(2, body)
+                elif not session.running:
+                    write_all(setup["descriptors"]["report"], wire.message(kind, body))
+    except BrokenProtocol as error:
+        processes.end_children()
+        write_all(setup["descriptors"]["report"], wire.message(*failure(broke_protocol(error))))
+        _exit()
+    except Exited as ending:
+        shutdown.exit_like(ending.code)
+    _wait_for_what_is_left(children)
+    program.finish()
+    _exit()
+
+
+def _wait_for_what_is_left(children: Children) -> None:
     while left := children.left_running():
         print(f"waiting for the processes that it left running: {left}", file=sys.stderr)
         with contextlib.suppress(ProcessLookupError):
             processes.wait_for_exit(left[0], None)
-    attempts.run_hooks(hooks.EXIT)
-    shutdown.run_exit_functions()
+
+
+def _exit() -> NoReturn:
     if helpers := processes.tree(os.getpid())[1:]:
         shutdown.wait_for_processes(helpers, lock=None)
     os._exit(0)

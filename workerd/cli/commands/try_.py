@@ -81,7 +81,7 @@ def _attempt(catalog: Catalog, job: Job) -> dict[str, Any]:
         worker_command(catalog, pool, "workerd.worker.trial"),
         task_environment(catalog, pools_of(catalog)[pool]),
         {"report": their_report, "lifeline": their_lifeline},
-        worker_setup(catalog, pool) | {"job": order},
+        worker_setup(catalog, pool) | {"job": order, "only_load": False},
     )
     os.close(their_report)
     deadline, buffer = time.monotonic() + task.timeout, bytearray()

@@ -38,7 +38,7 @@ def pool_metrics(pools: Pools, metrics: Metrics) -> Iterator[MetricDefinition]:
         for worker in list(pool.workers):
             if worker.jobs or worker.state in IN_SERVICE:
                 workers[name, "busy" if worker.jobs else "idle"] += 1
-                memory[name,] += resident_bytes(worker.pid or 0)
+                memory[name,] += worker.resident_bytes()
     targets = {(name,): pool.target for name, pool in by_name.items()}
     sizes = {(name,): pool.size for name, pool in by_name.items()}
     healthy = {(name,): int(not pool.problem) for name, pool in by_name.items()}

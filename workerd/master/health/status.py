@@ -9,7 +9,6 @@ import workerd
 from workerd.core.catalog import DEFAULT_POOL
 from workerd.core.pools import Runner
 from workerd.core.status import PoolStatus, WorkerStatus
-from workerd.linux import processes
 from workerd.master.health import missing_code
 from workerd.master.monitoring.metrics import Metrics
 from workerd.master.pools.background import BackgroundProcesses
@@ -112,5 +111,5 @@ def _of_worker(worker: Worker) -> WorkerStatus:
         running=len(worker.jobs) if shares else min(len(worker.jobs), 1),
         seconds=round(time.monotonic() - worker.since, 3),
         jobs_done=worker.done,
-        memory=processes.resident_bytes(worker.pid),
+        memory=worker.resident_bytes(),
     )

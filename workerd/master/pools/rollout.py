@@ -104,7 +104,7 @@ class Rollout:
             load.found |= loaded.found
             load.found_all &= loaded.found_all
             if loaded.problems:
-                load.errors.append(CatalogError(*loaded.problems))
+                load.errors.append(CatalogError(*_problems_of(worker)))
         elif worker.role.runner is not Runner.COMMAND:
             load.found_all = not worker.code.setup["discover"]
         return load
@@ -154,14 +154,25 @@ def _runners_to_try(code: Code) -> list[Runner]:
     return runners
 
 
+def _printed_by(worker: Worker) -> str:
+    return worker.stray.kept().decode(errors="replace").strip()
+
+
+def _problems_of(worker: Worker) -> list[str]:
+    """A pool's `worker` that dies as it starts has printed why."""
+    assert worker.loaded
+    *others, last = worker.loaded.problems
+    return [*others, f"{last}\n{_printed_by(worker)}".strip()]
+
+
 def boot_failure(worker: Worker, code: int) -> str:
     """Why a worker did not come to serve."""
     if worker.reason is Reason.TIMEOUT:
         limit = show_duration(worker.code.settings.start_timeout)
         return f"importing the task code took over {limit} (pool.start_timeout)"
     if worker.loaded and worker.loaded.problems:
-        return "\n".join(worker.loaded.problems)
-    printed = worker.stray.kept().decode(errors="replace").strip()
+        return "\n".join(_problems_of(worker))
+    printed = _printed_by(worker)
     if worker.loaded:
         return f"a worker {describe_exit(code)} as it started\n{printed}".strip()
     return printed or f"the process that imports the task code {describe_exit(code)}"

@@ -126,6 +126,13 @@ class Worker:
         self.code.give_up_import()
         self.move(WorkerEvent.TERMINATE, Reason.TIMEOUT)
 
+    def resident_bytes(self) -> int:
+        """With those of its pool's `worker`, which runs below it. Any thread may ask."""
+        if not self.pid:
+            return 0
+        pids = processes.tree(self.pid) if self.code.settings.worker else [self.pid]
+        return sum(map(processes.resident_bytes, pids))
+
     def kill(self) -> None:
         if self.pid is None:
             self.code.give_up_import()

@@ -1,0 +1,158 @@
+"""The jobs that a program runs: send each, serve its requests, and make a frame of its end."""
+
+from __future__ import annotations
+
+import json
+import math
+from json.encoder import encode_basestring
+from time import monotonic
+
+from workerd.api.context import Ended, RunningJob
+from workerd.builtins.requests import VERBS, Requests
+from workerd.core.arguments import pack, spread
+from workerd.core.jsontext import encode
+from workerd.core.parsing import values
+from workerd.protocol import lines, wire
+from workerd.worker.attempt import Attempts
+from workerd.worker.failures import failure
+from workerd.worker.foreign.handshake import Offer
+from workerd.worker.foreign.program import BrokenProtocol, Program
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from workerd.api.context import Link
+    from workerd.worker.channel import Order, Report
+
+_ERROR = {
+    "message": str,
+    "class": str,
+    "trace": str,
+    "retry": bool,
+    "delay": int | float | str,
+    "rejected": bool,
+}
+
+
+def broke_protocol(cause: object) -> Ended:
+    return Ended("exit", f"the worker broke the protocol: {cause}")
+
+
+class Attempt:
+    __slots__ = ("broken", "deadline", "requests", "started", "timed_out", "timeout")
+
+    def __init__(self, job: RunningJob, timeout: float) -> None:
+        self.requests = Requests(job)
+        self.timeout = timeout
+        self.started = monotonic()
+        self.deadline = self.started + timeout
+        self.timed_out: Ended | None = None  # stands in for the error that it ends with
+        self.broken: Ended | None = None  # stands in for its result too
+
+
+class Session:
+    def __init__(self, program: Program, link: Link, setup: dict[str, Any]) -> None:
+        self._program = program
+        self._link = link
+        self._attempts = Attempts(setup["limits"])
+        self.offer = Offer(program, setup)
+        self.running: dict[int, Attempt] = {}  # by seq
+        self._heads = {
+            name: f'"task":{encode(name)},"call":{encode(task["call"])}'
+            for name, task in self.offer.tasks.items()
+        }
+
+    def begin(self, order: Order) -> None:
+        seq, id, name, args, attempt, context, _ = order
+        task = self.offer.tasks[name]
+        job = RunningJob(self._link, seq, id, name, attempt, context)
+        self.running[seq] = Attempt(job, task["timeout"])
+        if task["args"]:
+            positional, named = spread(json.loads(args))
+            args = encode(pack(positional, named | task["args"]))
+        else:
+            args = args.replace("\n", " ").replace("\r", " ")  # JSON has these only between values
+        head = f'"id":{encode_basestring(id)},{self._heads[name]},"attempt":{attempt}'
+        if context and job.due_at:
+            head += f',"due_at":{job.due_at}'
+        self._program.send("job", seq, f'{{{head},"args":{args}}}')
+
+    def cancel(self, seq: int) -> None:
+        """Ask the program to end one of the jobs that share it."""
+        if attempt := self.running.get(seq):
+            attempt.deadline = math.inf
+            self._program.send("cancel", seq)
+
+    def cancel_overdue(self) -> float:
+        """Returns the next deadline."""
+        now = monotonic()
+        for seq, attempt in self.running.items():
+            if attempt.deadline <= now:
+                attempt.timed_out = Ended("timeout", values.too_slow(attempt.timeout))
+                self.cancel(seq)
+        return min((attempt.deadline for attempt in self.running.values()), default=math.inf)
+
+    def hear(self, line: bytes) -> Report | None:
+        """The frame that the line makes, if any. Raises BrokenProtocol if the program must go."""
+        seq = 0
+        try:
+            verb, seq, rest = lines.parse(line)
+            if verb == "alive":
+                return wire.ALIVE, 0, b"", 0
+            if verb == "retire":
+                return wire.RETIRING, 0, b"", 0
+            if seq not in self.running:
+                raise ValueError(f"no job with the number {seq} is running")
+            if verb in ("result", "error"):
+                return self._end(seq, verb, rest)
+            if verb == "output":
+                return wire.OUTPUT, seq, str(lines.value(rest)).encode(errors="backslashreplace"), 0
+            self._serve(seq, verb, rest)
+        except ValueError as error:
+            cause = lines.blame(line, error)
+            if seq not in self.running or len(self.running) == 1:
+                raise BrokenProtocol(cause) from None
+            self.running[seq].broken = broke_protocol(cause)  # its neighbours can go on
+            if verb in ("result", "error"):
+                return self._end(seq, "result", "null")
+            self.cancel(seq)
+        return None
+
+    def _serve(self, seq: int, verb: str, rest: str) -> None:
+        if verb not in VERBS:
+            raise ValueError(f"use result, error, output, {', '.join(VERBS)}, alive or retire")
+        answer = self.running[seq].requests.serve(verb, rest)
+        if answer is not None:
+            self._program.send("answer", seq, answer)
+
+    def _end(self, seq: int, verb: str, rest: str) -> Report:
+        attempt = self.running[seq]
+        if attempt.broken:
+            kind, body = failure(attempt.broken)
+        elif verb == "error":
+            kind, body = failure(attempt.timed_out or _error(rest))
+        elif attempt.requests.turn_over:
+            kind, body = wire.YIELDED, b""
+        elif rest == "null":
+            kind, body = wire.SUCCEEDED, b""
+        else:
+            try:
+                kind, body = self._attempts.success(lines.value(rest))
+            except Ended as error:
+                kind, body = failure(error)
+        del self.running[seq]
+        return kind, seq, body, attempt.started
+
+
+def _error(text: str) -> Ended:
+    given = lines.fields(text, _ERROR)
+    message = given.get("message") or "the task failed, and gave no message"
+    if given.get("rejected"):
+        return Ended("rejected", message, retry=False)
+    where = {"exception_class": given.get("class"), "traceback": given.get("trace")}
+    error = Ended("exception", message, given.get("retry"), **where)
+    if "delay" in given:
+        delay = given["delay"]
+        error.delay = values.duration(delay if isinstance(delay, str) else max(delay, 0))
+    return error
