@@ -89,7 +89,7 @@ def month(days: int = 30) -> dict[str, float]:
             with db.writing():
                 tx = Transaction(db, catalog, start + hour * HOUR, "home")
                 schedules.adopt(tx, None)
-                schedules.tick(tx, ["beat"], 0)
+                schedules.tick(tx, schedules.entries(tx, ["beat"]), 0)
                 tickets = claimer.claim(tx, workers_for(tx.catalog, HOUR)).tickets
                 now = time.monotonic()
                 ends = [Outcome(each, Ending.SUCCEEDED, now, now, 1) for each in tickets]

@@ -51,8 +51,10 @@ class Host:
         return self
 
     def tick(self, second):
-        names = list(self.schedules.timetables)
-        return self.transact(second, lambda tx: self.schedules.tick(tx, names, 0))
+        def entries(tx):
+            return self.schedules.entries(tx, list(self.schedules.timetables))
+
+        return self.transact(second, lambda tx: self.schedules.tick(tx, entries(tx), 0))
 
     def claim(self, second):
         claim = self.transact(second, lambda tx: Claimer().claim(tx, workers_for(tx.catalog, 100)))

@@ -10,8 +10,8 @@ from typing import Any
 import yaml
 
 from workerd.config.crontab import Crontab, Entry, find_user
-from workerd.config.schedules import check_timezone
 from workerd.core.errors import printable
+from workerd.core.schedules import check_timezone
 
 _HEADER = """\
 # Imported from {source}.

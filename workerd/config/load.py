@@ -148,7 +148,7 @@ class Loader:
             )
         self._check_env("env", catalog.env)
         if catalog.timezone:
-            from workerd.config.schedules import check_timezone
+            from workerd.core.schedules import check_timezone
 
             if problem := check_timezone(catalog.timezone):
                 complain("timezone", problem)
@@ -286,7 +286,7 @@ class Loader:
                 self._builder.complain(f"{key}.{name}", problem)
 
     def _check_schedules(self, complete: bool) -> None:
-        from workerd.config.schedules import check_schedule
+        from workerd.core.schedules import check_schedule
 
         builder, validator = self._builder, Validator(self.catalog)
         for name, schedule in self.catalog.schedules.items():

@@ -23,6 +23,10 @@ class UnknownJob(UsageError):
     exit_status = 1
 
 
+class UnknownSchedule(UsageError):
+    pass
+
+
 class JobEnded(UsageError):
     """What was asked for needs a job that has not ended."""
 

@@ -183,6 +183,7 @@ class Job(Struct, gc=False):
     result_key: int | None = None
     result_size: int | None = None  # of a result that is stored apart, once it is whole
     dropped_by: int | None = None  # the uid that may read its reply, beside the daemon and root
+    sender: str | None = None  # the token or the database role that sent it, unless an operator's
 
 
 def is_plain(job: Job) -> bool:

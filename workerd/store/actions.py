@@ -18,7 +18,7 @@ from workerd.store.jobs.cancel import cancel_jobs, withdraw_jobs
 from workerd.store.jobs.gates import admit, admit_when_due, find_needs
 from workerd.store.jobs.retry import obstacles, reopen
 from workerd.store.jobs.transaction import Transaction
-from workerd.store.schedules import ticking
+from workerd.store.schedules import by_hand
 
 MOST_IDS = 500  # that one transaction cancels or retries
 # A queue's jobs, and its pause, may outlive its place in the catalog.
@@ -160,6 +160,6 @@ ACTIONS: dict[str, Callable[..., Any]] = {
     "retry": retry,
     "signal": signals.send,
     "pause": pause,
-    "run_schedule": ticking.run_schedule,
-    "pause_schedule": ticking.pause_schedule,
+    "run_schedule": by_hand.run_schedule,
+    "pause_schedule": by_hand.pause_schedule,
 }

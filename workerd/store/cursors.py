@@ -12,6 +12,9 @@ from workerd.core.job import Job, State
 from workerd.core.ticks import Cursor
 from workerd.store.db.database import Database
 
+_OF_CATALOGS = "SELECT name, standing FROM schedules WHERE definition IS NULL"
+_BY_KEY = "SELECT name, standing FROM schedules WHERE name IN ?"
+
 
 class LastEnd(Struct, array_like=True):
     id: str
@@ -34,12 +37,17 @@ class ScheduleState(Struct, omit_defaults=True):
     host_id: str = msgspec.field(default="", name="home")  # the daemon that last moved it
     paused: bool = False
     newest_job: int = 0  # a seq
+    newest_on: dict[str, int] = {}  # the same by host, for `each_host` if made at run time
     last_end: LastEnd | None = None
     last_success: float | None = None
     skipped: dict[str, int] = {}
 
 
-_decode = msgspec.json.Decoder(ScheduleState).decode
+decode = msgspec.json.Decoder(ScheduleState).decode
+
+
+def encode(state: ScheduleState) -> str:
+    return msgspec.json.encode(state).decode()
 
 
 def is_per_host(db: Database, catalog: Catalog, name: str) -> bool:
@@ -52,13 +60,13 @@ def key_of(db: Database, catalog: Catalog, name: str) -> str:
 
 
 def load(db: Database, keys: Iterable[str] | None = None) -> dict[str, ScheduleState]:
-    query = "SELECT name, standing FROM schedules"
-    found = db.rows(query) if keys is None else db.rows(f"{query} WHERE name IN ?", list(keys))
-    return {key: _decode(text) for key, text in found}
+    """With no `keys`, those of every catalog."""
+    found = db.rows(_OF_CATALOGS) if keys is None else db.rows(_BY_KEY, list(keys))
+    return {key: decode(text) for key, text in found}
 
 
 def save(db: Database, states: dict[str, ScheduleState]) -> None:
-    rows = [(key, msgspec.json.encode(each).decode()) for key, each in states.items()]
+    rows = [(key, encode(each)) for key, each in states.items()]
     upsert = "ON CONFLICT (name) DO UPDATE SET standing = excluded.standing"
     db.insert("schedules", ("name", "standing"), rows, on_conflict=upsert)
 
@@ -72,7 +80,8 @@ def unended(db: Database, states: Iterable[ScheduleState]) -> dict[int, Unended]
     query = (
         "SELECT seq, id, state, due_at, attempts FROM jobs WHERE seq IN ? AND finished_at IS NULL"
     )
-    found = db.rows(query, [each.newest_job for each in states if each.newest_job])
+    seqs = [seq for each in states for seq in (each.newest_job, *each.newest_on.values()) if seq]
+    found = db.rows(query, seqs)
     return {row[0]: Unended(*row[1:]) for row in found}
 
 

@@ -59,7 +59,7 @@ class Listener:
             self._inbox_notified_at = now()
             self._polled_at = now()  # the writer looks, which is as good
             self._wake_writer()
-        elif self._host_id in words or notify.CANCELS in words:
+        elif self._host_id in words or notify.CANCELS in words or notify.SCHEDULES in words:
             self._wake_writer()
         elif notify.WORK in words or (notify.ENDS in words and self._awaits_ends()):
             self._wake_owed = True

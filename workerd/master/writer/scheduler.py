@@ -9,18 +9,24 @@ from contextlib import closing
 
 from workerd.core.catalog import Catalog
 from workerd.core.errors import StoreError
-from workerd.core.events import WARNING, Event
+from workerd.core.events import ERROR, WARNING, Event
 from workerd.core.job import State
 from workerd.core.ticks import Cursor, Skip
 from workerd.linux import clocks
 from workerd.master.monitoring.metrics import MetricDefinition
 from workerd.master.writer.step import Step
 from workerd.store import cursors, open_database
+from workerd.store.cluster.shared_catalogs import hosts_for
+from workerd.store.jobs.abandon import reason_for
 from workerd.store.jobs.transaction import Transaction
+from workerd.store.schedules import run_time
+from workerd.store.schedules.run_time import Entry
 from workerd.store.schedules.ticking import Round, Schedules
 
 _STEP = 1.0  # seconds by which a clock must jump to count as stepped
-_MOST_TICKED = 250  # schedules, for one transaction
+_MOST_TICKED = 250  # of the catalog's schedules, for one transaction
+_LOOK_AFTER = 1.0  # seconds after a transaction, which another host's new schedule may have caused
+_PUT_OFF = 60.0  # a run-time schedule that spoils a transaction
 _FAILURES = (State.FAILED, State.EXPIRED)
 _GAUGES = {
     "last_success_timestamp_seconds": "When a job of the schedule last succeeded; 0 if none has.",
@@ -31,7 +37,10 @@ _GAUGES = {
 
 
 class Scheduler(Step):
-    """Holds only a hint of each schedule's next tick. The cursor in the store is the truth."""
+    """Holds only hints: when each of the catalog's schedules is due, and the first of the others.
+
+    The cursors in the store are the truth.
+    """
 
     def __init__(self) -> None:
         self.open = True  # a daemon that drains makes no more jobs
@@ -41,24 +50,38 @@ class Scheduler(Step):
         self._adopted = False
         self._next: dict[str, float] = {}  # by the store's clock
         self._heap: list[tuple[float, str]] = []
+        self._first_run_time = math.inf
+        self._look_at = math.inf  # when to read that again, by the monotonic clock
         self._round = Round()
         self._skipped: Counter[tuple[str, Skip]] = Counter()
         self._wall_offset = clocks.wall_offset()
+        self._last_now = 0.0
         self._store_offset = 0.0  # a shared store's clock less this host's
 
+    @property
+    def _has_schedules(self) -> bool:
+        return bool(self._heap) or self._first_run_time < math.inf
+
     def wait(self) -> float:
-        if not (self.open and self._heap):
+        if not self.open:
             return math.inf
+        look_in = self._look_at - time.monotonic()
+        if not (self._heap or self._first_run_time < math.inf):
+            return look_in
         if abs(clocks.wall_offset() - self._wall_offset) > _STEP:
             return 0
-        wait = self._heap[0][0] - time.time() - self._store_offset
+        first = min(self._heap[0][0] if self._heap else math.inf, self._first_run_time)
+        wait = first - time.time() - self._store_offset
         # The kernel may lengthen a poll by a share of its timeout, so a long one ends early.
-        return wait * 0.98 if wait > 0.1 else wait
+        return min(wait * 0.98 if wait > 0.1 else wait, look_in)
 
     def before_claim(self, tx: Transaction) -> None:
         if self._schedules is None or self._schedules.catalog is not tx.catalog:
-            self._schedules, self._adopted = Schedules(tx.catalog), False
-        if not self.open or (self._adopted and not self._heap):
+            self._schedules = Schedules(tx.catalog, hosts_for=hosts_for)
+            self._adopted = False
+        if not self.open:
+            return
+        if self._adopted and not self._heap and self._first_run_time == math.inf:
             return
         step = self._clock_step(tx)
         if step is None:
@@ -66,17 +89,46 @@ class Scheduler(Step):
         if not self._adopted:
             self._next = self._schedules.adopt(tx, self._boot)
             self._heap = sorted((tick, name) for name, tick in self._next.items())
+            self._first_run_time = run_time.next_due(tx.db)
             self._adopted = True
+        if tx.now < self._last_now - _STEP:
+            run_time.bring_forward(tx.db, tx.now)
+            self._first_run_time = tx.now
+        self._last_now = tx.now
         names, refused = self._take_due(tx, stepped=bool(step))
-        if not names and not refused:
-            return
+        if names or refused or self._first_run_time <= tx.now:
+            self._tick(tx, self._schedules, [*names, *refused], refused, step)
+
+    def _tick(
+        self,
+        tx: Transaction,
+        schedules: Schedules,
+        names: list[str],
+        refused: dict[str, str],
+        step: float,
+    ) -> None:
         since = tx.now - (time.monotonic() - self._started)
         if tx.db.shared:
             # Other hosts were watching too; and each would apply a step again.
             since, step = since - _STEP, 0
         elif step:
             tx.events.append(Event(WARNING, "the clock was stepped", {"seconds": round(step, 3)}))
-        self._round = self._schedules.tick(tx, [*names, *refused], since, step, refused)
+        entries = schedules.entries(tx, names)
+        has_run_time = self._first_run_time <= tx.now
+        if has_run_time:
+            entries += self._due_at_run_time(tx)
+        self._round = schedules.tick(tx, entries, since, step, refused)
+        if has_run_time:
+            self._first_run_time = run_time.next_due(tx.db)
+
+    def _due_at_run_time(self, tx: Transaction) -> list[Entry]:
+        rows = run_time.due(tx.db, tx.now)
+        names, refused = self.isolation.choose("run-time tick", list(rows))
+        for name, cause in refused.items():
+            fields: dict[str, object] = {"schedule": name, "error": reason_for("its tick", cause)}
+            tx.events.append(Event(ERROR, "tick put off", fields))
+        run_time.put_off(tx.db, list(refused), tx.now + _PUT_OFF)
+        return [run_time.entry_of(rows[name]) for name in names]
 
     def _take_due(self, tx: Transaction, stepped: bool) -> tuple[list[str], dict[str, str]]:
         """The schedules to tick now; and those whose ticks cannot be stored, with the cause."""
@@ -96,10 +148,17 @@ class Scheduler(Step):
         if tx.db.shared:
             step += store_offset - self._store_offset
             self._store_offset = store_offset
-        elif self._heap and abs(step) > _STEP and abs(store_offset) > abs(step) / 2:
+        elif self._has_schedules and abs(step) > _STEP and abs(store_offset) > abs(step) / 2:
             return None
         self._wall_offset = wall_offset
-        return step if abs(step) > _STEP and self._heap else 0
+        return step if abs(step) > _STEP and self._has_schedules else 0
+
+    def after_claim(self, tx: Transaction) -> None:
+        if tx.schedules_changed or time.monotonic() >= self._look_at:
+            self._first_run_time = run_time.next_due(tx.db)
+            self._look_at = math.inf
+        elif tx.catalog.store and self._look_at == math.inf:
+            self._look_at = time.monotonic() + _LOOK_AFTER
 
     def committed(self) -> None:
         done, self._round = self._round, Round()
@@ -112,7 +171,8 @@ class Scheduler(Step):
             self._skipped[name, reason] += count
 
     def failed(self) -> None:
-        self._round, self._adopted = Round(), False
+        self._round = Round()
+        self._adopted = False
 
     def metrics(self, catalog: Catalog) -> Iterator[MetricDefinition]:
         """Called at a scrape, off the writer's thread."""

@@ -9,6 +9,7 @@ from workerd.store.jobs.transaction import Transaction
 WORK = "work"  # the ready queue has jobs, and something has changed
 ENDS = "ends"  # jobs have ended
 CANCELS = "cancels"
+SCHEDULES = "schedules"  # one has been made at run time
 INBOX = "inbox"  # sent by `workerd.enqueue`
 # The id of a host that is owed a reply is a topic too.
 
@@ -30,5 +31,7 @@ def announce(tx: Transaction) -> None:
         topics.append(ENDS)
     if tx.cancels:
         topics.append(CANCELS)
+    if tx.schedules_changed:
+        topics.append(SCHEDULES)
     if topics or tx.work_changed:
         tx.db.run(_ANNOUNCE, tx.host_id or "command", "".join(f" {topic}" for topic in topics))

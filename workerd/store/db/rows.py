@@ -22,7 +22,8 @@ decode_notes = msgspec.json.Decoder(Notes).decode
 _STATES = {each: each for each in (*State, None)}
 _WAITS = {each: each for each in (*WaitsFor, None)}
 _TIMERS = {each: each for each in (*Timer, None)}
-_FIXED = ("id", "task", "queue", "priority", "source", "args", "created_at", "size", "dropped_by")
+_OWNER = ("dropped_by", "sender")
+_FIXED = ("id", "task", "queue", "priority", "source", "args", "created_at", "size", *_OWNER)
 _KEYS = ("unique_key", "lock_key", "tenant", "parent")
 _CHANGING = tuple(
     name for name in Job.__struct_fields__ if name not in (*_FIXED, *_KEYS, "seq", "notes")
@@ -73,8 +74,9 @@ def insert(db: Database, jobs: list[Job]) -> None:
 def insert_plain(db: Database, jobs: list[Job], now: float) -> None:
     """The same for jobs that are queued at once and have no notes: most of them."""
     _set_large_aside(db, jobs)
-    for dropped_by, group in groupby(jobs, attrgetter("dropped_by")):
-        fixed = {"state": "queued", "created_at": now, "due_at": now, "dropped_by": dropped_by}
+    queued = {"state": "queued", "created_at": now, "due_at": now}
+    for (dropped_by, sender), group in groupby(jobs, attrgetter(*_OWNER)):
+        fixed = {**queued, "dropped_by": dropped_by, "sender": sender}
         db.insert("jobs", _PLAIN, list(map(_plain, group)), fixed)
 
 

@@ -149,6 +149,13 @@ STEPS = [
     ALTER TABLE jobs ADD result_size BIGINT;
     CREATE INDEX jobs_by_result ON jobs (result_key) WHERE result_key IS NOT NULL;
     ALTER TABLE jobs ADD dropped_by BIGINT;
+    ALTER TABLE jobs ADD sender TEXT;
+
+    -- Only a schedule that was made at run time has these (see run_time.py).
+    ALTER TABLE schedules ADD definition TEXT;
+    ALTER TABLE schedules ADD next_at DOUBLE PRECISION;
+    CREATE INDEX schedules_by_tick ON schedules (next_at) WHERE next_at IS NOT NULL;
+    CREATE INDEX schedules_of_catalogs ON schedules (name) WHERE definition IS NULL;
 
     -- Tenants take turns (see tenant_lane.py).
     ALTER TABLE jobs ADD tenant TEXT;

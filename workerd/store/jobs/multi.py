@@ -79,6 +79,7 @@ def _note_made(tx: Transaction, parent: Job, made: list[Job], total: int) -> Non
     for child in made:
         child.parent = parent.seq
         child.dropped_by = parent.dropped_by
+        child.sender = parent.sender
         if child.notes:
             child.notes.host_id = notes.host_id
             if child.notes.after and len(made) < total:

@@ -1,71 +1,89 @@
 """Turn ticks into jobs. A cursor moves in the transaction that stores its jobs."""
 
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 from msgspec import Struct
 
 from workerd.core import ticks
 from workerd.core.catalog import Catalog
-from workerd.core.errors import UsageError, unknown
-from workerd.core.events import INFO, WARNING, Event
-from workerd.core.ids import new_id
+from workerd.core.errors import UsageError
+from workerd.core.events import WARNING, Event
 from workerd.core.job import Job, noted
 from workerd.core.request import Rejection, decode
 from workerd.core.ticks import AtBoot, Skip, Timetable, timing_of
 from workerd.core.validate import Validator
 from workerd.store import cursors
-from workerd.store.cursors import ScheduleState
+from workerd.store.cursors import ScheduleState, Unended
+from workerd.store.db.database import Database
 from workerd.store.jobs.abandon import reason_for
 from workerd.store.jobs.accept import accept
 from workerd.store.jobs.transaction import Transaction
+from workerd.store.schedules import run_time
+from workerd.store.schedules.run_time import Entry
 
 _CLOCK_NOISE = 1  # a cursor further ahead of the store's time shows that its clock was set back
+_MOST_JOBS = 10_000  # once a transaction has made these, run-time schedules wait for the next
+_NEWEST_JOB = "SELECT created_at FROM jobs ORDER BY seq DESC LIMIT 1"
+
+HostsFor = Callable[[Database, Job], list[str]]  # the running hosts that could take a job
 
 
 class Round(Struct):
-    """What a transaction did, to be believed once it has committed."""
+    """What a transaction did to the catalog's schedules, to be believed once it has committed."""
 
     next_ticks: dict[str, float] = {}
     skipped: list[tuple[str, Skip, int]] = []
 
 
 class Schedules:
-    """The schedules of one catalog. It holds nothing that a failed commit could make untrue."""
+    """Ticks under one catalog. It holds nothing that a failed commit could make untrue."""
 
-    def __init__(self, catalog: Catalog, names: Iterable[str] | None = None) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        names: Iterable[str] | None = None,
+        hosts_for: HostsFor | None = None,
+    ) -> None:
         self.catalog = catalog
         self._validator = Validator(catalog)
-        self.timetables = {name: timetable_of(catalog, name) for name in names or catalog.schedules}
+        self._hosts_for = hosts_for
+        names = catalog.schedules if names is None else names
+        self.timetables = {name: timetable_of(catalog, name) for name in names}
 
     def adopt(self, tx: Transaction, boot: str | None) -> dict[str, float]:
-        """Give each schedule a cursor and forget removed ones. Returns when each is next due.
+        """Give each of the catalog's a cursor and forget removed ones. Returns when each is due.
 
         A daemon names its `boot` at its start, and not at a reload.
         """
+        for name in run_time.give_way(tx.db, list(self.timetables)):
+            message = "the catalog has taken the name of a schedule that was made at run time"
+            tx.events.append(Event(WARNING, message, {"schedule": name}))
+        if boot and any(at > tx.now + _CLOCK_NOISE for (at,) in tx.db.rows(_NEWEST_JOB)):
+            run_time.bring_forward(tx.db, tx.now)
         stored = cursors.load(tx.db)
         changed = {}
         next_ticks = {}
         booted = []
         for name, timetable in self.timetables.items():
-            if not self._ticks_here(tx, name):
-                continue
             key = cursors.key_of(tx.db, self.catalog, name)
-            state = stored.pop(key, None) or self._new(tx, timetable)
+            state = stored.get(key) or self._new(tx, timetable)
+            entry = Entry(name, key, self.catalog.schedules[name], timetable, state)
+            if not self._ticks_here(tx, entry):
+                continue
+            stored.pop(key, None)
             timing = timing_of(timetable)
             if isinstance(timetable, AtBoot):
                 timing = f"{timing} {boot}" if boot else state.timing or timing
-            if state.timing != timing:  # a changed schedule, like a new one, has missed nothing
-                state.cursor = ticks.start_at(timetable, tx.now, state.cursor)
-                state.timing = timing
-                state.host_id = tx.host_id
+            if follow_timing(tx, entry, timing):
                 changed[key] = state
                 if boot and isinstance(timetable, AtBoot) and not state.paused:
-                    booted.append((name, round(tx.now, 3), state))
+                    jobs = self._jobs(tx, entry, [round(tx.now, 3)], {}, Round())
+                    booted += [(entry, job) for job in jobs]
             ahead = state.cursor.at > tx.now + _CLOCK_NOISE
-            next_ticks[name] = tx.now if ahead else ticks.next_tick(timetable, state.cursor)
-        self._store_jobs(tx, booted)
+            next_ticks[name] = tx.now if ahead else entry.next_tick
+        _store_jobs(tx, booted, Round())
         cursors.save(tx.db, changed)
         # Another host's catalog may have schedules that this one never had.
         if gone := [
@@ -74,108 +92,126 @@ class Schedules:
             cursors.remove(tx.db, gone)
         return next_ticks
 
+    def entries(self, tx: Transaction, names: list[str]) -> list[Entry]:
+        """Of the catalog's schedules."""
+        keys = {name: cursors.key_of(tx.db, self.catalog, name) for name in names}
+        states = cursors.load(tx.db, keys.values()) if keys else {}
+        found = []
+        for name, key in keys.items():
+            timetable, state = self.timetables[name], states.get(key)
+            if state is None:  # no daemon has run yet, or a host that lacks this schedule has
+                state = self._new(tx, timetable)
+                state.timing = timing_of(timetable)
+            found.append(Entry(name, key, self.catalog.schedules[name], timetable, state))
+        return found
+
     def tick(
         self,
         tx: Transaction,
-        names: list[str],
+        entries: list[Entry],
         watching_since: float,
         clock_step: float = 0,
         refused: Mapping[str, str] = {},
     ) -> Round:
         """Deal with every tick up to now. Those of the schedules in `refused` become no job."""
-        keys = {name: cursors.key_of(tx.db, self.catalog, name) for name in names}
-        states = cursors.load(tx.db, keys.values())
-        unended = cursors.unended(tx.db, states.values())
+        unended = cursors.unended(tx.db, (entry.state for entry in entries))
         round_ = Round()
-        changed = {}
-        due = []
-        for name, key in keys.items():
-            timetable, state = self.timetables[name], states.get(key)
-            if state is None:  # a host that no longer has this schedule removed it
-                state = changed[key] = self._new(tx, timetable)
-                state.timing = timing_of(timetable)
-            cursor, jumped = state.cursor, 0
-            step = clock_step
-            if not step and cursor.at > tx.now + _CLOCK_NOISE:
-                step = tx.now - cursor.at
-            if step:
-                cursor, jumped = ticks.after_clock_step(timetable, cursor, tx.now, step)
-            decision = ticks.decide(
-                self.catalog.schedules[name],
-                timetable,
-                cursor,
-                tx.now,
-                watching_since=watching_since,
-                paused=state.paused,
-                busy=state.newest_job in unended,
-            )
-            if decision.cursor != state.cursor:
-                state.cursor = decision.cursor
-                state.host_id = tx.host_id
-                changed[key] = state
-            skipped = [(Skip.MISSED, jumped), *decision.skipped.items()]
-            if name in refused:
-                skipped.append((Skip.REJECTED, len(decision.run)))
-                fields = {"schedule": name, "error": reason_for("its job", refused[name])}
-                tx.events.append(Event(WARNING, "tick rejected", dict(fields)))
+        ticked = []
+        made: list[tuple[Entry, Job]] = []
+        for entry in entries:
+            if entry.definition and len(made) >= _MOST_JOBS:
+                continue
+            ticked.append(entry)
+            step = 0 if entry.definition else clock_step  # they may be read long after the step
+            due = _advance(tx, entry, watching_since, step, unended, round_)
+            if entry.name in refused:
+                _reject(tx, entry, len(due), reason_for("its job", refused[entry.name]), round_)
             else:
-                due += [(name, tick, state) for tick in decision.run]
-            for reason, count in skipped:
-                if count:
-                    _count_skipped(tx, name, state, reason, count)
-                    round_.skipped.append((name, reason, count))
-            round_.next_ticks[name] = ticks.next_tick(timetable, decision.cursor)
-        for name, state in self._store_jobs(tx, due):
-            _count_skipped(tx, name, state, Skip.REJECTED, 1)
-            round_.skipped.append((name, Skip.REJECTED, 1))
-        cursors.save(tx.db, changed)
+                made += [(entry, job) for job in self._jobs(tx, entry, due, unended, round_)]
+        _store_jobs(tx, made, round_)
+        of_catalog = [entry for entry in ticked if not entry.definition]
+        cursors.save(tx.db, {entry.key: entry.state for entry in of_catalog})
+        round_.next_ticks = {entry.name: entry.next_tick for entry in of_catalog}
+        run_time.save_progress(tx.db, (entry for entry in ticked if entry.definition))
         return round_
 
-    def job(self, tx: Transaction, name: str, id: str, tick: float, jitter: float) -> Job:
-        schedule = self.catalog.schedules[name]
-        request = decode(msgspec.json.encode(schedule.job))
-        assert not isinstance(request, Rejection), "the loader has checked it"
+    def job(self, tx: Transaction, entry: Entry, id: str, tick: float, jitter: float = 0) -> Job:
+        """Raises UsageError if the catalog does not allow it, which may have changed since."""
+        request = decode(msgspec.json.encode(entry.schedule.job))
+        if isinstance(request, Rejection):
+            raise UsageError(request.reason)
         # A tick that is made up counts its delays from now, or it would be born expired.
-        start = (tick if tx.now - tick < ticks.GRACE else tx.now) + random.uniform(0, jitter)
-        job = self._validator.job(request, id, name, start)
-        if isinstance(job, Rejection):  # with no daemon, nothing has found the tasks of `discover`
+        start = tick if tx.now - tick < ticks.GRACE else tx.now
+        if jitter:
+            start += random.uniform(0, jitter)
+        job = self._validator.job(request, id, entry.name, start)
+        if isinstance(job, Rejection):
             raise UsageError(job.reason)
-        job.due_at, notes = job.due_at or start, noted(job)
-        notes.schedule, notes.scheduled_for = cursors.key_of(tx.db, self.catalog, name), tick
-        if cursors.is_per_host(tx.db, self.catalog, name):
-            job.id, notes.only_on = f"{id}@{self.catalog.host}", self.catalog.host
-        if ticks.runs_in_line(schedule):
-            job.lock_key = job.lock_key or f"schedule {notes.schedule}"
+        job.due_at = job.due_at or start
+        notes = noted(job)
+        notes.schedule = entry.key
+        notes.scheduled_for = tick
+        if entry.definition:
+            job.dropped_by = entry.definition.dropped_by
+            job.sender = entry.definition.sender
+        elif entry.key != entry.name:
+            _pin(job, self.catalog.host)
+        if ticks.runs_in_line(entry.schedule):
+            job.lock_key = job.lock_key or f"schedule {entry.key}"
         return job
 
-    def _store_jobs(
-        self, tx: Transaction, due: list[tuple[str, float, ScheduleState]]
-    ) -> list[tuple[str, ScheduleState]]:
-        """Returns the schedule of each job that the store refused."""
-        jobs = [
-            self.job(
-                tx,
-                name,
-                ticks.job_id(name, tick, state.cursor),
-                tick,
-                self.catalog.schedules[name].jitter,
-            )
-            for name, tick, state in due
-        ]
-        refused = accept(tx, jobs)
-        for index, reason in refused.items():
-            tx.note(WARNING, "tick rejected", jobs[index], error=reason)
-        for job, (_, _, state) in zip(jobs, due, strict=True):
-            state.newest_job = job.seq or state.newest_job
-        return [(due[index][0], due[index][2]) for index in refused]
+    def _jobs(
+        self,
+        tx: Transaction,
+        entry: Entry,
+        due: list[float],
+        unended: dict[int, Unended],
+        round_: Round,
+    ) -> list[Job]:
+        jobs = []
+        try:
+            for tick in due:
+                id = ticks.job_id(entry.name, tick, entry.state.cursor)
+                jobs.append(self.job(tx, entry, id, tick, entry.schedule.jitter))
+        except UsageError as error:
+            _reject(tx, entry, len(due), str(error), round_)
+            return []
+        if jobs and entry.definition and entry.schedule.each_host and tx.db.shared:
+            return self._for_each_host(tx, entry, jobs, unended, round_)
+        return jobs
+
+    def _for_each_host(
+        self,
+        tx: Transaction,
+        entry: Entry,
+        jobs: list[Job],
+        unended: dict[int, Unended],
+        round_: Round,
+    ) -> list[Job]:
+        """A run-time schedule has one cursor, so the host that moves it makes everybody's jobs."""
+        assert self._hosts_for
+        state = entry.state
+        state.newest_on = {host: seq for host, seq in state.newest_on.items() if seq in unended}
+        copies = []
+        for host in set(self._hosts_for(tx.db, jobs[0])):
+            if host in state.newest_on and entry.schedule.overlap == "skip":
+                _count_skipped(tx, entry, Skip.OVERLAP, len(jobs), round_)
+                continue
+            for job in jobs:
+                copy = msgspec.structs.replace(job, notes=msgspec.structs.replace(noted(job)))
+                _pin(copy, host)
+                if copy.lock_key == f"schedule {entry.key}":
+                    copy.lock_key += f"@{host}"
+                copies.append(copy)
+        return copies
 
     def _new(self, tx: Transaction, timetable: Timetable) -> ScheduleState:
         return ScheduleState(ticks.start_at(timetable, tx.now), host_id=tx.host_id)
 
-    def _ticks_here(self, tx: Transaction, name: str) -> bool:
-        if not cursors.is_per_host(tx.db, self.catalog, name):
+    def _ticks_here(self, tx: Transaction, entry: Entry) -> bool:
+        if entry.key == entry.name:
             return True
-        hosts = self.catalog.tasks[self.job(tx, name, name, tx.now, 0).task].hosts
+        hosts = self.catalog.tasks[self.job(tx, entry, entry.name, tx.now).task].hosts
         return not hosts or self.catalog.host in hosts
 
 
@@ -184,49 +220,82 @@ def timetable_of(catalog: Catalog, name: str) -> Timetable:
     return ticks.timetable_of(schedule, ticks.zone_of(schedule, catalog))
 
 
-def _count_skipped(
-    tx: Transaction, name: str, state: ScheduleState, reason: Skip, count: int
-) -> None:
-    state.skipped[reason.value] = state.skipped.get(reason.value, 0) + count
-    if reason is Skip.MISSED:  # the others can come every second for days
-        tx.events.append(Event(WARNING, "ticks missed", {"schedule": name, "ticks": count}))
+def follow_timing(tx: Transaction, entry: Entry, timing: str) -> bool:
+    """A changed schedule, like a new one, has missed nothing. Returns whether it has changed."""
+    state = entry.state
+    if state.timing == timing:
+        return False
+    state.cursor = ticks.start_at(entry.timetable, tx.now, state.cursor)
+    state.timing = timing
+    state.host_id = tx.host_id
+    return True
 
 
-def _state_of(tx: Transaction, name: str) -> tuple[str, ScheduleState]:
-    if name not in tx.catalog.schedules:
-        raise UsageError(unknown("schedule", name, tx.catalog.schedules))
-    key = cursors.key_of(tx.db, tx.catalog, name)
-    new = ScheduleState(ticks.start_at(timetable_of(tx.catalog, name), tx.now))
-    return key, cursors.load(tx.db, [key]).get(key, new)
+def pass_over_ticks(tx: Transaction, entry: Entry) -> None:
+    """Move a paused schedule's cursor up to now."""
+    _advance(tx, entry, 0, 0, {}, Round())
 
 
-def run_schedule(tx: Transaction, name: str) -> str:
-    """Make a job now, beside the ticks. Returns its id."""
-    key, state = _state_of(tx, name)
-    last = cursors.unended(tx.db, [state]).get(state.newest_job)
-    if last and tx.catalog.schedules[name].overlap == "skip":
-        raise UsageError(f"{name} does not overlap, and {last.id} is still {last.state}")
-    job = Schedules(tx.catalog, [name]).job(tx, name, f"{name}@now.{new_id()}", tx.now, 0)
-    if refused := accept(tx, [job]):
-        raise UsageError(refused[0])
-    state.newest_job = job.seq
-    cursors.save(tx.db, {key: state})
-    tx.note(INFO, "schedule run by hand", job)
-    return job.id
-
-
-def pause_schedule(tx: Transaction, name: str, paused: bool = True) -> None:
-    key, state = _state_of(tx, name)
-    timetable = timetable_of(tx.catalog, name)
-    if state.paused and state.timing == timing_of(timetable):
-        # Ticks that passed with no daemon are not to be made up after the pause.
-        schedule = tx.catalog.schedules[name]
-        decision = ticks.decide(schedule, timetable, state.cursor, tx.now, paused=True)
-        state.cursor = decision.cursor
-        for reason, count in decision.skipped.items():
-            _count_skipped(tx, name, state, reason, count)
-    state.paused = paused
-    cursors.save(tx.db, {key: state})
-    tx.events.append(
-        Event(INFO, f"schedule {'paused' if paused else 'resumed'}", {"schedule": name})
+def _advance(
+    tx: Transaction,
+    entry: Entry,
+    watching_since: float,
+    clock_step: float,
+    unended: dict[int, Unended],
+    round_: Round,
+) -> list[float]:
+    """Move the cursor up to now. Returns the ticks that are to become jobs."""
+    state = entry.state
+    cursor = state.cursor
+    if not clock_step and cursor.at > tx.now + _CLOCK_NOISE:
+        clock_step = tx.now - cursor.at
+    if clock_step:
+        cursor, jumped = ticks.after_clock_step(entry.timetable, cursor, tx.now, clock_step)
+        _count_skipped(tx, entry, Skip.MISSED, jumped, round_)
+    decision = ticks.decide(
+        entry.schedule,
+        entry.timetable,
+        cursor,
+        tx.now,
+        watching_since=watching_since,
+        paused=state.paused,
+        busy=state.newest_job in unended,
     )
+    if decision.cursor != state.cursor:
+        state.cursor = decision.cursor
+        state.host_id = tx.host_id or state.host_id
+    for reason, count in decision.skipped.items():
+        _count_skipped(tx, entry, reason, count, round_)
+    return decision.run
+
+
+def _pin(job: Job, host: str) -> None:
+    job.id = f"{job.id}@{host}"
+    noted(job).only_on = host
+
+
+def _store_jobs(tx: Transaction, made: list[tuple[Entry, Job]], round_: Round) -> None:
+    refused = accept(tx, [job for _, job in made])
+    for index, (entry, job) in enumerate(made):
+        if index in refused:
+            _reject(tx, entry, 1, refused[index], round_)
+        elif job.seq and entry.definition and noted(job).only_on:
+            entry.state.newest_on[noted(job).only_on] = job.seq
+        elif job.seq:
+            entry.state.newest_job = job.seq
+
+
+def _reject(tx: Transaction, entry: Entry, count: int, reason: str, round_: Round) -> None:
+    _count_skipped(tx, entry, Skip.REJECTED, count, round_)
+    tx.events.append(Event(WARNING, "tick rejected", {"schedule": entry.name, "error": reason}))
+
+
+def _count_skipped(tx: Transaction, entry: Entry, reason: Skip, count: int, round_: Round) -> None:
+    if not count:
+        return
+    skipped = entry.state.skipped
+    skipped[reason.value] = skipped.get(reason.value, 0) + count
+    if not entry.definition:
+        round_.skipped.append((entry.name, reason, count))
+    if reason is Skip.MISSED:  # the others can come every second for days
+        tx.events.append(Event(WARNING, "ticks missed", {"schedule": entry.name, "ticks": count}))
