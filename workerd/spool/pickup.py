@@ -106,6 +106,9 @@ class Pickup:
             return None
         if leased and how is not Arrival.MOVED and self._is_just_closed(name, how, status):
             return None
+        if leased is None and self._watcher.has_unseen_write(name):
+            self._watcher.look_again(name, Arrival.FOUND, QUIET)
+            return None
         if size - origin.start > self.largest:
             limit = show_size(self.largest)
             self._refuse(name, f"the file is over {limit}; split it, or raise limits.file")
@@ -127,7 +130,7 @@ class Pickup:
             return None
         # From here on the file must be given back or stored: a later claim would bury it.
         try:
-            if not self._is_undisturbed(name, descriptor, file.path, status, leased):
+            if not _is_undisturbed(descriptor, file.path, status, leased):
                 claims.give_back(self._spool, file, file.start)
                 return None
         except OSError as error:
@@ -216,19 +219,6 @@ class Pickup:
             self._watcher.let_settle(name, seconds)
         return seconds > 0
 
-    def _is_undisturbed(
-        self, name: bytes, descriptor: int, path: bytes, before: os.stat_result, leased: bool | None
-    ) -> bool:
-        """Whether what was renamed is the file that was checked, with still no writer."""
-        after = os.lstat(path)
-        if after.st_ino != before.st_ino or after.st_size != before.st_size:
-            return False
-        if leased:
-            return fcntl.fcntl(descriptor, fcntl.F_GETLEASE) == fcntl.F_RDLCK
-        self._watcher.writing.discard(name)
-        self._watcher.read_events()
-        return name not in self._watcher.writing and after.st_mtime_ns == before.st_mtime_ns
-
     def _cannot_read(self, name: bytes) -> None:
         try:
             status = os.lstat(self._incoming + name)
@@ -254,6 +244,16 @@ class Stranded(Exception):
 
 def _age(status: os.stat_result) -> float:
     return abs(time.time() - status.st_ctime)
+
+
+def _is_undisturbed(file: int, path: bytes, before: os.stat_result, leased: bool | None) -> bool:
+    """Whether what was renamed is the file that was checked, with still no writer."""
+    after = os.lstat(path)
+    if after.st_ino != before.st_ino or after.st_size != before.st_size:
+        return False
+    if leased:
+        return fcntl.fcntl(file, fcntl.F_GETLEASE) == fcntl.F_RDLCK
+    return after.st_mtime_ns == before.st_mtime_ns
 
 
 def _seconds_to_keep(name: bytes, how: Arrival, leased: bool | None, status: os.stat_result) -> int:

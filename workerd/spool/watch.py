@@ -172,6 +172,12 @@ class Watcher:
                     self._later.pop(name, None)
                     self._note(name, _MOVED if mask & inotify.MOVED_TO else closed)
 
+    def has_unseen_write(self, name: bytes) -> bool:
+        """Ask before the file is moved. Afterwards, events may speak of a new one of its name."""
+        self.writing.discard(name)
+        self.read_events()
+        return name in self.writing
+
     def _on_folder_event(self, mask: int) -> None:
         if mask & inotify.OVERFLOW:
             self.writing.clear()
