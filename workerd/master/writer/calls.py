@@ -30,6 +30,14 @@ _WHOLE_BODY = 1 << 20  # up to this size a body is one transaction, as a file is
 _MOST_JOBS = 2048  # of a larger body, for one transaction
 
 
+class _Portion(Struct):
+    """The part of a submit's body that one transaction is to store."""
+
+    pieces: list[Piece]
+    end: Position
+    is_last: bool
+
+
 class _Progress(Struct):
     """How far a call has come. A large one takes many transactions."""
 
@@ -38,8 +46,19 @@ class _Progress(Struct):
     error: WorkerdError | None = None
     done: bool = False
     position: Position = field(default_factory=Position)  # in the body of a submit
+    portion: _Portion | None = None  # what comes next in that body, once it has been read
     ids: list[str] | None = None  # those that a cancel or a retry has yet to act on
     unsure: frozenset[int] = frozenset()  # cancelled jobs that may turn out to have started
+
+    @property
+    def lacks_portion(self) -> bool:
+        return self.call.op == "submit" and self.portion is None
+
+    def take_portion(self) -> list[Piece]:
+        portion, self.portion = self.portion, None
+        assert portion
+        self.position, self.done = portion.end, portion.is_last
+        return portion.pieces
 
 
 class Calls(Step):
@@ -67,10 +86,18 @@ class Calls(Step):
             return 0
         return self._look_at - time.monotonic()
 
+    def prepare(self, catalog: Catalog) -> None:
+        """Parse bodies before the transaction, in which other hosts would wait for that."""
+        for each in map(self._open.__getitem__, self._next_turns()):
+            if each.lacks_portion:
+                body = each.call.args["body"]
+                each.portion = _read_portion(body, each.position, catalog.limits.job)
+
     def before_claim(self, tx: Transaction) -> None:
         if not self._open:
             return
-        chosen, refused = self.isolation.choose("call", self._next_turns(), lasting=False)
+        ready = [number for number in self._next_turns() if not self._open[number].lacks_portion]
+        chosen, refused = self.isolation.choose("call", ready, lasting=False)
         for number, cause in refused.items():
             error = WorkerdError(reason_for("the request", cause))
             self._served[number] = _Progress(self._open[number].call, error=error, done=True)
@@ -121,7 +148,7 @@ class Calls(Step):
             return
         if tx.catalog is not self._catalog:
             self._catalog, self._validator = tx.catalog, Validator(tx.catalog)
-        bodies = [_read_some(each, tx.catalog.limits.job) for each in submits]
+        bodies = [each.take_portion() for each in submits]
         sent: list[Sent] = [
             (piece.requests, printable(each.call.args["source"]), tx.now)
             for each, pieces in zip(submits, bodies, strict=True)
@@ -162,6 +189,8 @@ class Calls(Step):
 
     def failed(self) -> None:
         self._served = {}
+        for each in self._open.values():
+            each.portion = None  # storing it may have changed its requests
 
     def refuse(self, error: WorkerdError) -> None:
         """Answer every call now. A cancel that has committed is reported as far as it is known."""
@@ -180,10 +209,9 @@ class Calls(Step):
             self._loop.call(answer)
 
 
-def _read_some(progress: _Progress, largest_job: int) -> list[Piece]:
-    body = progress.call.args["body"]
+def _read_portion(body: bytes, start: Position, largest_job: int) -> _Portion:
     splitter = Splitter.of(body, largest_job)
-    splitter.at = progress.position = copy.copy(progress.position)
+    splitter.at = copy.copy(start)
     end = splitter.at.offset + _WHOLE_BODY
     most_jobs = _MOST_JOBS if len(body) > _WHOLE_BODY else math.inf
     pieces = []
@@ -191,5 +219,4 @@ def _read_some(progress: _Progress, largest_job: int) -> list[Piece]:
     while not splitter.done and splitter.at.offset < end and jobs < most_jobs:
         pieces.append(splitter.next_piece())
         jobs += len(pieces[-1].requests)
-    progress.done = splitter.done
-    return pieces
+    return _Portion(pieces, splitter.at, splitter.done)

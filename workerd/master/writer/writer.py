@@ -128,6 +128,8 @@ class Writer:
         return min(self._claim_at - time.monotonic(), *[step.wait() for step in steps])
 
     def _cycle(self) -> None:
+        self._collect()
+        self._calls.prepare(self.catalog)
         try:
             self._db = self._db or open_database(self.catalog, write=True, create=not self._joined)
             with self._db.writing() as now:
