@@ -143,7 +143,7 @@ def test_under_an_old_snapshot_a_turn_reads_no_more_pages_as_time_goes_on(made):
                 tx = Transaction(db, catalog, now, "host")
                 tx.host.bookmarks = str(name)
                 accept(tx, [Job(str(name), "echo", "default", 0, "test", "[]")])
-                assert len(ready_queue.head(tx.db, "default", "", 2)) == 1
+                assert len(ready_queue.fronts(tx.db, [("default", "", 2)])[0]) == 1
                 cancel_jobs(tx, list(tx.by_id([str(name)]).values()))
                 settle(tx)
                 notify.announce(tx)

@@ -24,6 +24,9 @@ class Database(Protocol):
     def rows(self, sql: str, *parameters: object) -> list[Row]:
         """Run one statement. `?` stands for a parameter, and `IN ?` for a list of them."""
 
+    def rows_of_each(self, sql: str, parameters: Sequence[Row]) -> list[list[Row]]:
+        """Run one query for each set of parameters, with only one wait for the server."""
+
     def usual_rows(self, table: str, sql: str, *parameters: object) -> list[Row]:
         """As `rows`, for a small query of one table that nearly every transaction makes.
 

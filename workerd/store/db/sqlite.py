@@ -79,6 +79,8 @@ class Sqlite:
                 raise StoreError(f"{self.name} has an older format; start the daemon to migrate it")
             connection.pragma("query_only", True)
             return
+        # Or each new value for a `LIMIT ?` would make SQLite plan its statement again.
+        connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
         connection.execute(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8000;"
             "PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864;"
@@ -171,6 +173,9 @@ class Sqlite:
             sql = sql.replace("IN ?", "IN (SELECT value FROM json_each(?))")
             parameters = tuple(encode(p).decode() if isinstance(p, list) else p for p in parameters)
         return self._execute(sql, parameters)
+
+    def rows_of_each(self, sql: str, parameters: Sequence[Row]) -> list[list[Row]]:
+        return [self._execute(sql, each) for each in parameters]
 
     def usual_rows(self, table: str, sql: str, *parameters: object) -> list[Row]:
         return self._execute(sql, parameters)

@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 from collections import Counter, defaultdict
+from operator import itemgetter
 
 from msgspec import Struct
 
@@ -25,6 +26,7 @@ from workerd.scheduling.demand import (
 from workerd.scheduling.turns import Turns
 from workerd.store.db import rows
 from workerd.store.jobs import outcomes, rate_limits, ready_queue, strays, tickets
+from workerd.store.jobs.lane import Lane
 from workerd.store.jobs.lock_followers import claim_followers
 from workerd.store.jobs.open_lanes import AnyLane, OpenLanes
 from workerd.store.jobs.tenant_lane import TurnMemory
@@ -72,6 +74,7 @@ class _Round:
         self._turns = turns
         self._claim = Claim(routes=demand.routes)
         self._token = 0
+        self._longest_turn = 0  # in jobs
         self._room = demand.room()
         self._bytes_held = demand.bytes_held
         self._weights: defaultdict[str, dict[str, float]] = defaultdict(dict)  # by queue and route
@@ -89,10 +92,15 @@ class _Round:
         rivals = Counter(route for line in lines for route in {self._routes[each] for each in line})
         portions = {route: self._room[route] / min(n, _MOST_SHARES) for route, n in rivals.items()}
         most_in_a_turn = MOST_JOBS // min(len(lines) or 1, _MOST_SHARES)
-        order = [(self._rank(line), number) for number, line in enumerate(lines)]
-        heapq.heapify(order)
+        ranked = sorted(((self._rank(line), line) for line in lines), key=itemgetter(0))
+        lines = [line for _, line in ranked]
+        order = [(rank, number) for number, (rank, _) in enumerate(ranked)]
+        unread = 1  # the first line that has not been read, or read ahead
         while order and not self._is_full:
             _, number = heapq.heappop(order)
+            if number == unread:
+                unread *= 2
+                self._read_ahead(lines[number:unread])
             if self._take_turn(lines[number], portions, most_in_a_turn):
                 heapq.heappush(order, (self._rank(lines[number]), number))
         left_waiting = {(self._routes[lane], lane.queue) for line in lines for lane in line}
@@ -137,6 +145,13 @@ class _Round:
         while not self._is_full and lane.read(1024):
             self._strays += lane.tickets
             lane.tickets.clear()
+
+    def _read_ahead(self, lines: list[_Line]) -> None:
+        """Lines are read in groups that double, so that many queues take few round trips."""
+        lanes = [lane for line in lines for lane in line if isinstance(lane, Lane)]
+        if lanes := [lane for lane in lanes if self._room[self._routes[lane]] > ROUNDING]:
+            count = min(self._longest_turn + 1, MOST_JOBS // len(lanes))
+            Lane.read_together(self._tx.db, lanes, max(count, _FIRST_READ))
 
     def _rank(self, line: _Line) -> tuple[int, float]:
         queue = line[0].queue
@@ -214,6 +229,7 @@ class _Round:
             seconds += cost
             taken.append(lane.tickets.popleft())
         if taken:
+            self._longest_turn = max(self._longest_turn, len(taken))
             self._lanes.note_taken(lane, taken)
             self._hold(taken, queue, route, len(self._claim.tickets))
             self._room[route] -= total if route in weights else max(total, LEAST_FOR_A_QUEUE)

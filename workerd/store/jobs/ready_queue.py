@@ -188,12 +188,12 @@ def make_heads(db: Database, heads: list[Row]) -> None:
     db.update("line", ("turn", "place", "wake_at"), heads, {"behind": 0})
 
 
-def head(db: Database, queue: str, lane: str, count: int) -> list[Row]:
-    """The first bundles that have no tenant, each as (turn, seqs)."""
-    return db.rows(
+def fronts(db: Database, lanes: list[tuple[str, str, int]]) -> list[list[Row]]:
+    """For each (queue, lane, count), its first bundles that have no tenant, as (turn, seqs)."""
+    return db.rows_of_each(
         "SELECT turn, seqs FROM line WHERE queue = ? AND lane = ? AND behind = 0 AND tenant = '' "
         "ORDER BY priority DESC, turn LIMIT ?",
-        *(queue, lane, count),
+        lanes,
     )
 
 

@@ -190,6 +190,14 @@ class Postgres:
         self._ahead.keep(followers, others)
         return answer
 
+    def rows_of_each(self, sql: str, parameters: Sequence[Row]) -> list[list[Row]]:
+        if len(parameters) < 2:  # which may have been asked ahead
+            return [self.rows(sql, *each) for each in parameters]
+        connection = self._open()
+        for each in parameters:
+            connection.send(sql, *each)
+        return connection.answers(len(parameters))
+
     def usual_rows(self, table: str, sql: str, *parameters: object) -> list[Row]:
         answer = self._ahead.usual_answer(table, (sql, parameters)) if self._write else None
         return self.rows(sql, *parameters) if answer is None else answer
