@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from benchmarks import rows
-from benchmarks.loads.daemon import Daemon, daemon, job, jobs
+from benchmarks.loads.daemon import Daemon, daemon, job
 from benchmarks.loads.figure import met, number
 from benchmarks.peers.procs import cpu_seconds
 from benchmarks.workload import slow_syncs, timed
@@ -45,12 +45,16 @@ def _drain(count: int, make: Callable[[int], dict]) -> Callable[[Daemon], float]
     return lambda running: 1e6 * timed(running.site, map(make, range(count))) / count
 
 
-def _start_beside_flood(running: Daemon) -> float:
-    goal = running.site.counts()["succeeded"] + 40_000
-    running.drop(jobs("", 40_000, queue="flood"))
-    waited = pickup(running)
-    running.site.wait_for_count(goal + 20)
-    return waited
+def _master_time(count: int, make: Callable[[int], dict]) -> Callable[[Daemon], float]:
+    """Microseconds of the master's CPU time for each job, which bounds a host with many cores."""
+
+    def microseconds(running: Daemon) -> float:
+        master = [running.site.process.pid]
+        before = cpu_seconds(master)
+        timed(running.site, map(make, range(count)))
+        return 1e6 * (cpu_seconds(master) - before) / count
+
+    return microseconds
 
 
 class Load(NamedTuple):
@@ -62,12 +66,18 @@ class Load(NamedTuple):
 
 PICKUP = Load("pickup", pickup)
 SLOW_PICKUP = Load("pickup, with 5 ms syncs", pickup, syncs_slowly=True)
-FLOOD_PICKUP = Load("pickup beside a flood", _start_beside_flood)
 INSTANT = Load("an instant job", _drain(30_000, lambda n: {"task": "noop", "args": n}))
 FEW_INSTANT = Load("an instant job", _drain(8000, lambda n: {"task": "noop", "args": n}))
 KEYED = Load("a job with a lock", _drain(20_000, lambda n: {"task": "noop", "lock": n}))
-SHORT = Load("a job of 1 ms", _drain(1000, lambda n: {"task": "spin", "args": 25_000}))
-NAPS = Load("a job of 20 ms, on 128 workers", _drain(6000, lambda n: job(n, 0.02)), workers=128)
+SHORT = Load(
+    "the master's time for a job of 0.3 ms",
+    _master_time(5000, lambda n: {"task": "spin", "args": 7500}),
+)
+NAPS = Load(
+    "the master's time for a job of 20 ms, on 128 workers",
+    _master_time(6000, lambda n: job(n, 0.02)),
+    workers=128,
+)
 
 
 class Shortcut(NamedTuple):
@@ -79,19 +89,16 @@ class Shortcut(NamedTuple):
 ROWS = {
     "head_start": Shortcut("The head start", "no_head_start", PICKUP),
     "head_start_slow": Shortcut("The head start", "no_head_start", SLOW_PICKUP),
-    "polling": Shortcut("Reading busy workers at intervals", "no_polling", INSTANT),
+    "polling": Shortcut("Reading busy workers at intervals", "no_polling", SHORT),
     "lines": Shortcut("Lining jobs up on a worker", "no_lines", FEW_INSTANT),
     "unrecorded": Shortcut("Not storing short jobs as running", "no_unrecorded_starts", INSTANT),
     "usual_length": Shortcut("... nor those of a usual length", "no_usual_length", NAPS),
     "gathering": Shortcut("Gathering outcomes for a commit", "no_gathering", SHORT),
     "plain_insert": Shortcut("A short insert for plain jobs", "no_plain_insert", INSTANT),
     "plain_success": Shortcut("Storing a success without a read", "no_plain_success", INSTANT),
-    "fresh_ids": Shortcut("Not looking up generated ids", "no_fresh_ids", INSTANT),
     "bundles": Shortcut("One row for jobs that are queued together", "no_bundles", INSTANT),
     "long_inserts": Shortcut("Many rows in one insert", "no_long_inserts", INSTANT),
     "columns": Shortcut("Leaving empty columns out of an insert", "no_skipped_columns", KEYED),
-    "collections": Shortcut("Rarer garbage collections", "no_rare_collections", INSTANT),
-    "short_turns": Shortcut("Short turns for threads", "no_short_turns", FLOOD_PICKUP),
 }
 
 
@@ -115,7 +122,7 @@ def compare(shortcut: Shortcut) -> str:
     load = shortcut.load
     with contextlib.ExitStack() as stack:
         env = stack.enter_context(slow_syncs()) if load.syncs_slowly else None
-        settings = {"workers": load.workers, "queues": {"flood": {}}}
+        settings = {"workers": load.workers}
         daemons = [
             stack.enter_context(daemon(switches.prefix(switch), env, **settings))
             for switch in ("", shortcut.switch)

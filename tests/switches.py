@@ -4,12 +4,15 @@
 or of `torture/launcher.py`.
 """
 
-import gc
 import math
 import os
-import pkgutil
 import sys
 from pathlib import Path
+
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[1])
+
+from tests.torture import launcher
 
 _POOLS, _STORE = "workerd.master.pools.", "workerd.store."
 
@@ -18,23 +21,13 @@ def prefix(*switches):
     return [sys.executable, __file__, ",".join(switches)]
 
 
-def _replace(target, value):
-    """Fails if there is no such name, so that no switch outlives what it switches."""
-    module, _, path = target.partition(":")
-    owner, _, name = path.rpartition(".")
-    owner = pkgutil.resolve_name(f"{module}:{owner}")
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    return original
-
-
 def no_polling():
-    _replace(_POOLS + "polling:MANY_JOBS", math.inf)
+    launcher.replace(_POOLS + "polling:MANY_JOBS", math.inf)
 
 
 def no_lines():
     """A worker is given one job at a time."""
-    _replace(_POOLS + "feeder:_LINE_WEIGHT", 0)
+    launcher.replace(_POOLS + "feeder:_LINE_WEIGHT", 0)
 
 
 def no_unrecorded_starts():
@@ -45,7 +38,7 @@ def no_unrecorded_starts():
         outbox._changes.reports += [ProgressReport(o.ticket, o.started, None) for o in outcomes]
         original(outbox, outcomes)
 
-    original = _replace(_POOLS + "outbox:Outbox.add_outcomes", add_outcomes)
+    original = launcher.replace(_POOLS + "outbox:Outbox.add_outcomes", add_outcomes)
 
 
 def no_usual_length():
@@ -56,16 +49,16 @@ def no_usual_length():
         run = worker.runs.get(ticket.seq)
         return (run.started if run else worker.since) + SHORTEST_RUN
 
-    _replace(_POOLS + "deadlines:_notable_at", notable_at)
+    launcher.replace(_POOLS + "deadlines:_notable_at", notable_at)
 
 
 def no_gathering():
     """Every outcome asks for a commit."""
-    _replace(_POOLS + "outbox:_LONGEST_WAIT", 0)
+    launcher.replace(_POOLS + "outbox:_LONGEST_WAIT", 0)
 
 
 def no_plain_insert():
-    _replace(_STORE + "jobs.accept:is_plain", lambda _: False)
+    launcher.replace(_STORE + "jobs.accept:is_plain", lambda _: False)
 
 
 def no_plain_success():
@@ -75,39 +68,23 @@ def no_plain_success():
         tx.load(each.ticket.seq for each in outcomes)
         original(tx, outcomes)
 
-    original = _replace(_STORE + "jobs.outcomes:record_outcomes", record)
-
-
-def no_fresh_ids():
-    """Ids that were just generated are looked up too."""
-    original = _replace(_STORE + "jobs.submit:accept", lambda tx, jobs, _: original(tx, jobs))
+    original = launcher.replace(_STORE + "jobs.outcomes:record_outcomes", record)
 
 
 def no_bundles():
-    _replace(_STORE + "jobs.ready_queue:BUNDLE", 1)
+    launcher.replace(_STORE + "jobs.ready_queue:BUNDLE", 1)
 
 
 def no_long_inserts():
-    _replace(_STORE + "db.sqlite:_ROWS_A_STATEMENT", (1,))
+    launcher.replace(_STORE + "db.sqlite:_ROWS_A_STATEMENT", (1,))
 
 
 def no_skipped_columns():
-    _replace(_STORE + "db.rows:_MANY", math.inf)
-
-
-def no_rare_collections():
-    gc.set_threshold = lambda *_: None
-
-
-def no_short_turns():
-    """A thread keeps the interpreter for Python's usual 5 ms."""
-    sys.setswitchinterval = lambda _: None
+    launcher.replace(_STORE + "db.rows:_MANY", math.inf)
 
 
 def counted(file):
     """Not a shortcut: note in `file` what the shortcuts save, one line each time."""
-    from tests.torture.launcher import wrap
-
     descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
     def count(target, name, times=lambda *_: 1):
@@ -116,13 +93,18 @@ def counted(file):
             os.write(descriptor, f"{name}\n".encode() * times(answer, *args))
             return answer
 
-        wrap(target, wrapper)
+        launcher.wrap(target, wrapper)
 
     def inserts(_answer, _db, sql, _parameters):
         return int(sql.startswith("INSERT") and " INTO jobs" in sql)
 
     def entries(_answer, _db, table, _names, rows, *_):
         return len(rows) if table == "line" else 0
+
+    def empty_columns(_answer, _db, table, names, rows, *_):
+        if table != "jobs":
+            return 0
+        return sum(set(column) == {None} for column in zip(*rows, strict=True))
 
     def listen(original, connection, read):
         def woken():
@@ -132,17 +114,17 @@ def counted(file):
 
         original(connection, read and woken)
 
-    wrap(_POOLS + "connection:Connection.listen", listen)
+    launcher.wrap(_POOLS + "connection:Connection.listen", listen)
     count(_POOLS + "connection:Connection.send_jobs", "message")
     count(_STORE + "jobs.outcomes:record_reports", "running", lambda _, _tx, some: len(some))
     count(_STORE + "jobs.outcomes:_conclude", "load")
     count(_STORE + "db.sqlite:Sqlite._execute", "insert", inserts)
     count(_STORE + "db.sqlite:Sqlite.insert", "entry", entries)
+    count(_STORE + "db.sqlite:Sqlite.insert", "empty column", empty_columns)
+    count(_STORE + "jobs.transaction:Transaction.move", "move")
 
 
 if __name__ == "__main__":
-    sys.path[0] = str(Path(__file__).parents[1])
-    from tests.torture import launcher
     from workerd.cli import main
 
     for switch in filter(None, sys.argv[1].split(",")):

@@ -56,6 +56,16 @@ def test_jobs_that_are_dropped_together_share_an_insert(flood):
     assert 0 < flood["insert"] < JOBS / 10
 
 
+def test_plain_jobs_are_queued_without_passing_the_gates_one_by_one(flood):
+    assert flood["move"] < JOBS / 2
+
+
+def test_a_large_insert_leaves_out_the_columns_that_no_job_uses(site):
+    work = work_for(site, [{"task": "echo", "lock": n} for n in range(500)])
+    assert work["insert"]
+    assert not work["empty column"]
+
+
 def test_jobs_that_take_their_tasks_usual_time_are_not_all_stored_as_running(site):
     work = work_for(site, [{"task": "sleep", "args": 0.035}] * 40)
     assert 0 < work["running"] < 30

@@ -24,7 +24,7 @@ def _starts_once(dispatcher, result):
 
 # Each step of a job's way: the function, whether to die after it, and which calls count.
 STEPS = {
-    "claimed": (_SPOOL + "pickup:Pickup._is_undisturbed", False, None),
+    "claimed": (_SPOOL + "pickup:_is_undisturbed", False, None),
     "claim synced": (_MASTER + "writer.file_batch:FileBatch.store", False, None),
     "bad jobs noted": (_SPOOL + "journal:write", True, None),
     "before commit": (_STORE + "jobs.transaction:Transaction.close", True, lambda tx: tx.accepted),
@@ -49,13 +49,19 @@ def prefix(*faults):
     return [sys.executable, __file__, ",".join(faults)]
 
 
-def wrap(target, wrapper):
-    """Have `wrapper(original, *args)` called in place of `module:name`."""
+def replace(target, value):
+    """Returns the old value of `module:name`. Fails if there is none, so no stale name passes."""
     module, _, path = target.partition(":")
     owner, _, name = path.rpartition(".")
     owner = pkgutil.resolve_name(f"{module}:{owner}")
     original = getattr(owner, name)
-    setattr(owner, name, lambda *args, **named: wrapper(original, *args, **named))
+    setattr(owner, name, value)
+    return original
+
+
+def wrap(target, wrapper):
+    """Have `wrapper(original, *args)` called in place of `module:name`."""
+    original = replace(target, lambda *args, **named: wrapper(original, *args, **named))
 
 
 def die(step, nth):

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import sys
 from collections.abc import Callable
 
 from setproctitle import setproctitle, setthreadtitle
@@ -33,10 +32,8 @@ def run(
         setthreadtitle("workerd")
         ignore_lease_breaks()
         libc.become_subreaper()
-        sys.setswitchinterval(0.001)  # the loop must not wait long for the writer's turn to end
         master = Master(loader, notifier, detached)
         gc.freeze()
-        gc.set_threshold(20_000)  # batches are short-lived, and hold no cycles
         master.serve(on_ready)
     except WorkerdError as error:
         notifier.send(status=str(error).partition("\n")[0])

@@ -78,7 +78,6 @@ async def _serve(channel: socket.socket, server: socket.socket) -> None:
     tls = load_certificate(backend.http)
     runner = await _listen(backend, server, tls)
     gc.freeze()
-    gc.set_threshold(20_000)
     to_master.write(wire.message("serving", _url(backend.http)))
 
     async def follow_reloads() -> None:

@@ -12,18 +12,15 @@ from workerd.store.jobs.privacy import may_read
 from workerd.store.jobs.transaction import Transaction
 
 
-def accept(
-    tx: Transaction, jobs: list[Job], fresh_ids: bool = False, hold_dependents: bool = False
-) -> dict[int, str]:
+def accept(tx: Transaction, jobs: list[Job], hold_dependents: bool = False) -> dict[int, str]:
     """Returns the reason for each job refused, by its index. A repeat is left with no seq.
 
-    `fresh_ids` promises that every id was just generated, which saves looking them up.
     `hold_dependents` leaves those with `after` unchecked, to wait for their siblings.
     """
     if not jobs:
         return {}
     refused: dict[int, str] = {}
-    kept = dict(enumerate(jobs)) if fresh_ids else _drop_repeats(tx, jobs, refused)
+    kept = _drop_repeats(tx, jobs, refused)
     if not all(map(is_plain, kept.values())):
         unique.merge(tx, kept, refused)
         held = {index for index, job in kept.items() if hold_dependents and _runs_after(job)}

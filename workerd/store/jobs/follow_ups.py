@@ -48,7 +48,7 @@ def is_owed(job: Job) -> bool:
 
 
 def make_jobs(tx: Transaction, ended: list[Job]) -> None:
-    accept(tx, _followers_of(tx, ended), fresh_ids=True)
+    accept(tx, _followers_of(tx, ended))
 
 
 def _followers_of(tx: Transaction, ended: list[Job]) -> list[Job]:

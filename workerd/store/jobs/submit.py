@@ -18,7 +18,6 @@ Sent = tuple[list[Request | Rejection], str, float]  # requests, their source, w
 class Validated(NamedTuple):
     requests: list[Request | Rejection]
     results: list[Job | Rejection]  # one for each request
-    fresh_ids: bool  # whether every id was generated just now
 
 
 def submit(tx: Transaction, validator: Validator, sent: list[Sent]) -> list[Job | Rejection]:
@@ -36,15 +35,14 @@ def validate(validator: Validator, sent: list[Sent]) -> Validated:
             else request
             for number, request in enumerate(some, len(results))
         ]
-    fresh_ids = all(job.id.startswith(stem) for job in results if type(job) is Job)
-    return Validated(requests, results, fresh_ids)
+    return Validated(requests, results)
 
 
 def store(tx: Transaction, validated: Validated) -> list[Job | Rejection]:
     """What became of each request, in order. A job that was already stored has no seq."""
-    requests, results, fresh_ids = validated
+    requests, results = validated
     jobs = [job for job in results if type(job) is Job]
-    if refused := accept(tx, jobs, fresh_ids):
+    if refused := accept(tx, jobs):
         places = [place for place, job in enumerate(results) if type(job) is Job]
         for index, reason in refused.items():
             request = requests[places[index]]
