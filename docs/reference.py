@@ -21,6 +21,7 @@ KINDS = {
     values.size: "size",
     values.rate: "rate",
     values.address: "address",
+    values.umask: "umask",
     PATH: "path",
     int: "integer",
     bool: "boolean",
@@ -57,6 +58,8 @@ def default_of(field, kind):
         return "required"
     if value in (msgspec.NODEFAULT, None, ""):
         return ""
+    if kind == "umask":
+        value = f"{value:03o}"
     if kind in ("duration", "size") and value:
         value = {"duration": values.show_duration, "size": values.show_size}[kind](value)
     return f"`{str(value).lower() if kind == 'boolean' else value}`"

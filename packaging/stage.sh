@@ -46,6 +46,7 @@ put packaging/workerd.logrotate /etc/logrotate.d/workerd
 put systemd/workerd.sysusers /usr/lib/sysusers.d/workerd.conf
 put systemd/workerd.tmpfiles /usr/lib/tmpfiles.d/workerd.conf
 install -D -m 644 -t "$root${UNIT_FOLDER:-/usr/lib/systemd/system}" systemd/*.service
+put systemd/allow-users.conf /usr/share/workerd/allow-users.conf
 put workerd/php/Workerd.php /usr/share/php/Workerd.php
 put etc/site.yaml /usr/share/workerd/site.yaml
 put packaging/supervisor.conf /usr/share/workerd/supervisor.conf

@@ -1,22 +1,76 @@
-"""The Unix user that a catalog's daemon runs as, and how root becomes it."""
+"""The Unix users that a catalog's daemon and pools run as, and how root becomes the first."""
 
 import os
 import pwd
+import shlex
 
-from workerd.core.catalog import Catalog
+from workerd.core.catalog import DEFAULT_POOL, Catalog
 from workerd.core.errors import CatalogError, WorkerdError
+from workerd.core.pools import pools_of
 from workerd.linux import libc
+from workerd.linux.ownership import open_to_others
 from workerd.spool.layout import make_spool
 
 
 def account_of(catalog: Catalog) -> pwd.struct_passwd | None:
-    user = catalog.user
+    return _find(catalog.user, f"{catalog.file}: user") if catalog.user else None
+
+
+def pool_account(catalog: Catalog, pool: str) -> pwd.struct_passwd:
+    return _find(pools_of(catalog)[pool].user, _place(catalog, pool))
+
+
+def _find(user: str, place: str) -> pwd.struct_passwd:
     try:
-        return pwd.getpwuid(int(user)) if user.isdigit() else pwd.getpwnam(user) if user else None
+        return pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)
     except KeyError:
+        raise CatalogError(f'{place}: there is no user "{user}"; useradd --system {user}') from None
+
+
+def _place(catalog: Catalog, pool: str) -> str:
+    key = "pool" if pool == DEFAULT_POOL else f"pools.{pool}"
+    return f"{catalog.file}: {key}.user"
+
+
+def pools_with_users(catalog: Catalog) -> list[str]:
+    return [name for name, pool in pools_of(catalog).items() if pool.user]
+
+
+def needs_spawner(catalog: Catalog, allow_users: bool = False) -> bool:
+    """For a daemon that root starts. `allow_users` keeps one for pools that a reload may add."""
+    if not (allow_users or pools_with_users(catalog)):
+        return False
+    account = account_of(catalog)
+    if not account or not account.pw_uid:
         raise CatalogError(
-            f'{catalog.file}: user: there is no user "{user}"; useradd --system {user}'
-        ) from None
+            f"{catalog.file}: user: where pools have users of their own, the daemon itself must "
+            "not be root; write `user: workerd`, or name another system user"
+        )
+    return True
+
+
+def users_are_off(catalog: Catalog, pool: str) -> str:
+    return (
+        f"{_place(catalog, pool)}: the daemon cannot run jobs as {pools_of(catalog)[pool].user}; "
+        "run `workerd allow-users`, or without the packaged service start it anew as root"
+    )
+
+
+def not_roots_alone(catalog: Catalog, pool: str) -> list[tuple[str, str]]:
+    """Files through which others could run anything as the pool's user, each with its weak spot."""
+    files = [*catalog.files, *pools_of(catalog)[pool].env_file]
+    return [(file, path) for file in files if (path := open_to_others(file))]
+
+
+def give_to_root(path: str) -> str:
+    return f"chown -h root {shlex.quote(path)} && chmod go-w {shlex.quote(path)}"
+
+
+def require_roots_files(catalog: Catalog, pool: str) -> None:
+    if weak := not_roots_alone(catalog, pool):
+        file, path = weak[0]
+        problem = f"only root may be able to change {file}"
+        raise CatalogError(f"{_place(catalog, pool)}: {problem}; {give_to_root(path)}")
 
 
 def become_user(catalog: Catalog, make_folders: bool = True) -> None:

@@ -4,10 +4,8 @@ import grp
 import json
 import os
 import subprocess
-import sysconfig
 import tempfile
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -22,18 +20,6 @@ ANN, BOB = 61001, 61002
 GROUP = grp.getgrnam("users")
 UNPRIVILEGED = {"user": "nobody", "submitters": GROUP.gr_name}
 TASKS = {"multi": {"builtin": "multi"}}
-
-
-@pytest.fixture(scope="module")
-def public_python():
-    """The system's Python with the libraries of this one, which may lie in root's home."""
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o755)
-        subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", folder], check=True)
-        [packages] = Path(folder).glob("lib/*/site-packages")
-        paths = [sysconfig.get_path("platlib"), str(Path(workerd.__file__).parents[1])]
-        (packages / "tested.pth").write_text("\n".join(paths))
-        yield f"{folder}/bin/python"
 
 
 @pytest.fixture

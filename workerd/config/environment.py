@@ -12,9 +12,10 @@ from workerd.protocol.control import JOBS_SOCKET
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def task_environment(catalog: Catalog, pool: Pool) -> dict[str, str]:
+def task_environment(catalog: Catalog, pool: Pool, uid: int | None = None) -> dict[str, str]:
+    """`uid` is the pool's user, unless that is this process's."""
     try:
-        account = pwd.getpwuid(os.geteuid())
+        account = pwd.getpwuid(os.geteuid() if uid is None else uid)
         user = account.pw_name
         home = account.pw_dir
     except KeyError:  # a container's arbitrary uid
@@ -38,7 +39,7 @@ def task_environment(catalog: Catalog, pool: Pool) -> dict[str, str]:
         env["WORKERD_SOCKET"] = f"{catalog.state}/{JOBS_SOCKET}"
     if virtualenv:
         env["VIRTUAL_ENV"] = virtualenv
-    for pattern in catalog.pass_env:
+    for pattern in pool.pass_env:
         env |= {name: value for name, value in os.environ.items() if fnmatchcase(name, pattern)}
     for written in (*map(read_env_file, pool.env_file), pool.env):
         env |= {_as_utf8(name): _as_utf8(value) for name, value in written.items()}

@@ -1,5 +1,6 @@
 """Load a catalog with its includes, and check what spans several keys."""
 
+import contextlib
 import copy
 import os
 import re
@@ -59,8 +60,10 @@ class Loader:
         """
         folder = os.path.dirname(file)
         self._builder = Builder(folder)
+        self._versions: dict[str, str] = {}
         self.catalog = catalog = self._read(file, _PLACES if places_only else None)
         catalog.file, catalog.folder = file, folder
+        catalog.files = self._versions
         if catalog.spool:
             catalog.spool = os.path.join(folder, catalog.spool)
         catalog.state = os.path.join(folder, catalog.state)
@@ -94,6 +97,9 @@ class Loader:
 
     def _read(self, file: str, only: re.Pattern[bytes] | None = None) -> Catalog:
         self._builder.file = file
+        with contextlib.suppress(OSError):  # reading it says what is wrong
+            status = os.stat(file)
+            self._versions[file] = f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
         root = compose(file, only)
         catalog: Catalog = Catalog() if root is None else self._builder.build(root, Catalog, "")
         return catalog

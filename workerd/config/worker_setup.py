@@ -2,14 +2,14 @@
 
 import glob
 import os
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from workerd.core.catalog import DEFAULT_POOL, OWN_POOL, Catalog, Pool, Task
 from workerd.core.errors import CatalogError
-from workerd.core.pools import pool_of, pools_of, runner_of
+from workerd.core.pools import Program, pool_of, pools_of, runner_of
 from workerd.protocol.launch import python_command
 
 _OLDEST_PYTHON = 11
@@ -37,6 +37,8 @@ def worker_setup(catalog: Catalog, name: str) -> dict[str, Any]:
         "worker_place": f"{catalog.file}: {key}.worker",
         "max_jobs": pool.max_jobs,
         "max_memory": pool.max_memory,
+        "umask": pool.umask,
+        "nice": pool.nice,
         "tasks": {key: _settings(task) for key, task in tasks.items()},
         "tasks_of_others": list(catalog.tasks.keys() - tasks.keys()),
         "blank_task": _settings(Task()),
@@ -56,6 +58,12 @@ def _may_run(name: str, pool: Pool, task: Task) -> bool:
 def _settings(task: Task) -> dict[str, Any]:
     resolved = replace(task, cwd=task.cwd and os.path.realpath(task.cwd))
     return {**msgspec.to_builtins(resolved), "runner": str(runner_of(task))}
+
+
+def worker_commands(catalog: Catalog, name: str) -> dict[str, list[str]]:
+    """For each program that a pool's processes start as."""
+    programs = get_args(Program)
+    return {each: worker_command(catalog, name, f"workerd.worker.{each}") for each in programs}
 
 
 def worker_command(catalog: Catalog, name: str, module: str) -> list[str]:

@@ -130,6 +130,10 @@ class Pool(Struct, kw_only=True):
     env: Annotated[dict[str, str], "Environment variables, over the catalog's"] = {}
     env_file: Annotated[list[Path], "Files of `NAME=value` lines, in place of the catalog's"] = []
     cwd: Annotated[Path, "The working folder of its tasks; default: the catalog's"] = ""
+    user: Annotated[str, "The Unix user that it runs as; default: the daemon's"] = ""
+    umask: Annotated[int, values.umask, "The umask that each job starts with"] = 0o022
+    nice: Annotated[int, values.niceness, "How far its jobs yield the CPU to others: 0 to 19"] = 0
+    pass_env: list[str] = []
     stated: list[str] = []
 
 
@@ -221,4 +225,5 @@ class Catalog(Struct, kw_only=True):
     schedules: Annotated[dict[str, Schedule], "Recurring jobs, by name"] = {}
     lanes: dict[str, str] = {}  # by task, unless it is "": see `store/jobs/ready_queue.py`
     file: str = ""
+    files: dict[str, str] = {}  # that one and those that it includes, each with its version
     folder: str = ""

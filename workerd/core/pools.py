@@ -1,6 +1,7 @@
 """Which pools a catalog has, and which workers each task needs."""
 
 from enum import StrEnum
+from typing import Literal, TypedDict
 
 from msgspec.structs import replace
 
@@ -24,6 +25,18 @@ class Runner(StrEnum):
     COMMAND = "command"  # programs, from a process that has not imported the app
 
 
+Program = Literal["template", "trial"]  # the modules of `worker/` that a pool's processes start as
+
+
+class Options(TypedDict, total=False):
+    """The part of such a process's setup that does not come from the catalog."""
+
+    marker: bytes
+    only_load: bool
+    preload: bool
+    is_first: bool
+
+
 def pools_of(catalog: Catalog) -> dict[str, Pool]:
     """Every pool, with all that it inherits filled in."""
     default = catalog.pool
@@ -31,19 +44,12 @@ def pools_of(catalog: Catalog) -> dict[str, Pool]:
     for name, pool in catalog.pools.items():
         unstated = [key for key in _FROM_THE_DEFAULT_POOL if key not in pool.stated]
         written[name] = replace(pool, **{key: getattr(default, key) for key in unstated})
-    pools = {
-        name: replace(
-            pool,
-            path=pool.path or catalog.path,
-            virtualenv=pool.virtualenv or catalog.virtualenv,
-            env=catalog.env | pool.env,
-            env_file=pool.env_file or catalog.env_file,
-            cwd=pool.cwd or catalog.folder,
-        )
-        for name, pool in written.items()
-    }
+    pools = {name: _with_the_catalogs(catalog, name, pool) for name, pool in written.items()}
+    own = pools[DEFAULT_POOL]
+    if own.user:  # so its secrets are not for the daemon's user
+        own = replace(own, user="", env=catalog.env, env_file=[])
     pools[OWN_POOL] = replace(
-        pools[DEFAULT_POOL],
+        own,
         worker=[],
         preload=False,
         path=[],
@@ -53,6 +59,20 @@ def pools_of(catalog: Catalog) -> dict[str, Pool]:
         queues=[*default.queues, CALLBACK_QUEUE] if default.queues else [],
     )
     return pools
+
+
+def _with_the_catalogs(catalog: Catalog, name: str, pool: Pool) -> Pool:
+    """The catalog's secrets are not for another user, and the app's code is not for root."""
+    pool = replace(pool, env=catalog.env | pool.env, cwd=pool.cwd or catalog.folder)
+    is_default = name == DEFAULT_POOL
+    if is_default or not pool.user:
+        pool.env_file = pool.env_file or catalog.env_file
+        pool.pass_env = catalog.pass_env
+    if is_default or pool.user not in ("root", "0"):
+        pool.path = pool.path or catalog.path
+        pool.virtualenv = pool.virtualenv or catalog.virtualenv
+    pool.path = pool.path or [catalog.folder]
+    return pool
 
 
 def discovers(catalog: Catalog) -> bool:

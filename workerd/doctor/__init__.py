@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 
 from workerd.core.catalog import Catalog
-from workerd.doctor import disks, permissions, pools, sockets
+from workerd.doctor import disks, permissions, pools, sockets, users
 from workerd.doctor.findings import Finding, command
 from workerd.doctor.patient import Patient
 
@@ -13,6 +13,7 @@ _CHECKS = {
     "submitters": permissions.submitters,
     "catalog": permissions.catalog_files,
     "pools": pools.surroundings,
+    "users": users.pool_users,
     "private /tmp": disks.private_tmp,
     "file systems": disks.file_systems,
     "free space": disks.free_space,

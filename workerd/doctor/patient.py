@@ -5,11 +5,23 @@ import os
 import pwd
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from typing import NamedTuple
 
-from workerd.account import account_of
+from workerd.account import account_of, pool_account
 from workerd.core.catalog import Catalog
+from workerd.core.errors import CatalogError
 
 _NOBODY = 65534
+
+
+class Actor(NamedTuple):
+    name: str
+    uid: int
+    gid: int
+    groups: list[int]
+
+    def acting(self) -> AbstractContextManager[None]:
+        return _acting_as(self.uid, self.gid, self.groups)
 
 
 class Patient:
@@ -36,6 +48,14 @@ class Patient:
 
     def as_daemon(self) -> AbstractContextManager[None]:
         return _acting_as(self.uid, self.gid, self.groups)
+
+    def user_of(self, pool: str) -> Actor:
+        try:
+            user = pool_account(self.catalog, pool)
+        except CatalogError:  # it has none, or another check says that there is no such user
+            return Actor(self.name, self.uid, self.gid, self.groups)
+        groups = os.getgrouplist(user.pw_name, user.pw_gid)
+        return Actor(user.pw_name, user.pw_uid, user.pw_gid, groups)
 
     @contextlib.contextmanager
     def at_home(self) -> Iterator[None]:

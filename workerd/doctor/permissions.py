@@ -120,7 +120,8 @@ def _replies_without_acls(patient: Patient) -> Iterator[Finding]:
 
 def catalog_files(patient: Patient) -> Iterator[Finding]:
     catalog, user = patient.catalog, patient.name
-    secrets = [file for pool in pools_of(catalog).values() for file in pool.env_file]
+    pools = pools_of(catalog).values()
+    secrets = [file for pool in pools if not pool.user for file in pool.env_file]
     secrets.append(catalog.outbound.secret_file)
     if catalog.http:
         secrets += [catalog.http.token_file, catalog.http.private_key]
@@ -138,6 +139,10 @@ def catalog_files(patient: Patient) -> Iterator[Finding]:
             yield Finding("problem", text, command("chmod", "o-w", file))
         elif file in secrets and _mode(file) & stat.S_IROTH:
             yield Finding("warning", f"every user can read the secrets in {file}", guard)
+    for file in [file for pool in pools if pool.user for file in pool.env_file]:
+        if _mode(file) & stat.S_IROTH:  # root reads it for the pool
+            text = f"every user can read the secrets in {file}"
+            yield Finding("warning", text, _chmod(0o600, file))
 
 
 def _mode(path: str) -> int:

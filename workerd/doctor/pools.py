@@ -8,21 +8,22 @@ from workerd.config.worker_setup import worker_command
 from workerd.core.errors import CatalogError
 from workerd.core.pools import pools_of
 from workerd.doctor.findings import Finding, command, edit
-from workerd.doctor.patient import Patient, may
+from workerd.doctor.patient import Actor, Patient, may
 from workerd.doctor.permissions import closed_parents
 
 
 def surroundings(patient: Patient) -> Iterator[Finding]:
     for name, pool in pools_of(patient.catalog).items():
         for file in pool.env_file:
-            yield from _env_file(patient, file)
+            if not pool.user:  # else root reads it
+                yield from _closed_to(patient.user_of(name), file)
+            yield from _env_file(file)
         if pool.virtualenv:
             yield from _virtualenv(patient, name, pool.virtualenv)
 
 
-def _env_file(patient: Patient, file: str) -> Iterator[Finding]:
+def _env_file(file: str) -> Iterator[Finding]:
     """Its mode is checked with those of the other secrets."""
-    yield from _closed_to_daemon(patient, file)
     try:
         read_env_file(file)
     except CatalogError as error:
@@ -38,14 +39,15 @@ def _virtualenv(patient: Patient, pool: str, folder: str) -> Iterator[Finding]:
         yield Finding("problem", str(error), f"{fix}  # and install the app's packages in it")
         return
     # It is a link, often to a Python in somebody's home.
-    closed = [*_closed_to_daemon(patient, f"{folder}/bin"), *_closed_to_daemon(patient, python)]
+    user = patient.user_of(pool)
+    closed = [*_closed_to(user, f"{folder}/bin"), *_closed_to(user, python)]
     yield from closed
-    with patient.as_daemon():
+    with user.acting():
         can_run = may(python, os.X_OK)
     if not (can_run or closed):
-        fix = command("setfacl", "-R", "-m", f"u:{patient.name}:rX", folder, python)
-        yield Finding("problem", f"{patient.name} may not run {python}", fix)
+        fix = command("setfacl", "-R", "-m", f"u:{user.name}:rX", folder, python)
+        yield Finding("problem", f"{user.name} may not run {python}", fix)
 
 
-def _closed_to_daemon(patient: Patient, path: str) -> Iterator[Finding]:
-    return closed_parents(path, patient.name, f"u:{patient.name}", patient.as_daemon())
+def _closed_to(user: Actor, path: str) -> Iterator[Finding]:
+    return closed_parents(path, user.name, f"u:{user.name}", user.acting())

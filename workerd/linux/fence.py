@@ -23,6 +23,11 @@ class Fence:
             os.ftruncate(descriptor, _LEASE.size + _POOL.size)
         self.descriptor = descriptor
 
+    def for_readers(self) -> int:
+        """A descriptor through which a pool that runs as another user cannot change it."""
+        os.fchmod(self.descriptor, 0o400)
+        return os.open(f"/proc/self/fd/{self.descriptor}", os.O_RDONLY)
+
     def set_lease(self, number: int, end: float) -> None:
         os.pwrite(self.descriptor, _LEASE.pack(number, end), 0)
 

@@ -114,3 +114,8 @@ def resident_bytes(pid: int | str = "self") -> int:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/statm", "rb", buffering=0) as file:
         return int(file.read(200).split()[1]) * os.sysconf("SC_PAGE_SIZE")
     return 0
+
+
+def resident_bytes_of_tree(root: int) -> int:
+    """A page that several of the processes share counts once for each."""
+    return sum(map(resident_bytes, tree(root)))

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from setproctitle import setproctitle, setthreadtitle
 
-from workerd.account import become_user
 from workerd.config.load import Loader
 from workerd.core.errors import WorkerdError
 from workerd.linux import libc
+from workerd.master.launchers import give_up_root
 from workerd.master.master import Master
 from workerd.master.systemd import Notifier
 from workerd.spool.pickup import ignore_lease_breaks
@@ -20,6 +20,7 @@ def run(
     detached: bool = False,
     on_ready: Callable[[list[str]], object] = lambda problems: None,
     load: Callable[[str], Loader] = Loader,
+    allow_users: bool = False,
 ) -> None:
     """Be the daemon until it is stopped."""
     notifier = Notifier()
@@ -27,12 +28,12 @@ def run(
         loader = load(file)
         os.chdir("/")
         os.umask(0o022)
-        become_user(loader.catalog)
+        spawner = give_up_root(loader.catalog, allow_users)
         setproctitle("workerd: master")
         setthreadtitle("workerd")
         ignore_lease_breaks()
         libc.become_subreaper()
-        master = Master(loader, notifier, detached)
+        master = Master(loader, notifier, detached, spawner)
         gc.freeze()
         master.serve(on_ready)
     except WorkerdError as error:

@@ -21,6 +21,7 @@ from workerd.master.health import metric_definitions, missing_code
 from workerd.master.health.stalls import StallWatch
 from workerd.master.health.status import Status
 from workerd.master.health.streaks import Streaks
+from workerd.master.launchers import Launchers
 from workerd.master.locks import Locks, secret_file
 from workerd.master.loop import Loop
 from workerd.master.monitoring.attempt_stats import AttemptStats
@@ -49,13 +50,16 @@ from workerd.store import open_database
 
 if TYPE_CHECKING:
     from workerd.master.cluster.membership import Cluster
+    from workerd.master.spawner import Spawner
     from workerd.master.web_process import Web
 
 _STALLED_AFTER = 30.0
 
 
 class Master:
-    def __init__(self, loader: Loader, notifier: Notifier, detached: bool) -> None:
+    def __init__(
+        self, loader: Loader, notifier: Notifier, detached: bool, spawner: "Spawner | None"
+    ) -> None:
         self.catalog = catalog = loader.catalog
         self._notifier = notifier
         self._failure: WorkerdError | None = None
@@ -73,8 +77,11 @@ class Master:
         self._fence = Fence() if catalog.store else None
         inherited = {"lock": self._locks.workers_lock}
         if self._fence:
-            inherited["fence"] = self._fence.descriptor
-        self.pools = Pools(loop, log, metrics, inherited)
+            inherited["fence"] = self._fence.for_readers()
+        self._spawner = spawner
+        if spawner:
+            loop.children[spawner.pid] = self._on_spawner_exit
+        self.pools = Pools(loop, log, metrics, Launchers(spawner, inherited))
         self._channel = Channel()
         streaks = Streaks(self.pools)
         self._stalls = stalls = StallWatch(loop, log, self.pools, metrics, self._store_problem)
@@ -184,6 +191,8 @@ class Master:
             if self._web:
                 self._web.close()
             self.pools.close()
+            if self._spawner:
+                self._spawner.close()
             deadline = time.monotonic() + 1
             while self.loop.children and time.monotonic() < deadline and not self.pools.workers:
                 self.loop.turn(deadline)
@@ -238,6 +247,12 @@ class Master:
             self._channel.ring()
             if self._web:
                 self._web.apply()
+
+    def _on_spawner_exit(self, code: int) -> None:
+        """Only root can start another, so the daemon ends, and its supervisor starts it anew."""
+        if not self.pools.stopping:
+            self._failure = WorkerdError(f"the spawner {processes.describe_exit(code)}")
+            self.stop()
 
     def _announce(self) -> None:
         self._status.ready = True

@@ -101,7 +101,7 @@ class Runner:
             before=self._hold_term, after_in_parent=self._let_term_in, after_in_child=self._on_fork
         )
         self._children = Children(has_libraries=not self._runs_commands)
-        self._surroundings = Surroundings(self._channel.frames)
+        self._surroundings = Surroundings(self._channel.frames, self._setup["umask"])
         self._show("idle")
         self._channel.send(wire.READY, os.getpid())
 

@@ -32,8 +32,12 @@ def read_setup() -> dict[str, Any]:
     for descriptor in setup["descriptors"].values():
         os.set_inheritable(descriptor, False)
     libc.drop_capabilities()
-    os.umask(0o022)
-    os.chdir(setup["cwd"] if os.path.isdir(setup["cwd"]) else "/")  # each task says if it is gone
+    os.umask(setup["umask"])
+    os.nice(setup["nice"])
+    try:
+        os.chdir(setup["cwd"])
+    except OSError:  # each task says so
+        os.chdir("/")
     return setup
 
 
@@ -67,7 +71,8 @@ def keep_info_logs() -> None:
 class Surroundings:
     """Made after the start hooks, so that what those set up counts as the norm."""
 
-    def __init__(self, output: int) -> None:
+    def __init__(self, output: int, umask: int) -> None:
+        self._umask = umask
         self._output = output
         self._base = dict(os.environ)
         self._env = self._base
@@ -102,7 +107,7 @@ class Surroundings:
         except (ValueError, OSError):  # closed
             return False
         libc.flush_c_streams()
-        os.umask(0o022)
+        os.umask(self._umask)
         _signal.alarm(0)
         if self._raw != self._expected:
             self._restore_env()

@@ -35,6 +35,8 @@ class Task:
         self.run: Callable[[Any], Any]
         if check and not os.path.isdir(self.cwd):
             raise ValueError(f"cwd: there is no folder {self.cwd}")
+        if check and not os.access(self.cwd, os.X_OK):
+            raise ValueError(f"cwd: the pool's user may not enter {self.cwd}")
         shares = settings["concurrency"] > 1
         if self.is_command:
             from workerd.worker.command import Command

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import marshal
 import os
 import sys
 
@@ -42,7 +43,8 @@ class _Terminal:
 
 def main() -> None:
     setup = read_setup()
-    id, name, args, runs_commands = setup["job"]
+    with open(setup["descriptors"]["job"], "rb") as job_file:
+        id, name, args, runs_commands = marshal.load(job_file)
     libc.become_subreaper()
     lifeline.hold(setup["descriptors"]["lifeline"])
     if setup["worker"] and not runs_commands:
@@ -58,7 +60,7 @@ def main() -> None:
     attempts.loop.keep_tasks()
     keep_info_logs()
     threads.track()
-    children, surroundings = Children(not runs_commands), Surroundings(os.dup(1))
+    children, surroundings = Children(not runs_commands), Surroundings(os.dup(1), setup["umask"])
     surroundings.enter(task)
     job = RunningJob(_Terminal(setup["spool"]), 0, id, name, 1, None)
     ending = attempts.run(task, job, args)

@@ -3,13 +3,14 @@
 import re
 from argparse import ArgumentParser, Namespace
 
-from workerd.account import become_user
 from workerd.cli import output
 from workerd.config.find import find_catalog
 from workerd.config.http import check_files
 from workerd.config.load import Loader
 from workerd.core.catalog import CALLBACK_TASK
 from workerd.core.errors import CatalogError
+from workerd.doctor.users import unserved
+from workerd.master.launchers import launchers_of_a_command
 from workerd.master.pools.rollout import load_task_code
 
 
@@ -28,14 +29,15 @@ def run(args: Namespace) -> int:
         except CatalogError as error:  # go on with what is sound, to report everything at once
             problems += error.problems
             loader = Loader(file, lenient=True)
-        become_user(loader.catalog, make_folders=False)
-        problems += check_files(loader.catalog.http)
+        problems += unserved(loader.catalog)
         written = {
             name
             for name, task in loader.catalog.tasks.items()
             if task.call or task.command or task.builtin
         }
-        load_task_code(loader)
+        with launchers_of_a_command(loader.catalog) as launchers:
+            problems += check_files(loader.catalog.http)
+            load_task_code(loader, launchers)
         tasks = [name for name in loader.catalog.tasks if name != CALLBACK_TASK]
         discovered = {name: loader.catalog.tasks[name].call for name in sorted({*tasks} - written)}
     except CatalogError as error:

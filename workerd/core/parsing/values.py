@@ -104,6 +104,18 @@ def positive(value: object) -> int:
     return number
 
 
+def umask(value: object) -> int:
+    if not re.fullmatch(r"0?[0-7]{1,3}", _text(value)):
+        raise ValueError(f"{quoted(value)} is not a umask; write octal digits, such as 027")
+    return int(_text(value), 8)
+
+
+def niceness(value: object) -> int:
+    if not 0 <= (number := integer(value)) <= 19:
+        raise ValueError(f"{quoted(value)} is out of range; write 0 to 19, the lowest priority")
+    return number
+
+
 def boolean(value: object) -> bool:
     if value is True:
         return value

@@ -72,6 +72,7 @@ class Status:
             "pid": os.getpid(),
             "version": workerd.__version__,
             "host": self._host,
+            "allows_users": self._pools.launchers.spawner is not None,
             "state": self._state(),
             "problems": {part: problem for part, problem in self.health().items() if problem},
             "missing_code": missing_code.by_task(self._pools),

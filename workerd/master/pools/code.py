@@ -2,13 +2,12 @@
 
 import copy
 import os
-from collections.abc import Mapping
 
-from workerd.config.environment import task_environment
-from workerd.config.worker_setup import worker_command, worker_setup
+from workerd.config.worker_setup import worker_setup
 from workerd.core.catalog import Catalog
-from workerd.core.pools import Runner, pools_of
-from workerd.linux import libc
+from workerd.core.errors import WorkerdError
+from workerd.core.pools import Options, Runner, pools_of
+from workerd.master.launchers import Launchers
 from workerd.master.loop import Loop
 from workerd.master.pools.template import Child, Template
 from workerd.protocol import wire
@@ -22,10 +21,10 @@ class Code:
         loop: Loop,
         catalog: Catalog,
         pool: str,
-        descriptors: Mapping[str, int],
+        launchers: Launchers,
         only_load: bool = False,
     ) -> None:
-        """Templates inherit `descriptors`. With `only_load`, workers run no hook and no job."""
+        """With `only_load`, workers run no hook and no job."""
         self._loop = loop
         self.catalog = catalog
         self.pool = pool
@@ -33,19 +32,15 @@ class Code:
         # 0xff is in no UTF-8 text, so no result can hold the marker.
         self.marker = b"\xff" + os.urandom(wire.MARKER_SIZE - 1)
         self.setup = worker_setup(catalog, pool)
-        self.setup.update(marker=self.marker, only_load=only_load)
-        self._command = worker_command(catalog, pool, "workerd.worker.template")
-        self._env = task_environment(catalog, self.settings)
-        self._snapshot = libc.memory_file("code")  # see `worker/snapshot.py`
-        self._descriptors = {**descriptors, "snapshot": self._snapshot}
+        self._only_load = only_load
+        self.launcher = launchers.of_pool(loop, catalog, pool)
         self._templates: dict[bool, Template] = {}  # by whether it imports the app
 
     def again(self, catalog: Catalog) -> "Code":
         """The same release, for new workers, whatever is on the disk by now."""
         other = copy.copy(self)
         other.catalog = catalog
-        other._snapshot = os.dup(self._snapshot)
-        other._descriptors = self._descriptors | {"snapshot": other._snapshot}
+        other.launcher = self.launcher.again()
         other._templates = {}
         return other
 
@@ -55,11 +50,16 @@ class Code:
         template = self._templates.get(preload)
         try:
             if template is None or not template.is_open:
-                setup = self.setup | {"preload": preload, "is_first": is_first}
-                template = Template(self._loop, self._command, self._env, self._descriptors, setup)
+                options: Options = {
+                    "marker": self.marker,
+                    "only_load": self._only_load,
+                    "preload": preload,
+                    "is_first": is_first,
+                }
+                template = Template(self._loop, self.launcher, options)
                 self._templates[preload] = template
-        except OSError as error:
-            cause = f"{self._command[0]} cannot be started: {error.strerror}"
+        except (WorkerdError, OSError) as error:
+            cause = str(error)
             self._loop.call(lambda: child.on_exit(1, cause))
             return
         template.fork(wire.FORK.pack(runs_commands, is_first), descriptors, child)
@@ -78,4 +78,4 @@ class Code:
     def close(self) -> None:
         for template in self._templates.values():
             template.close()
-        os.close(self._snapshot)
+        self.launcher.close()

@@ -1,6 +1,6 @@
 """All of the daemon's pools, and the change from one catalog's code to the next."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from workerd.config.load import Loader
 from workerd.core.catalog import CALLBACK_TASK, DEFAULT_POOL, OWN_POOL
 from workerd.core.errors import UsageError, WorkerdError, unknown
 from workerd.core.pools import pools_of
+from workerd.master.launchers import Launchers
 from workerd.master.loop import Loop
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
@@ -36,14 +37,11 @@ class _Pending(NamedTuple):
 class Pools:
     crew: Crew
 
-    def __init__(
-        self, loop: Loop, log: Log, metrics: Metrics, descriptors: Mapping[str, int]
-    ) -> None:
-        """Templates inherit `descriptors`."""
+    def __init__(self, loop: Loop, log: Log, metrics: Metrics, launchers: Launchers) -> None:
         self._loop = loop
         self._log = log
         self._metrics = metrics
-        self._descriptors = descriptors
+        self.launchers = launchers
         self.by_name: dict[str, Pool] = {}  # a removed one stays while it has workers
         self.loader: Loader | None = None  # whose catalog is being served
         self.stopping = False
@@ -82,7 +80,7 @@ class Pools:
             names = self.broken
             loads = {name: self.by_name[name].load for name in names}
             kept = {name: load.code for name, load in loads.items() if load.code and load.was_whole}
-        rollout = Rollout(self._loop, loader, names, self._descriptors, self._on_loaded, kept=kept)
+        rollout = Rollout(self._loop, loader, names, self.launchers, self._on_loaded, kept=kept)
         self._pending = _Pending(rollout, purpose, done)
 
     def give_up_recovery(self) -> None:

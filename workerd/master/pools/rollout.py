@@ -10,6 +10,7 @@ from workerd.core.errors import CatalogError, WorkerdError
 from workerd.core.parsing.values import show_duration
 from workerd.core.pools import Runner, pool_of, pools_of
 from workerd.linux.processes import describe_exit
+from workerd.master.launchers import Launchers
 from workerd.master.loop import Loop
 from workerd.master.pools.code import Code
 from workerd.master.pools.worker import Role, Worker
@@ -47,7 +48,7 @@ class Rollout:
         loop: Loop,
         loader: Loader,
         names: Collection[str],
-        descriptors: Mapping[str, int],
+        launchers: Launchers,
         on_loaded: Callable[[], object],
         only_load: bool = False,
         kept: Mapping[str, Code] = {},
@@ -66,7 +67,7 @@ class Rollout:
                     load.code = kept[name].again(loader.catalog)
                     load.was_whole = True
                 else:
-                    load.code = Code(loop, loader.catalog, name, descriptors, only_load)
+                    load.code = Code(loop, loader.catalog, name, launchers, only_load)
                 for runner in _runners_to_try(load.code):
                     self._starting.add(Worker(loop, load.code, Role(runner), self, is_first=True))
             except (WorkerdError, OSError) as error:
@@ -101,7 +102,9 @@ class Rollout:
         self._starting.remove(worker)
         load, loaded = self.pools[worker.code.pool], worker.loaded
         if loaded:
-            load.found |= loaded.found
+            # A pool may run as a user who must not get another pool's jobs.
+            others = worker.code.setup["tasks_of_others"]
+            load.found |= {name: each for name, each in loaded.found.items() if name not in others}
             load.found_all &= loaded.found_all
             if loaded.problems:
                 load.errors.append(CatalogError(*_problems_of(worker)))
@@ -178,21 +181,23 @@ def boot_failure(worker: Worker, code: int) -> str:
     return printed or f"the process that imports the task code {describe_exit(code)}"
 
 
-def load_task_code(loader: Loader, only_for: str = "") -> None:
+def load_task_code(loader: Loader, launchers: Launchers, only_for: str = "") -> None:
     """Import the tasks in throwaway workers, and add the discovered ones to the catalog.
 
     Raises for any problem; or, given a task, only if that one cannot run. If its pool is known,
     no other is loaded.
     """
     loop, loaded = Loop(), list[bool]()
+    lasting = [launchers.spawner.pid] if launchers.spawner else []
+    loop.children |= dict.fromkeys(lasting, lambda code: None)  # or it would pass for a stray
     pools, task = pools_of(loader.catalog), loader.catalog.tasks.get(only_for)
     needed = pool_of(task) if task and (task.call or task.command or task.builtin) else None
     names = [needed] if needed else list(pools)
-    rollout = Rollout(loop, loader, names, {}, lambda: loaded.append(True), only_load=True)
+    rollout = Rollout(loop, loader, names, launchers, lambda: loaded.append(True), only_load=True)
     while not loaded:
         loop.turn(math.inf)
     rollout.abandon()
-    while loop.children:
+    while loop.children.keys() - lasting:
         loop.turn(math.inf)
     is_served = any(only_for in load.served for load in rollout.pools.values())
     if rollout.error and not is_served:

@@ -4,13 +4,14 @@ import os
 import signal
 import socket
 from collections import deque
-from collections.abc import Mapping
 from functools import partial
 from typing import Any, Protocol
 
+from workerd.core.errors import WorkerdError
+from workerd.core.pools import Options
 from workerd.linux import processes
+from workerd.master.launchers import Launcher
 from workerd.master.loop import Loop, Receiver
-from workerd.master.spawn import spawn
 
 
 class Child(Protocol):
@@ -20,31 +21,24 @@ class Child(Protocol):
 
 
 class Template:
-    def __init__(
-        self,
-        loop: Loop,
-        command: list[str],
-        env: Mapping[str, str],
-        descriptors: Mapping[str, int],
-        setup: Mapping[str, object],
-    ) -> None:
+    def __init__(self, loop: Loop, launcher: Launcher, options: Options) -> None:
         """Forks can be asked for at once. They wait in the socket while it starts."""
         self._loop = loop
+        self._launcher = launcher
         self._forking: deque[Child] = deque()
         self._children: dict[int, Child] = {}  # by pid
         self._socket, theirs = socket.socketpair()
         their_lifeline, self._lifeline = os.pipe()
         own = {"master": theirs.fileno(), "lifeline": their_lifeline}
         try:
-            self.pid = spawn(command, env, {**descriptors, **own}, setup)
-        except OSError:
+            self.pid = launcher.start("template", options, own, self._exited)
+        except (WorkerdError, OSError):
             self._socket.close()
             os.close(self._lifeline)
             raise
         finally:
             theirs.close()
             os.close(their_lifeline)
-        loop.children[self.pid] = self._exited
         self._receiver = Receiver(loop, self._socket, self._hear)
 
     @property
@@ -57,6 +51,7 @@ class Template:
 
     def fork(self, request: bytes, descriptors: list[int], child: Child) -> None:
         try:
+            self._launcher.share(descriptors)
             socket.send_fds(self._socket, [request], descriptors)
         except OSError as error:
             self._loop.call(partial(child.on_exit, 1, f"it could not be forked: {error.strerror}"))
@@ -65,16 +60,19 @@ class Template:
 
     def _hear(self, kind: str, pid: int, detail: Any) -> None:
         if kind == "exited":
-            if self._loop.children.pop(pid, None):
+            if pid in self._children:
                 self._child_exited(pid, detail)
         elif not pid:
             self._forking.popleft().on_exit(1, f"it could not be forked: {detail}")
         else:
             self._children[pid] = self._forking.popleft()
             self._children[pid].on_fork(pid)
-            self._loop.children[pid] = partial(self._orphan_exited, pid)
+            if self._launcher.starts_children:
+                self._loop.children[pid] = partial(self._orphan_exited, pid)
 
     def _child_exited(self, pid: int, code: int) -> None:
+        if self._launcher.starts_children:
+            self._loop.children.pop(pid, None)
         self._children.pop(pid).on_exit(code)
 
     def _orphan_exited(self, pid: int, code: int) -> None:
@@ -93,8 +91,8 @@ class Template:
         for pid, child in list(self._children.items()):
             if pid in orphans:
                 child.on_orphaned()
-            elif on_exit := self._loop.children.pop(pid, None):  # reaped, and never reported
-                on_exit(-signal.SIGKILL)
+            elif pid in self._children:  # reaped, and never reported
+                self._orphan_exited(pid, -signal.SIGKILL)
 
     def close(self) -> None:
         """The template ends whatever still runs below it, and exits."""

@@ -127,11 +127,8 @@ class Worker:
         self.move(WorkerEvent.TERMINATE, Reason.TIMEOUT)
 
     def resident_bytes(self) -> int:
-        """With those of its pool's `worker`, which runs below it. Any thread may ask."""
-        if not self.pid:
-            return 0
-        pids = processes.tree(self.pid) if self.code.settings.worker else [self.pid]
-        return sum(map(processes.resident_bytes, pids))
+        """With those of every process below it, such as a command. Any thread may ask."""
+        return processes.resident_bytes_of_tree(self.pid) if self.pid else 0
 
     def kill(self) -> None:
         if self.pid is None:
@@ -140,7 +137,7 @@ class Worker:
 
     def _signal(self, number: int) -> None:
         if self.pid and self.state is not WorkerState.GONE:
-            processes.signal_tree(self.pid, number)
+            self.code.launcher.signal(self.pid, number)
 
     def on_fork(self, pid: int) -> None:
         self.pid = pid
