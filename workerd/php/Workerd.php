@@ -83,9 +83,12 @@ final class Client
         self::$onSubmit[] = $hook;
     }
 
-    /** The default is $WORKERD_SPOOL, which every task has. */
+    /** In a task, leave $folder out. That works on a host with no spool too. */
     public static function spool(?string $folder = null): self
     {
+        if ($folder === null && !getenv('WORKERD_SPOOL') && getenv('WORKERD_SOCKET')) {
+            return new self(new Local(getenv('WORKERD_SOCKET')));
+        }
         $folder ??= getenv('WORKERD_SPOOL')
             ?: throw new Unreachable('name the spool, or set WORKERD_SPOOL');
         return new self(new Spool(rtrim($folder, '/')));
@@ -990,6 +993,79 @@ final class Http implements Route
     private static function describe(int $status, array $answer): string
     {
         return rtrim("HTTP $status: " . ($answer['detail'] ?? ''), ': ');
+    }
+}
+
+/** @internal The socket that a daemon with no spool has for its tasks. */
+final class Local implements Route
+{
+    private const RETRY_FOR = 10;
+    private const LONGEST_WAIT = 3600;
+
+    public function __construct(private readonly string $socket) {}
+
+    public function send(string $name, string $body): void
+    {
+        $results = $this->ask('submit', ['body' => $body, 'source' => 'local']);
+        if ($rejected = array_filter($results, 'is_array')) {
+            throw new Rejected(array_values($rejected), array_values(array_filter($results, 'is_string')));
+        }
+    }
+
+    public function record(string $id): ?array
+    {
+        return Json::decode($this->ask('record', ['id' => $id]) ?? 'null');
+    }
+
+    public function ended(string $id, float $seconds): ?array
+    {
+        $record = $this->record($id)
+            ?? throw new WorkerdException("there is no job $id; it may be past its retention");
+        if (!$record['finished_at'] && $seconds) {
+            $this->ask('wait', ['id' => $id, 'seconds' => min($seconds, self::LONGEST_WAIT)]);
+            return $this->ended($id, 0);
+        }
+        return $record['finished_at'] ? $record : null;
+    }
+
+    public function forReusedId(string $id, string $name, string $line): Route
+    {
+        return $this;
+    }
+
+    private function ask(string $op, array $args): mixed
+    {
+        for ($giveUp = null; ; usleep(250_000)) {
+            [, $value, $error] = $this->exchange(Json::encode([0, $op, $args], $op));
+            if (!$error) {
+                return $value;
+            }
+            [$kind, $message] = $error;
+            if ($kind !== 'StoreError') {
+                throw new WorkerdException($message);
+            }
+            if (now() >= ($giveUp ??= now() + self::RETRY_FOR)) {
+                throw new Unreachable($message);
+            }
+        }
+    }
+
+    /** From within its folder, since a socket's path must be short. */
+    private function exchange(string $question): array
+    {
+        $folder = getcwd();
+        try {
+            attempt(fn () => chdir(dirname($this->socket)));
+            $stream = attempt(fn () => stream_socket_client('unix://' . basename($this->socket)));
+            stream_set_timeout($stream, -1);
+            attempt(fn () => fwrite($stream, pack('L', strlen($question)) . $question));
+            [1 => $length] = attempt(fn () => unpack('L', stream_get_contents($stream, 4)));
+            return Json::decode(attempt(fn () => stream_get_contents($stream, $length)));
+        } catch (WorkerdException | \JsonException $error) {
+            throw new Unreachable("this host has no spool, and its daemon cannot be reached: {$error->getMessage()}");
+        } finally {
+            chdir($folder);
+        }
     }
 }
 

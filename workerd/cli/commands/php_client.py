@@ -1,4 +1,4 @@
-"""Print the PHP client, a single file: workerd php-client > Workerd.php"""
+"""Print the PHP client and worker, a single file: workerd php-client > Workerd.php"""
 
 import sys
 from argparse import ArgumentParser, Namespace
