@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from workerd.api.hooks import on_submit as on_submit
     from workerd.api.hooks import on_worker_exit as on_worker_exit
     from workerd.api.hooks import on_worker_start as on_worker_start
+    from workerd.api.names import use_full_names as use_full_names
     from workerd.core.errors import WorkerdError as WorkerdError
 
 _HOMES = {
@@ -48,6 +49,7 @@ _HOMES = {
     "on_worker_exit": "api.hooks",
     "on_worker_start": "api.hooks",
     "task": "api.declare",
+    "use_full_names": "api.names",
 }
 __all__ = list(_HOMES)
 

@@ -5,12 +5,14 @@ import functools
 import os
 import sys
 import time
+from datetime import date, timedelta
+from decimal import Decimal
 
 from asgiref.sync import sync_to_async
 from django.contrib.auth.models import User
 from django.db import connection, transaction
 from django.dispatch import receiver
-from django.tasks import task
+from django.tasks import TaskContext, task
 from django.tasks.signals import task_finished, task_started
 
 import workerd
@@ -115,7 +117,12 @@ def misbehave(how):
         raise OutOfStock('Traceback:\n  File "other.py", line 1\n    f()\nOSError: not mine')
     if how == "group":
         raise ExceptionGroup("both", [OutOfStock(), KeyError()])
-    return {how}
+    return object()
+
+
+@task(takes_context=True)
+def invoice(context: TaskContext, day: date, total: Decimal, note="") -> tuple[date, Decimal, str]:
+    return day + timedelta(days=30), total * 2, note
 
 
 @task(takes_context=True, priority=3)

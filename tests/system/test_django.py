@@ -1,23 +1,21 @@
 """The Django backend, in the site that docs/django.md builds."""
 
-import glob
 import json
+import re
 import shutil
-import subprocess
-import sys
 import textwrap
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
-from tests.manual import follow, shell
+from tests.manual import DOCS, follow, shell
 from tests.rig import Site, free_port, until
+from tests.system import django_versions
 from tests.system.postgres import sql
 from tests.system.visitor import Visitor, serving
 from tests.web.rig import TOKEN, Api
 
-ROOT = Path(__file__).parents[2]
 PRELUDE = """
 import os, time, django
 os.environ["DJANGO_SETTINGS_MODULE"] = "mysite.settings"
@@ -39,6 +37,28 @@ def reach(result, *statuses):
         time.sleep(0.005)
     return result
 """
+PUBLISH = """
+import subprocess, django, workerd
+from django.contrib.auth.models import User
+from django.test import Client
+from wagtail.models import Page
+from workerd.django.framework import signals
+
+ids = []
+signals.task_enqueued.connect(lambda task_result, **_: ids.append(task_result.id), weak=False)
+subprocess.run("mkdir -p spool/incoming spool/receipts", shell=True, check=True)
+editor = Client()
+editor.force_login(User.objects.create(username="ann", is_superuser=True))
+form = {"title": "Quokka", "slug": "quokka", "action-publish": "1"}
+home = Page.objects.get(slug="home").pk
+assert editor.post(f"/admin/pages/add/home/homepage/{home}/", form).status_code == 302
+assert not Page.objects.search("quokka")
+subprocess.run(["workerd", "start"], stdout=subprocess.DEVNULL, check=True)
+for id in ids:
+    workerd.Client().handle(id).result(60)
+assert [page.slug for page in Page.objects.search("quokka")] == ["quokka"]
+print(django.__version__)
+"""
 TASKS = {
     "reports.more.flaky": {"retries": 1, "backoff": 0},
     "reports.more.count_together": {"concurrency": 3},
@@ -48,26 +68,17 @@ TASKS = {
 }
 
 
-def newer_python(folder):
-    pyenv = sorted(glob.glob(str(Path.home() / ".pyenv/versions/3.1[2-9]*/bin/python")))
-    named = [shutil.which(f"python3.{minor}") for minor in range(12, 20)]
-    for python in filter(None, [sys.executable, *pyenv, *named]):
-        check = [python, "-c", "import sys, ensurepip; assert sys.version_info >= (3, 12)"]
-        if not subprocess.run(check, capture_output=True).returncode:
-            return python
-    assert shutil.which("micromamba"), "Django needs Python 3.12: install it, or micromamba"
-    install = ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", "python=3.12"]
-    subprocess.run(install, check=True)
-    return folder / "bin/python"
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # the install compiles nothing
+        yield django_versions.latest(tmp_path_factory.mktemp("django"))
 
 
 @pytest.fixture(scope="module")
-def programs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("django")
-    subprocess.run([newer_python(folder / "python"), "-m", "venv", folder / "venv"], check=True)
-    install = [folder / "venv/bin/pip", "install", "-q", "-c", ROOT / "requirements.lock"]
-    subprocess.run([*install, f"{ROOT}[django,postgres]", "pytest"], check=True)
-    return folder / "venv/bin"
+def programs_of(programs, tmp_path_factory):
+    """By Django's version."""
+    return {"6": programs, "5.2": django_versions.lts(tmp_path_factory.mktemp("lts"), programs)}
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +112,7 @@ class Project:
 
     def __init__(self, site, programs):
         self.site, self.programs = site, programs
+        self.prelude = PRELUDE
         shutil.copy(Path(__file__).with_name("django_tasks.py"), site.folder / "reports/more.py")
         self.set('TASKS["default"]["QUEUES"] = ["default", "slow"]')
         site.base |= {
@@ -129,12 +141,20 @@ class Project:
     def shell(self, script):
         return shell(script, self.site, self.programs)
 
+    def use_django(self, version, programs):
+        """On 5.2, with the one change that the manual names."""
+        self.programs = programs
+        if version == "5.2":
+            self.prelude = PRELUDE.replace("django.tasks", "django_tasks")
+            for file in self.site.folder.glob("reports/*.py"):
+                file.write_text(file.read_text().replace("django.tasks", "django_tasks"))
+
     def start(self, workers=2):
         self.site.configure(TASKS, workers)
         self.shell("workerd start")
 
     def run(self, code):
-        (self.site.folder / "script.py").write_text(PRELUDE + textwrap.dedent(code))
+        (self.site.folder / "script.py").write_text(self.prelude + textwrap.dedent(code))
         return self.shell("python script.py")
 
 
@@ -145,8 +165,11 @@ def project(from_the_manual, programs, site):
     return Project(site, programs)
 
 
-@pytest.mark.parametrize("way", ["spool", "url", "database"])
-def test_backend_keeps_djangos_contract(project, way, request):
+@pytest.mark.parametrize(
+    ("version", "way"), [("6", "spool"), ("6", "url"), ("6", "database"), ("5.2", "spool")]
+)
+def test_backend_keeps_djangos_contract(project, programs_of, version, way, request):
+    project.use_django(version, programs_of[version])
     if way == "url":
         project.use_url()
     if way == "database":
@@ -187,8 +210,16 @@ def test_backend_keeps_djangos_contract(project, way, request):
             (error,) = reach(count_users.enqueue(0)).errors
             assert error.exception_class is workerd.JobFailed and "unknown task" in error.traceback
 
-        with raises(TypeError, match=r"kwargs\\['who'\\] is <User: ann>"):
-            echo.enqueue(who=User(username="ann"))
+        from django.utils.translation import gettext_lazy
+        typed = reach(invoice.enqueue(date(2030, 1, 1), Decimal("0.10"), gettext_lazy("Yes")))
+        assert typed.return_value == (date(2030, 1, 31), Decimal("0.20"), "Yes")
+        assert typed.args == ["2030-01-01", "0.10", "Yes"]
+        as_django = reach(echo.enqueue(b"text", {1: 2}))
+        assert as_django.return_value == [["text", {"1": 2}], {}]
+        assert reach(echo.enqueue(gettext_lazy("No"))).return_value == [["No"], {}]
+        raises(TypeError, echo.enqueue, day=date.today()).match("day.*annotate it as `date`")
+        raises(TypeError, echo.enqueue, who=User(username="ann")).match("echo: who.*User")
+        raises(TypeError, invoice.enqueue, "soon", 1).match("invoice: day")
         for id in ("unknown", "../../etc/passwd", ""):
             with raises(TaskResultDoesNotExist):
                 backend.get_result(id)
@@ -401,7 +432,7 @@ def test_task_sees_and_ends_as_under_djangos_own_backend(project):
     project.start()
     project.run("""
         import pickle
-        kinds = {"exit": SystemExit, "quote": OutOfStock, "group": ExceptionGroup, "set": TypeError}
+        kinds = {"exit": SystemExit, "quote": OutOfStock, "group": ExceptionGroup, "odd": TypeError}
         for how, kind in kinds.items():
             result = reach(misbehave.enqueue(how))
             assert [each.exception_class for each in result.errors] == [kind]
@@ -467,6 +498,52 @@ def test_inline_fixture_runs_django_tasks_in_the_tests_transaction(project):
     """
     (project.site.folder / "test_it.py").write_text(PRELUDE + textwrap.dedent(test))
     assert "1 passed" in project.shell("python -m pytest -q test_it.py")
+
+
+def test_every_installed_apps_tasks_are_discovered_and_can_share_a_short_name(project):
+    folder = project.site.folder
+    for module in ("blog/tasks.py", "shop/tasks/mail.py", "shop/views.py", "unlisted/tasks.py"):
+        (folder / module).parent.mkdir(parents=True, exist_ok=True)
+        (folder / module).write_text("import workerd\n@workerd.task\ndef send(): return __name__")
+    project.set('INSTALLED_APPS += ["blog", "shop"]')
+    project.site.base["discover"] = ["*.tasks"]
+    project.site.configure()
+    assert "workerd.use_full_names()" in project.shell("! workerd check 2>&1")
+    project.set("import workerd; workerd.use_full_names()")
+    assert list(json.loads(project.shell("workerd check --json"))["discovered"]) == [
+        "blog.tasks.send",
+        "reports.tasks.count_users",
+        "shop.tasks.mail.send",
+    ]
+
+
+@pytest.fixture(scope="module")
+def wagtail_site(programs_of, tmp_path_factory):
+    """As `wagtail start` makes it, with the manual's settings."""
+    site = Site(tmp_path_factory.mktemp("wagtail"))
+    shell("python -m wagtail.bin.wagtail start mysite .", site, programs_of["5.2"])
+    shell("python manage.py migrate", site, programs_of["5.2"])
+    page = (DOCS / "django.md").read_text()
+    with open(site.folder / "mysite/settings/base.py", "a") as settings:
+        settings.write(re.search(r"(?ms)^TASKS = .*?^}\n", page)[0])
+        settings.write('DATABASES["default"]["OPTIONS"] = {"transaction_mode": "IMMEDIATE"}\n')
+    catalog = re.search(r"(?s)## Wagtail.*?```yaml\n(.*?)```", page)[1]
+    site.catalog.write_text(catalog + "metrics: {listen: false}\npool: {size: 1}\n")
+    return site.folder
+
+
+@pytest.mark.parametrize("version", ["5.2", "6"])
+def test_wagtail_indexes_a_published_page_in_a_worker(wagtail_site, programs_of, version, site):
+    shutil.copytree(wagtail_site, site.folder, dirs_exist_ok=True)
+    (site.folder / "publish.py").write_text(PUBLISH)
+    printed = shell("python manage.py shell -v0 <publish.py", site, programs_of[version])
+    assert printed.startswith(version)
+    jobs = site.json("jobs")
+    assert {job["state"] for job in jobs} == {"succeeded"}
+    assert {job["task"] for job in jobs} == {
+        "modelsearch.tasks.insert_or_update_object_task",
+        "wagtail.tasks.update_reference_index_task",
+    }
 
 
 def test_mistakes_in_the_settings_are_named(project):

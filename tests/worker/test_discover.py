@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 
 from workerd.worker.discover import discover, list_modules
@@ -113,3 +114,29 @@ def test_module_added_after_the_listing_is_not_imported(tmp_path, monkeypatch):
     assert (modules, list(discover(modules))) == (["listed", "listed.old"], ["old"])
     for name in modules:
         del sys.modules[name]
+
+
+def test_full_names_tell_tasks_apart_in_the_submitter_and_the_worker(site):
+    declared = "import workerd\n@workerd.task\ndef send(): return __name__\n"
+    (site.folder / "shop").mkdir()
+    (site.folder / "shop/__init__.py").write_text("import workerd; workerd.use_full_names('shop')")
+    (site.folder / "shop/mail.py").write_text(declared)
+    (site.folder / "shop/sms.py").write_text(declared + "class PurgeTask:\n    def run(self): ...")
+    (site.folder / "shopping.py").write_text(declared)
+    site.start(discover=["shopping", "shop"], workers=1)
+    names = ["send", "shop.mail.send", "shop.sms.purge", "shop.sms.send"]
+    assert list(site.json("check")["discovered"]) == names
+    script = """
+import workerd, shopping, shop.sms
+for module in (shopping, shop.sms):
+    print(module.send.using(reply=True).submit().result(30))
+workerd.use_full_names()
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=site.folder, capture_output=True)
+    assert done.stdout.split() == [b"shopping", b"shop.sms"]
+    assert b"use_full_names() comes after the tasks of shopping" in done.stderr
+
+
+def test_every_apps_tasks_cannot_be_found_without_django(site):
+    site.configure(discover=["*.tasks"])
+    assert "DJANGO_SETTINGS_MODULE" in site.cli("check", status=2).stderr

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypedDict, T
 
 from workerd.api.calls import Calls
 from workerd.api.client import Client, Handle
+from workerd.api.names import default_name
 from workerd.core.errors import unknown
 
 if TYPE_CHECKING:
@@ -140,6 +141,6 @@ def task(function: Any = None, /, *, name: str = "", **options: Unpack[Options])
             raise TypeError(
                 "workerd.task takes a function at the top of a module, and options by name"
             )
-        return Task(function, name or function.__name__, options)
+        return Task(function, name or default_name(function.__module__, function.__name__), options)
 
     return declare if function is None else declare(function)

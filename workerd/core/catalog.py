@@ -207,7 +207,9 @@ class Catalog(Struct, kw_only=True):
     pass_env: Annotated[list[str], "Names or patterns of the daemon's variables to hand on"] = []
     user: Annotated[str, "The user to become when started as root"] = ""
     timezone: Annotated[str, "The zone of schedules; default: the host's"] = ""
-    discover: Annotated[list[str], "Modules or packages to find tasks in"] = []
+    discover: Annotated[
+        list[str], "Modules or packages with tasks; `*.tasks` for Django's apps"
+    ] = []
     log: Annotated[Log, "The daemon's log"] = field(default_factory=Log)
     pool: Annotated[Pool, "The default pool of workers"] = field(default_factory=Pool)
     pools: Annotated[dict[str, Pool], "More pools by name, each with its own workers and code"] = {}

@@ -8,20 +8,24 @@ from asgiref.sync import sync_to_async
 from django.apps import apps
 from django.conf import settings
 from django.db import connections
-from django.tasks import Task, TaskResult
-from django.tasks.backends.base import BaseTaskBackend
-from django.tasks.exceptions import InvalidTaskBackend, TaskResultDoesNotExist
-from django.tasks.signals import task_enqueued
 from django.utils import timezone
-from django.utils.json import normalize_json
 
 from workerd.api import transactions
 from workerd.api.client import Client, InvalidJob
-from workerd.api.client.batch import Batch, why_not_json
+from workerd.api.client.batch import Batch
 from workerd.core.arguments import pack
 from workerd.core.errors import unknown
 from workerd.django.enqueued import WorkerdTask, meta_of, overrides
+from workerd.django.framework import (
+    BaseTaskBackend,
+    InvalidTaskBackend,
+    Task,
+    TaskResult,
+    TaskResultDoesNotExist,
+    signals,
+)
 from workerd.django.results import FORMER_POSITIONAL, result_of, update
+from workerd.django.values import values_of
 
 _OPTIONS = ("spool", "url", "token", "database")
 
@@ -73,7 +77,7 @@ class Backend(BaseTaskBackend):
         (handle,) = self.client.send(batch)
         result = result_of(task, {"id": handle.id, "args": packed, "state": "queued"})
         update(result, enqueued_at=now)
-        task_enqueued.send(type(self), task_result=result)
+        signals.task_enqueued.send(type(self), task_result=result)
         return result
 
     async def aenqueue(
@@ -129,13 +133,9 @@ def _packed(task: Task, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if FORMER_POSITIONAL in kwargs:
         raise TypeError(f"a keyword argument cannot be named {FORMER_POSITIONAL!r}")
     try:
-        plain_args = normalize_json(args)
-        plain_kwargs = normalize_json(kwargs)
+        return pack(*values_of(task).write_call(args, kwargs))
     except (TypeError, ValueError) as error:
-        culprit = why_not_json({"args": args, "kwargs": kwargs}, error)
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"{task.module_path}: {culprit}") from None
-    return pack(plain_args, plain_kwargs)
+        raise type(error)(f"{task.module_path}: {error}") from None
 
 
 def _declared(path: str) -> Task | None:

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from django.tasks import Task
-from django.tasks.exceptions import InvalidTask, InvalidTaskBackend
+from workerd.django.framework import InvalidTask, InvalidTaskBackend, Task
 
 _META_KEY = "django.tasks"
 

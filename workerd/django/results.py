@@ -4,12 +4,13 @@ from datetime import datetime
 from typing import Any
 
 from django.conf import settings
-from django.tasks import Task, TaskResult, TaskResultStatus
-from django.tasks.base import TaskError
 from django.utils import timezone
 
 from workerd.api.client.errors import ResultOmitted
+from workerd.api.typed import Misfit
 from workerd.core.arguments import spread
+from workerd.django.framework import Task, TaskError, TaskResult, TaskResultStatus
+from workerd.django.values import values_of
 
 FORMER_POSITIONAL = "*"  # where the jobs of workerd 0.1.0 have their positional arguments
 _STATUS = {
@@ -20,14 +21,14 @@ _STATUS = {
 
 
 class WorkerdResult(TaskResult):
-    """A result that was not kept has its error as its value, since `refresh()` copies only that."""
+    """A value that was not kept, or does not fit, is its error: `refresh()` copies only values."""
 
     __slots__ = ()
 
     @property
     def return_value(self) -> Any:
         value = super().return_value
-        if isinstance(value, ResultOmitted):
+        if isinstance(value, ResultOmitted | Misfit):
             raise value
         return value
 
@@ -53,9 +54,17 @@ def result_of(task: Task, record: dict[str, Any]) -> TaskResult:
         errors=[error_of(error)] if error else [],
         worker_ids=_worker_ids(record),
     )
-    value = ResultOmitted(record) if record.get("result_omitted") else record.get("result")
-    update(result, _return_value=value)
+    update(result, _return_value=_value_of(task, record))
     return result
+
+
+def _value_of(task: Task, record: dict[str, Any]) -> Any:
+    if record.get("result_omitted"):
+        return ResultOmitted(record)
+    try:
+        return values_of(task).read_result(record.get("result"))
+    except Misfit as misfit:
+        return misfit
 
 
 def update(result: TaskResult, **changes: Any) -> None:

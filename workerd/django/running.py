@@ -8,56 +8,64 @@ from collections.abc import Callable, Iterator
 from traceback import format_exception
 from typing import Any
 
-from django.tasks import Task, TaskContext, TaskResult, TaskResultStatus
-from django.tasks.signals import task_finished, task_started
 from django.utils import timezone
-from django.utils.json import normalize_json
 
 from workerd.api.context import Ended, Terminated, TurnOver, current_job
-from workerd.core.arguments import pack
+from workerd.api.typed import Misfit
+from workerd.core.arguments import pack, signature_of
 from workerd.django import lifecycle
 from workerd.django.enqueued import as_enqueued
+from workerd.django.framework import (
+    Task,
+    TaskContext,
+    TaskResult,
+    TaskResultStatus,
+    signals,
+)
 from workerd.django.results import error_of, result_of, update
+from workerd.django.values import values_of
+
+_TYPE_ERROR = "builtins.TypeError"  # what Django's own backends raise for a value that does not fit
 
 
 def runnable(task: Task) -> Callable[..., Any]:
     """A plain function that runs `task` with Django's context and signals."""
     lifecycle.add_hooks()  # for an app that sets Django up by itself
     # A decorator may add or take arguments, so what is under it says nothing of the call.
-    signature = inspect.signature(task.func, follow_wrapped=False)
+    signature = signature_of(task.func, follow_wrapped=False)
     sender = type(task.get_backend())
+    values = values_of(task)
 
     def call(result: TaskResult) -> Any:
-        args = result.args
-        if task.takes_context:
-            args = [TaskContext(task_result=result), *args]
+        context = [TaskContext(task_result=result)] if task.takes_context else []
         try:
-            signature.bind(*args, **result.kwargs)
-        except TypeError as error:
+            signature.bind(*context, *result.args, **result.kwargs)
+            args, kwargs = values.read_call(result.args, result.kwargs)
+        except (TypeError, Misfit) as error:
             parameters = ", ".join(signature.parameters)
             misfit = f"args do not fit {task.module_path}({parameters}): {error}"
-            raise Ended("rejected", misfit, retry=False, exception_class=_path_of(error)) from None
-        return task.func(*args, **result.kwargs)
+            raise Ended("rejected", misfit, retry=False, exception_class=_TYPE_ERROR) from None
+        return task.func(*context, *args, **kwargs)
 
     def run(*positional: Any, **named: Any) -> Any:
         result = _started(task, pack(positional, named))
-        task_started.send(sender, task_result=result)
+        signals.task_started.send(sender, task_result=result)
         try:
             with _noting_end(result):
                 return _keep(result, call(result))
         finally:
             if result.is_finished:
-                task_finished.send(sender, task_result=result)
+                signals.task_finished.send(sender, task_result=result)
 
     async def run_async(*positional: Any, **named: Any) -> Any:
         result = _started(task, pack(positional, named))
-        await task_started.asend(sender, task_result=result)
+        await signals.task_started.asend(sender, task_result=result)
         try:
             with _noting_end(result):
                 return _keep(result, await call(result))
         finally:
             if result.is_finished:
-                await task_finished.asend(sender, task_result=result)
+                await signals.task_finished.asend(sender, task_result=result)
 
     return run_async if inspect.iscoroutinefunction(task.func) else run
 
@@ -81,11 +89,12 @@ def _started(task: Task, args: Any) -> TaskResult:
 
 def _keep(result: TaskResult, value: Any) -> Any:
     try:
-        update(result, _return_value=normalize_json(value))
-    except (TypeError, ValueError) as error:
+        data = values_of(result.task).write_result(value)
+    except Misfit as error:
         message = f"the task ran, but its result cannot be kept as JSON: {error}"
-        raise Ended("exception", message, retry=False, exception_class=_path_of(error)) from None
-    return result._return_value
+        raise Ended("exception", message, retry=False, exception_class=_TYPE_ERROR) from None
+    update(result, _return_value=value)
+    return data
 
 
 @contextlib.contextmanager

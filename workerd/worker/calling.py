@@ -26,7 +26,7 @@ class PythonCall:
         self._name, self._fixed = name, fixed
         self.declared: dict[str, Any] | None = None  # the options of its decorator
         owner, attribute, target = _import(call)
-        if "workerd.api.declare" in sys.modules or "django.tasks" in sys.modules:
+        if sys.modules.keys() & {"workerd.api.declare", "django.tasks", "django_tasks"}:
             target, self.declared = _without_declaration(target)
         if isinstance(target, type):
             if "__call__" not in dir(target):

@@ -12,15 +12,23 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from workerd.api.names import default_name
 from workerd.core.parsing import values
 from workerd.worker.task_classes import run_method, task_name
 
 Options = dict[str, Any]
+_EVERY_APP = "*."
 
 
 def list_modules(names: list[str]) -> list[str]:
     """Import `names` and everything in those that are packages, and list them in that order."""
-    return list(dict.fromkeys(module for name in names for module in _walk(name)))
+    modules: list[str] = []
+    for name in names:
+        if name.startswith(_EVERY_APP):
+            modules += _in_every_app(name.removeprefix(_EVERY_APP))
+        else:
+            modules += _walk(name)
+    return list(dict.fromkeys(modules))
 
 
 def discover(modules: list[str]) -> dict[str, Options]:
@@ -30,13 +38,13 @@ def discover(modules: list[str]) -> dict[str, Options]:
     """
     packages = {name.partition(".")[0] for name in modules}
     found: dict[str, Options] = {}
-    for module in map(importlib.import_module, modules):
+    for module in list(map(importlib.import_module, modules)):
         for name, options in (*_functions_in(module), *_classes_in(module, packages)):
             other = found.setdefault(name, {"place": module.__file__ or module.__name__, **options})
             if other["call"] != options["call"]:
                 raise ValueError(
                     f'{other["call"]} and {options["call"]} would both be the task "{name}"; '
-                    "rename one"
+                    "give one a name=, or call workerd.use_full_names() before both are declared"
                 )
     return found
 
@@ -47,6 +55,25 @@ def _walk(name: str) -> Iterator[str]:
     for inner in pkgutil.iter_modules(getattr(module, "__path__", ())):
         if inner.name != "__main__":
             yield from _walk(f"{name}.{inner.name}")
+
+
+def _in_every_app(name: str) -> Iterator[str]:
+    """The module `name` of each installed Django app that has one."""
+    registry = sys.modules.get("django.apps")
+    if not registry or not registry.apps.ready:
+        raise ValueError(
+            f'"{_EVERY_APP}{name}" looks in Django\'s installed apps, but Django is not set up; '
+            "install it, and put DJANGO_SETTINGS_MODULE in the catalog's env"
+        )
+    from django.utils.module_loading import module_has_submodule
+
+    for app in registry.apps.get_app_configs():
+        if module_has_submodule(app.module, name):
+            for module in _walk(f"{app.name}.{name}"):
+                yield module
+                # An app may offer the tasks of a library that is no app, as wagtail.search does.
+                members = list(vars(sys.modules[module]).values())
+                yield from (each.func.__module__ for each in members if _is_djangos(each))
 
 
 def _functions_in(module: ModuleType) -> Iterator[tuple[str, Options]]:
@@ -69,7 +96,8 @@ def _classes_in(module: ModuleType, packages: set[str]) -> Iterator[tuple[str, O
         if not issubclass(type(value), type) or value.__module__ != module.__name__:
             continue
         if (name := task_name(attribute)) and (method := run_method(value, packages)):
-            yield name, {"call": f"{module.__name__}:{attribute}.{method}"}
+            call = f"{module.__name__}:{attribute}.{method}"
+            yield default_name(module.__name__, name), {"call": call}
 
 
 def declaration(value: Any) -> tuple[str, Any, Options] | None:
@@ -77,10 +105,9 @@ def declaration(value: Any) -> tuple[str, Any, Options] | None:
 
     Decorators above `@workerd.task` are part of the function, as they are for a call by hand.
     """
-    django = sys.modules.get("django.tasks")
     if _is_ours(value):
         name, function, options = value.name, value.function, value.options
-    elif django and issubclass(type(value), django.Task):
+    elif _is_djangos(value):
         name, function = value.module_path, value.func
         options = {"queue": value.queue_name, "priority": value.priority}
     elif task := _task_under(value):
@@ -101,6 +128,15 @@ def _is_ours(value: object) -> bool:
     # By type, since isinstance() would set off lazy objects such as Django's settings.
     declare = sys.modules.get("workerd.api.declare")
     return declare is not None and issubclass(type(value), declare.Task)
+
+
+def _is_djangos(value: object) -> bool:
+    for home in ("django.tasks.base", "django_tasks.base"):
+        module = sys.modules.get(home)
+        if module and issubclass(type(value), module.Task):
+            # Early releases of the package django-tasks differ, and are for other workers to run.
+            return hasattr(getattr(module, "TaskResultStatus", None), "SUCCESSFUL")
+    return False
 
 
 def _task_under(wrapper: Any) -> Any:
