@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from workerd.api.context import Fail as Fail
     from workerd.api.context import Retry as Retry
     from workerd.api.context import RunningJob as RunningJob
+    from workerd.api.context import Snooze as Snooze
     from workerd.api.context import current_job as current_job
     from workerd.api.declare import Options as Options
     from workerd.api.declare import Task as Task
@@ -39,6 +40,7 @@ _HOMES = {
     "ResultOmitted": "api.client",
     "Retry": "api.context",
     "RunningJob": "api.context",
+    "Snooze": "api.context",
     "Task": "api.declare",
     "Unreachable": "api.client",
     "WorkerdError": "core.errors",

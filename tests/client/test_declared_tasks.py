@@ -36,6 +36,14 @@ def report(record):
 def fail(number=0):
     raise ValueError
 
+Busy = type("NotImportable", (Exception,), {})
+
+@workerd.task(retry_on=(Busy, OSError), backoff=0)
+def drain(files: list[Path]):
+    if len(files) > 1:
+        raise workerd.Retry(args={"files": files[1:]})
+    raise Busy if workerd.current_job().attempt < 4 else ValueError(files[0].suffix)
+
 @workerd.task
 def chain():
     return where.using(reply=True).submit("from a task").id
@@ -68,6 +76,8 @@ def test_options_act_as_they_do_in_a_catalog(app):
     assert app.run("hang")["error"]["kind"] == "timeout"
     assert app.run("shop.fail")["attempts"] == 6
     until(lambda: app.lines() == ["shop.fail"])
+    drained = app.run("drain", [["a.png", "b.gif"]])
+    assert (drained["attempts"], drained["error"]["message"]) == (4, "ValueError: .gif")
     misfit = app.run("shop.fail", {"nmber": 1})
     assert (misfit["attempts"], misfit["error"]["kind"]) == (1, "rejected")
     assert app.wait(app.run("chain")["result"])["result"][3] == "from a task"
@@ -94,6 +104,8 @@ def test_options_also_apply_when_the_catalog_names_the_function(app):
         ("retries=-1", 'bad.py:2: tasks.f.retries: "-1" is negative'),
         ("queue='nowhere'", 'bad.py:2: tasks.f.queue: unknown queue "nowhere"'),
         ("args={'a': {1}}", "bad.py:2: tasks.f: the option value {1}"),
+        ("retry_on='OsError'", 'bad.py:2: tasks.f: builtins:OsError: unknown name "OsError"'),
+        ("retry_on='json.JSONDecodeError'", "write MODULE:NAME, as in json:JSONDecodeError"),
         ("timout=3", 'unknown option "timout"; did you mean "timeout"?'),
         ("name='chain'", 'would both be the task "chain"'),
     ],

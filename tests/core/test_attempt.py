@@ -29,7 +29,9 @@ def test_a_job_fails_exactly_when_one_of_its_allowances_is_spent():
                 or (task.on_crash == "fail" and cut_off > 0)
             )
             assert (state is State.FAILED) == spent, seed
-            assert (wait > 0) == (not spent and ending in (Ending.FAILED, Ending.TIMEOUT)), seed
+            snoozed = ending is Ending.YIELDED and bool(outcome.retry)
+            retried = not spent and ending in (Ending.FAILED, Ending.TIMEOUT)
+            assert (wait > 0) == (retried or snoozed), seed
 
 
 def test_the_wait_doubles_with_jitter_and_never_passes_its_cap():

@@ -1,5 +1,7 @@
 from itertools import pairwise
 
+import pytest
+
 from tests.rig import alive, moment, outcomes, until
 
 CATALOG = {
@@ -10,6 +12,14 @@ CATALOG = {
         "sleep": {"timeout": "50ms", "retries": 1, "backoff": 0},
         "charge": {"call": "tasks:crash", "on_crash": "fail", "retries": 5},
         "stubborn": {"call": "tasks:evaluate", "timeout": 1},
+        "choosy": {
+            "call": "tasks:evaluate",
+            "retries": 1,
+            "backoff": 0,
+            "retry_on": ["LookupError", "subprocess:SubprocessError"],
+        },
+        "slow": {"call": "tasks:sleep", "timeout": "50ms", "retries": 1, "retry_on": ["KeyError"]},
+        "nap": {"concurrency": 2, "retries": 0},
     }
 }
 
@@ -89,3 +99,67 @@ def test_a_job_whose_worker_dies_runs_again_and_fails_at_the_third_crash(shared)
 def test_on_crash_fail_never_starts_twice(shared):
     job = shared.run("charge")
     assert (job["state"], outcomes(job)) == ("failed", ["crash"])
+
+
+@pytest.mark.parametrize(
+    ("error", "attempts"),
+    [
+        ("KeyError", 2),
+        ("__import__('subprocess').TimeoutExpired('x', 1)", 2),
+        ("ExceptionGroup('', [KeyError(), IndexError()])", 2),
+        ("workerd.Retry", 2),
+        ("ValueError", 1),
+        ("ExceptionGroup('', [KeyError(), ValueError()])", 1),
+    ],
+)
+def test_retry_on_retries_only_what_it_lists(shared, error, attempts):
+    assert outcomes(shared.run("choosy", f"raise {error}")) == ["failed"] * attempts
+
+
+def test_retry_on_leaves_out_a_timeout_unless_it_lists_that(shared):
+    assert outcomes(shared.run("slow", 60)) == ["timeout"]
+
+
+SNOOZE = """
+import workerd
+try:
+    if workerd.current_job().attempt < 4:
+        raise workerd.Snooze("20ms")
+except Exception:
+    pass
+"""
+
+
+@pytest.mark.parametrize("task", ["patient", "nap"])
+def test_snooze_waits_and_spends_no_retry(shared, task):
+    job = shared.run(task, {"code": SNOOZE})
+    assert (outcomes(job), job["error"]) == (["yielded"] * 3 + ["succeeded"], None)
+    first, second = job["history"][:2]
+    assert moment(second["started_at"]) - moment(first["finished_at"]) >= 0.019
+
+
+def test_snooze_with_no_delay_waits_for_the_backoff_and_expiry_ends_it(shared):
+    job = shared.wait(shared.submit("patient", "raise workerd.Snooze"), "scheduled")
+    assert moment(job["due_at"]) - moment(job["created_at"]) >= 3600
+    assert job["waiting_for"].startswith("its time")
+    tried = shared.cli("try", "patient", "code=raise workerd.Snooze", status=1)
+    assert "it asked to go on later" in tried.stderr
+    assert shared.run("patient", "raise workerd.Snooze(0.05)", expires_in=0.3)["state"] == "expired"
+
+
+def test_a_job_goes_on_with_the_args_that_it_left_and_keeps_its_own_on_record(shared):
+    last = "result = workerd.current_job().attempt; 1 / (result - 3)"
+    second = f"raise workerd.Snooze(0, args=[{last!r}])"
+    first = {"code": f"raise workerd.Retry(args={{'code': {second!r}}}) # {'x' * 3000}"}
+    job = shared.run("evaluate", first)
+    assert outcomes(job) == ["failed", "yielded", "failed"] and job["args"] == first
+    shared.ask("retry", ids=[job["id"]])
+    shared.submit("evaluate", first, id=job["id"], reply=True)
+    assert shared.reply(job["id"])["result"] == 4
+
+
+@pytest.mark.parametrize("args", ["{'cod': 1}", "[object()]", "[{1}]"])
+@pytest.mark.parametrize("kind", ["Retry", "Snooze"])
+def test_args_that_the_next_attempt_could_not_use_fail_the_job(shared, kind, args):
+    job = shared.run("patient", f"raise workerd.{kind}(args={args})")
+    assert outcomes(job) == ["failed"] and "next attempt cannot be used" in job["error"]["message"]

@@ -8,13 +8,16 @@ from contextvars import ContextVar
 
 from workerd.api import transactions
 from workerd.core.jsontext import encode
-from workerd.core.parsing import values
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from datetime import datetime, timedelta
     from typing import Any, Protocol
 
     from workerd.api.client import Handle
+
+    Delay = float | str | bytes | timedelta | datetime | None
+    Args = dict[str, Any] | list[Any] | tuple[Any, ...] | None
 
     class Link(Protocol):
         """The way from a running job to whatever runs it."""
@@ -27,14 +30,24 @@ if TYPE_CHECKING:
             """Keep `saved`, and say whether the turn goes on."""
 
 
-class Retry(Exception):
-    """Try the job again, after `delay` or else the task's back-off."""
+def _seconds(delay: Delay) -> float | None:
+    if delay is None:
+        return None
+    from workerd.core.parsing.waits import seconds_until
 
-    def __init__(self, message: str = "", *, delay: float | str | None = None) -> None:
+    return seconds_until(delay)
+
+
+class Retry(Exception):
+    """Try the job again, after `delay` or else the task's back-off, and with `args` if given.
+
+    `delay` is a duration, a time, or the value of a Retry-After header.
+    """
+
+    def __init__(self, message: str = "", *, delay: Delay = None, args: Args = None) -> None:
         super().__init__(message or "the task asked to be tried again")
-        if isinstance(delay, int | float):
-            delay = max(delay, 0)  # as from a deadline that has just passed
-        self.delay = None if delay is None else values.duration(delay)
+        self.delay = _seconds(delay)
+        self.next_args = args
 
 
 class Fail(Exception):
@@ -43,6 +56,15 @@ class Fail(Exception):
 
 class TurnOver(BaseException):
     """Unwinds a task whose checkpoint ended its turn. `except Exception` lets it pass."""
+
+
+class Snooze(TurnOver):
+    """As `Retry`, but it is no error, and spends no retry. With no `delay`, it waits `backoff`."""
+
+    def __init__(self, delay: Delay = None, *, args: Args = None) -> None:
+        super().__init__()
+        self.delay = _seconds(delay)
+        self.next_args = args
 
 
 class Terminated(BaseException):

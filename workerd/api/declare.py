@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from datetime import timedelta
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, overload
@@ -25,6 +25,7 @@ T = TypeVar("T")
 Async = Coroutine[Any, Any, T]
 Named = dict[str, Any]
 Duration = float | str | timedelta
+Errors = type[BaseException] | str
 
 
 class Options(TypedDict, total=False):
@@ -35,6 +36,7 @@ class Options(TypedDict, total=False):
     priority: int
     timeout: Duration
     retries: int
+    retry_on: Errors | Sequence[Errors]
     backoff: Duration
     max_backoff: Duration
     on_crash: Literal["rerun", "fail"]

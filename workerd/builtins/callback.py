@@ -7,7 +7,6 @@ import hashlib
 import hmac
 import time
 from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -17,7 +16,7 @@ from workerd.builtins import Run, Settings
 from workerd.builtins.addresses import AddressRules
 from workerd.builtins.arguments import as_text
 from workerd.core.jsontext import encode
-from workerd.core.parsing import values
+from workerd.core.parsing.waits import seconds_until
 
 if TYPE_CHECKING:
     from workerd.builtins.outbound import Outbound
@@ -146,9 +145,7 @@ def _judge(status: int, retry_after: str | None) -> None:
 
 
 def _seconds_to_wait(retry_after: str | None) -> float:
-    with suppress(ValueError):
-        return values.duration(retry_after)
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(retry_after):  # any of HTTP's three forms
-            return max(mktime_tz(date) - time.time(), 0)
-    return 0
+    try:
+        return seconds_until(retry_after)
+    except ValueError:
+        return 0

@@ -269,6 +269,8 @@ class Loader:
             complain(f"{key}.on_failure", unknown("task", task.on_failure, catalog.tasks))
         if catalog.tasks.get(task.on_failure, Task()).builtin == "multi":
             complain(f"{key}.on_failure", "it cannot be a multi task; name one that does the work")
+        if task.retry_on and (task.command or task.builtin or self._is_foreign(task)):
+            complain(f"{key}.retry_on", "it has no effect here: only Python tasks raise exceptions")
         if task.roots and not task.builtin and kinds:
             complain(f"{key}.roots", "it has no effect here: only built-ins check their paths")
         if task.result == "none" and kinds and not (task.command or task.builtin == "script"):
@@ -290,6 +292,9 @@ class Loader:
             if getattr(task, name):
                 problem = "all jobs of a pool's `worker` share that; set it on the pool"
                 self._builder.complain(f"{key}.{name}", problem)
+
+    def _is_foreign(self, task: Task) -> bool:
+        return bool(self.catalog.pools.get(task.pool, self.catalog.pool).worker)
 
     def _check_schedules(self, complete: bool) -> None:
         from workerd.core.schedules import check_schedule

@@ -12,7 +12,9 @@ from workerd.core.job import Background, Error, Notes, State
 MAX_CRASHES = 3
 MAX_SHARED_DEATHS = 2  # then it runs alone; one death, as by the OOM killer, says nothing
 MAX_LOSSES = 10  # a dying daemon is rarely a job's doing, but such a job must still end
-MAX_ASKED_RETRIES = 25  # for `Retry` in a task that states no `retries`
+MAX_ASKED_RETRIES = 25  # for `Retry` or `retry_on`, in a task that states no `retries`
+# To `retry_on`, a job's timeout is a TimeoutError.
+_TIMEOUT_CLASSES = frozenset(kind.__name__ for kind in TimeoutError.__mro__)
 
 
 class Ending(StrEnum):
@@ -62,8 +64,9 @@ class Outcome(Struct, gc=False):
     result: str | None = None
     output: bytes | None = None
     error: Error | None = None
-    retry: bool | None = None  # the task's own word: True for Retry, False for Fail
+    retry: bool | None = None  # the task's own word: True for Retry or Snooze, False for Fail
     delay: float | None = None
+    next_args: str | None = None  # for the job's further attempts
     progress: str | None = None  # the last report, if the store has not heard it
     result_omitted: str | None = None
     suspect: bool = False  # it shared a worker that died
@@ -95,6 +98,8 @@ def verdict(task: Task, notes: Notes, outcome: Outcome, random: Random) -> tuple
             return State.SUCCEEDED, 0
         case Ending.CANCELLED:
             return State.CANCELLED, 0
+        case Ending.YIELDED if outcome.retry:
+            return _again(task.backoff if outcome.delay is None else outcome.delay)
         case Ending.YIELDED:
             notes.expires_at = None  # it did start in time
             return State.QUEUED, 0
@@ -105,18 +110,23 @@ def verdict(task: Task, notes: Notes, outcome: Outcome, random: Random) -> tuple
             notes.crashes += outcome.ending is Ending.CRASH
             spent = notes.crashes >= MAX_CRASHES or notes.losses >= MAX_LOSSES
             return State.FAILED if spent or task.on_crash == "fail" else State.QUEUED, 0
+    asked = outcome.retry
+    if outcome.ending is Ending.TIMEOUT and task.retry_on:
+        asked = not _TIMEOUT_CLASSES.isdisjoint(task.retry_on)
     allowed = task.retries
-    if outcome.retry and not allowed and "retries" not in task.stated:
+    if asked and not allowed and "retries" not in task.stated:
         allowed = MAX_ASKED_RETRIES
-    if outcome.retry is False or notes.failures >= allowed:
+    if asked is False or notes.failures >= allowed:
         return State.FAILED, 0
     notes.failures += 1
     if outcome.delay is None:
-        wait = backoff(task, notes.failures, random)
-    elif task.builtin == "callback":  # an endpoint's Retry-After must not use up the tries early
-        wait = max(outcome.delay, backoff(task, notes.failures, random))
-    else:
-        wait = outcome.delay
+        return _again(backoff(task, notes.failures, random))
+    if task.builtin == "callback":  # an endpoint's Retry-After must not use up the tries early
+        return _again(max(outcome.delay, backoff(task, notes.failures, random)))
+    return _again(outcome.delay)
+
+
+def _again(wait: float) -> tuple[State, float]:
     return State.SCHEDULED if wait else State.QUEUED, wait
 
 

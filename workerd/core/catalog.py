@@ -57,6 +57,9 @@ class Task(Struct, kw_only=True):
     priority: Annotated[int, "The priority of jobs that give none"] = 0
     timeout: Annotated[Period, "How long one attempt may run"] = 3600
     retries: Annotated[Count, "Further attempts after an error or a timeout"] = 0
+    retry_on: Annotated[
+        list[str], "The only exceptions that are retried, such as `OSError` or `httpx:HTTPError`"
+    ] = []
     backoff: Annotated[Duration, "The wait before the first retry; it doubles, with jitter"] = 10
     max_backoff: Annotated[
         Duration | None, "The longest wait; default: 1h, or 16 times `backoff` if that is more"

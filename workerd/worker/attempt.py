@@ -15,7 +15,7 @@ from workerd.core.parsing.values import too_slow
 from workerd.protocol import wire
 from workerd.worker.calling import refuse_generator
 from workerd.worker.event_loop import EventLoop
-from workerd.worker.failures import deciding_error, failure
+from workerd.worker.failures import deciding_error, end_of_turn, failure, next_args
 from workerd.worker.shutdown import exit_fork
 
 TYPE_CHECKING = False
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # `loads`, less its checks
 _NO_RESULT = (wire.SUCCEEDED, b"")
-_YIELDED = (wire.YIELDED, b"")
 
 
 class Attempts:
@@ -65,7 +64,7 @@ class Attempts:
                 result = self.loop.run(result)
         except BaseException as error:
             if _ends_the_turn(error):  # no error, so hooks do not see it
-                return _YIELDED
+                return end_of_turn(error, self._next_args(task, error))
             raise
         return self.success(result)
 
@@ -82,7 +81,7 @@ class Attempts:
                         return self.success(await task.run(_scan(args, 0)[0]))
                 except BaseException as error:
                     if _ends_the_turn(error):
-                        return _YIELDED
+                        return end_of_turn(error, self._next_args(task, error))
                     raise
         except BaseException as error:
             if limit.expired():
@@ -97,7 +96,22 @@ class Attempts:
             raise deciding
         if task.python and type(error) is TypeError:
             error = task.python.explain(_scan(args, 0)[0], error)
-        return failure(error)
+        try:
+            return failure(error, task.retry_on, self._next_args(task, error))
+        except Ended as misfit:
+            return failure(misfit)
+
+    def _next_args(self, task: Task, error: BaseException) -> str | None:
+        args = next_args(error)
+        if args is None or not task.python:
+            return None
+        try:
+            text = encode(task.python.written(args))
+            check_limits(text, self._size, self._nesting)
+        except (TypeError, ValueError) as misfit:
+            message = f"the args for its next attempt cannot be used: {misfit}"
+            raise Ended("exception", message, retry=False) from None
+        return text
 
     def success(self, result: Any) -> tuple[int, bytes]:
         if type(result) is Omitted:
@@ -105,7 +119,7 @@ class Attempts:
         try:
             try:
                 text = encode(result)
-            except ValueError:
+            except ValueError:  # it holds types that JSON lacks
                 from workerd.api.typed import to_json
 
                 text = encode(to_json(result))

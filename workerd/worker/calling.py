@@ -7,7 +7,8 @@ import sys
 from types import AsyncGeneratorType, FunctionType, GeneratorType
 
 from workerd.api.context import Ended
-from workerd.core.arguments import may_name_types, signature_of, spread
+from workerd.core.arguments import may_name_types, pack, signature_of, spread
+from workerd.worker.failures import DECLARED_CLASSES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,6 +64,15 @@ class PythonCall:
             except ValueError as misfit:
                 raise self._rejection(signature_of(self._as_written), misfit) from None
         return self._function(*positional, **named)
+
+    def written(self, args: Any) -> Any:
+        """`args` of any types as a job has them. Raises TypeError or ValueError."""
+        from workerd.api.typed.parameters import Parameters
+
+        positional, named = spread(list(args) if type(args) is tuple else args)
+        signature = signature_of(self._as_written, follow_wrapped=False)
+        signature.bind(*positional, **named, **self._fixed)
+        return pack(*Parameters(self._as_written).write(positional, named))
 
     def _rejection(self, signature: Signature, error: BaseException) -> Ended:
         message = f"args do not fit {self._name}({', '.join(signature.parameters)}): {error}"
@@ -130,8 +140,22 @@ def _typed_parameters(function: Callable[..., Any]) -> Parameters | None:
     from workerd.api.typed.readers import reader_of
 
     reader_of(result_type(function))  # raises now, and not after the work, if a library is missing
-    parameters = Parameters(function, is_decorated=hasattr(function, "__wrapped__"))
+    parameters = Parameters(function)
     return parameters if parameters.converts else None
+
+
+def exception_classes(names: list[str]) -> tuple[type, ...]:
+    """Those of `retry_on`, each a built-in's name or "module:Name"."""
+    kinds = []
+    for name in names:
+        if "." in name and ":" not in name:
+            raise ValueError(f"retry_on: write MODULE:NAME, as in {':'.join(name.rsplit('.', 1))}")
+        call = name if ":" in name else f"builtins:{name}"
+        kind = DECLARED_CLASSES.get(name) or _import(call)[2]
+        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+            raise ValueError(f"retry_on: {name} is not a class of exceptions")
+        kinds.append(kind)
+    return tuple(kinds)
 
 
 def _import(call: str) -> tuple[Any, str, Any]:

@@ -14,6 +14,7 @@ from typing import Any
 
 from workerd.api.names import default_name
 from workerd.core.parsing import values
+from workerd.worker.failures import DECLARED_CLASSES
 from workerd.worker.task_classes import run_method, task_name
 
 Options = dict[str, Any]
@@ -150,6 +151,10 @@ def _task_under(wrapper: Any) -> Any:
 
 
 def _as_written(value: Any) -> Any:
+    if isinstance(value, type) and issubclass(value, BaseException):
+        name = f"{value.__module__}:{value.__qualname__}".removeprefix("builtins:")
+        DECLARED_CLASSES[name] = value
+        return name
     if hasattr(value, "total_seconds"):
         return value.total_seconds()
     if declared := declaration(value):
@@ -169,6 +174,7 @@ def parsed(options: Options, folder: str) -> Options:
             name: text if isinstance(text, str) else json.dumps(text)
             for name, text in dict(env).items()
         },
+        "retry_on": lambda names: [names] if isinstance(names, str) else list(map(str, names)),
         "args": dict,
         "call": str,
         "place": str,

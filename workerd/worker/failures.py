@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 
-from workerd.api.context import Ended, Fail, Retry, Terminated, TurnOver
+from workerd.api.context import Ended, Fail, Retry, Snooze, Terminated, TurnOver
 from workerd.core.parsing import values
 from workerd.protocol import wire
 
@@ -23,13 +23,16 @@ if TYPE_CHECKING:
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST = {"message": 4000, "exception_class": 4000, "traceback": 64_000}  # characters
+# By name, the exceptions in decorators' `retry_on`. Some, such as boto3's, cannot be imported.
+DECLARED_CLASSES: dict[str, type] = {}
 
 
 def deciding_error(error: BaseException) -> BaseException:
     """The exception that says how the attempt ends: `error`, or one from within its groups.
 
     A stop comes first, then Fail. Any ordinary error leaves the group an ordinary error, so that
-    neither a Retry nor the end of a turn hides it. Of several Retry, the longest delay counts.
+    neither a Retry nor the end of a turn hides it. Then comes Retry, and then Snooze; of several,
+    the one with the longest delay.
     """
     members = _members(error)
     for kinds in (Terminated, (Fail, Ended)):
@@ -38,8 +41,26 @@ def deciding_error(error: BaseException) -> BaseException:
                 return member
     if not all(issubclass(type(member), Retry | TurnOver) for member in members):
         return error
-    retries = [member for member in members if issubclass(type(member), Retry)]
-    return max(retries, key=lambda retry: _delay(retry) or 0, default=members[0])
+    for kind in (Retry, Snooze):
+        if asking := [member for member in members if issubclass(type(member), kind)]:
+            return max(asking, key=lambda each: _delay(each) or 0)
+    return members[0]
+
+
+def next_args(error: BaseException) -> Any:
+    """The arguments that a Retry or a Snooze gives for the job's further attempts, if any."""
+    deciding: Any = deciding_error(error)
+    if issubclass(type(deciding), Retry | Snooze):
+        return _or_else(lambda: deciding.next_args, None)
+    return None
+
+
+def end_of_turn(error: BaseException, args: str | None) -> tuple[int, bytes]:
+    """The frame that reports a checkpoint's or a Snooze's end of the turn."""
+    deciding = deciding_error(error)
+    if not issubclass(type(deciding), Snooze):
+        return wire.YIELDED, b""
+    return wire.YIELDED, json.dumps([None, True, _delay(deciding), args]).encode()
 
 
 def describe(error: BaseException) -> str:
@@ -68,8 +89,10 @@ def format_traceback(error: BaseException) -> str | None:
     return "".join(["Traceback (most recent call last):\n", *stack, describe(error), "\n"])
 
 
-def failure(error: BaseException) -> tuple[int, bytes]:
-    """The frame that reports a failed attempt."""
+def failure(
+    error: BaseException, retry_on: tuple[type, ...] = (), args: str | None = None
+) -> tuple[int, bytes]:
+    """The frame that reports a failed attempt. `args` are for those that follow."""
     deciding: Any = deciding_error(error)
     kind = type(deciding)
     retry = delay = None
@@ -87,10 +110,19 @@ def failure(error: BaseException) -> tuple[int, bytes]:
         retry, delay = True, _delay(deciding)
     elif issubclass(kind, Fail):
         retry = False
+    elif retry_on and not issubclass(kind, Ended):
+        retry = _is_listed(error, retry_on)
     for key, most in _MOST.items():
         if details.get(key):
             details[key] = _shorten(str(details[key]), most)
-    return wire.FAILED, json.dumps([details, retry, delay]).encode()
+    return wire.FAILED, json.dumps([details, retry, delay, args]).encode()
+
+
+def _is_listed(error: BaseException, kinds: tuple[type, ...]) -> bool:
+    """A group is, if each error in it is."""
+    members = _members(error)
+    listed = all(issubclass(type(each), (*kinds, Retry, TurnOver)) for each in members)
+    return listed or issubclass(type(error), kinds)
 
 
 def _members(error: BaseException) -> list[BaseException]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from workerd.worker.calling import PythonCall, is_async
+from workerd.worker.calling import PythonCall, exception_classes, is_async
 from workerd.worker.failures import describe, format_traceback
 
 TYPE_CHECKING = False
@@ -32,6 +32,7 @@ class Task:
         self.is_command = bool(settings["command"])
         self.python: PythonCall | None = None
         self.declared: dict[str, Any] | None = None  # the options of its decorator
+        self.retry_on: tuple[type, ...] = ()
         self.run: Callable[[Any], Any]
         if check and not os.path.isdir(self.cwd):
             raise ValueError(f"cwd: there is no folder {self.cwd}")
@@ -54,6 +55,7 @@ class Task:
         else:
             self.python = PythonCall(name, settings["call"], settings["args"])
             self.run, self.declared = self.python.run, self.python.declared
+            self.retry_on = exception_classes(settings["retry_on"])
             if check and shares and not self.python.is_async:
                 raise ValueError(_NOT_ASYNC)
 

@@ -42,8 +42,8 @@ class _Unmatched(_Typed):
 
 
 class Parameters:
-    def __init__(self, function: Callable[..., Any], is_decorated: bool) -> None:
-        self._is_decorated = is_decorated
+    def __init__(self, function: Callable[..., Any], is_decorated: bool = False) -> None:
+        self._is_decorated = is_decorated or hasattr(function, "__wrapped__")
         self._in_order: list[_Typed] = []
         self._by_name: dict[str, _Typed] = {}
         self._further_positional = _Typed("*args")

@@ -104,5 +104,7 @@ def _attempt(catalog: Catalog, job: Job, launchers: Launchers) -> dict[str, Any]
 def _ending_of(kind: int, body: bytes) -> dict[str, Any]:
     if kind == wire.RESULT_OMITTED:
         return {"result_omitted": body.decode()}
+    if kind == wire.YIELDED:
+        return {"error": {"kind": "interrupted", "message": "it asked to go on later"}}
     value = json.loads(body or "null")
     return {"error": value[0]} if kind == wire.FAILED else {"result": value}

@@ -13,7 +13,9 @@ from workerd.protocol import wire
 _PROGRESS_PERIOD = 0.1
 _OUTPUT_PERIOD = 0.25
 _PERIOD_PER_BYTE = 2e-6  # each report carries all the output so far
-_decode_failure = msgspec.json.Decoder(tuple[Error, bool | None, float | None]).decode
+# The error, and the task's word on a further attempt: whether, when, and with which arguments.
+_Body = tuple[Error | None, bool | None, float | None, str | None]
+_decode_body = msgspec.json.Decoder(_Body).decode
 
 
 class Run:
@@ -95,9 +97,11 @@ class Run:
             outcome = self.outcome(self.ending, started, ended)
         elif kind == wire.YIELDED:
             outcome = self.outcome(Ending.YIELDED, started, ended)
+            if body:
+                _, outcome.retry, outcome.delay, outcome.next_args = _decode_body(body)
         else:
-            error, retry, delay = _decode_failure(body)
-            ending = Ending.TIMEOUT if error.kind == "timeout" else Ending.FAILED
-            outcome = self.outcome(ending, started, ended)
-            outcome.error, outcome.retry, outcome.delay = error, retry, delay
+            outcome = self.outcome(Ending.FAILED, started, ended)
+            outcome.error, outcome.retry, outcome.delay, outcome.next_args = _decode_body(body)
+            if outcome.error and outcome.error.kind == "timeout":
+                outcome.ending = Ending.TIMEOUT
         return outcome

@@ -149,6 +149,7 @@ STEPS = [
     ALTER TABLE jobs ADD result_size BIGINT;
     CREATE INDEX jobs_by_result ON jobs (result_key) WHERE result_key IS NOT NULL;
     ALTER TABLE jobs ADD dropped_by BIGINT;
+    ALTER TABLE jobs ADD next_args TEXT;
     ALTER TABLE jobs ADD sender TEXT;
 
     -- Only a schedule that was made at run time has these (see run_time.py).

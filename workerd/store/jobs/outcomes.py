@@ -154,6 +154,8 @@ def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: f
     tx.set_result(job, outcome.result if succeeded else None)
     if outcome.result_omitted:
         noted(job).result_omitted = outcome.result_omitted
+    if outcome.next_args:  # apart from `args`, which a repeat of the job is compared with
+        tx.db.update("jobs", ("seq", "next_args"), [(job.seq, outcome.next_args)])
     job.error = encode(outcome.error).decode() if outcome.error else None
     if state is State.QUEUED or state is State.SCHEDULED:
         rerun = outcome.ending in (Ending.CRASH, Ending.INTERRUPTED)

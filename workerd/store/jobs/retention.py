@@ -25,6 +25,7 @@ _CHUNK_END = """
 _CANDIDATE = f"""
     seq, state, queue, parent, result_key,
     coalesce(size, 0) + {results.SIZE} + coalesce(octet_length(saved), 0)
+        + coalesce(octet_length(next_args), 0)
         + coalesce((SELECT sum(octet_length(output)) FROM attempts WHERE seq = jobs.seq), 0),
     notes IS NOT NULL,
     notes IS NOT NULL

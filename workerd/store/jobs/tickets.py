@@ -8,7 +8,7 @@ from workerd.core.parsing.values import show_size
 from workerd.store.db import results, rows
 from workerd.store.jobs.transaction import Transaction
 
-_SAVED = "SELECT seq, saved FROM jobs WHERE seq IN ?"
+_SAVED = "SELECT seq, saved, next_args FROM jobs WHERE seq IN ?"
 _TOO_LARGE = "the results of `after` come to over {}; read those jobs by id, or raise limits.job"
 _TIME_TO_START = 0.002  # from a worker's look at the clock to the task's first line
 
@@ -19,16 +19,17 @@ def complete(tx: Transaction, tickets: list[Ticket]) -> list[Ticket]:
     large = [ticket.seq for ticket in special if ticket.size]
     payloads = rows.payloads_of(tx.db, large) if large else {}
     resumed = [ticket.seq for ticket in special if ticket.attempts]
-    saved = dict(tx.db.rows(_SAVED, resumed)) if resumed else {}
+    kept = {row[0]: row[1:] for row in tx.db.rows(_SAVED, resumed)} if resumed else {}
     noted = {ticket.seq: rows.decode_notes(ticket.notes) for ticket in special if ticket.notes}
     needy = [each for each in noted.values() if each.after and not each.needs_too_large]
     handed = results.by_id(tx.db, (tuple(each.after or ()) for each in needy))
     expired = []
     for ticket in special:
-        ticket.args = payloads.get(ticket.seq, ticket.args)
+        saved, next_args = kept.get(ticket.seq, (None, None))
+        ticket.args = next_args or payloads.get(ticket.seq, ticket.args)
         context: dict[str, object] = {}
-        if saved.get(ticket.seq):
-            context["saved"] = saved[ticket.seq]
+        if saved:
+            context["saved"] = saved
         if notes := noted.get(ticket.seq):
             if has_expired(notes, tx.now):
                 expired.append(ticket)

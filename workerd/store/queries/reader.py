@@ -182,7 +182,7 @@ class Reader:
 
     def _waiting_for(self, job: Job, now: float, missing_code: str) -> str | None:
         if job.state == State.SCHEDULED:
-            what = "its retry" if job.attempts else "its time"
+            what = "its retry" if job.error else "its time"
             return f"{what}: {rfc3339(job.due_at)}, in {show_duration(max(job.due_at - now, 0))}"
         match job.waits_for:
             case WaitsFor.LOCK:
