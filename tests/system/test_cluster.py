@@ -113,6 +113,14 @@ def test_a_pause_with_no_local_daemon_holds_for_every_host(hosts):
     assert desk.wait(id)["host"] == "runner"
 
 
+def test_a_job_says_that_no_host_serves_its_queue_in_its_pool(hosts):
+    pools = {"side": {"size": 1, "queues": ["mail"]}}
+    a = hosts("a", queues={"mail": {}}).start({"mark": {"pool": "side"}}, pools=pools)
+    unserved = a.wait(a.submit("mark", ["x"]), "queued")
+    assert 'serves the queue "default"; none is up' in unserved["waiting_for"]
+    assert a.run("mark", ["y"], queue="mail")["state"] == "succeeded"
+
+
 def test_a_pinned_task_waits_for_its_host_and_holds_nothing_up(hosts):
     tasks = {"mark": {"hosts": ["b"]}}
     a = hosts("a").start(tasks)

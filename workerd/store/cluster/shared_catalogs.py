@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from workerd.core import placeholders
 from workerd.core.catalog import CALLBACK_QUEUE, Catalog, Queue, Task
 from workerd.core.job import Job
+from workerd.core.pools import pool_of, pools_of
 from workerd.store.db.database import Database
 from workerd.store.jobs.transaction import Transaction
 
@@ -56,7 +57,8 @@ class _Shared(Struct):
     tasks: dict[str, Task]
     queues: dict[str, Queue]
     host: str
-    served: list[str]
+    served: list[str]  # the only queues that it serves, if any
+    served_by_task: dict[str, list[str]] = {}  # where the task's pool serves others
 
 
 _decode = msgspec.json.Decoder(_Shared).decode
@@ -116,15 +118,23 @@ def _would_take(shared: _Shared, job: Job, only_on: str) -> bool:
         return False
     if only_on and only_on != shared.host:
         return False
-    return not shared.served or job.queue in shared.served or job.queue == CALLBACK_QUEUE
+    served = shared.served_by_task.get(job.task, shared.served)
+    return not served or job.queue in served or job.queue == CALLBACK_QUEUE
 
 
 def _encode(catalog: Catalog) -> str:
+    pools = pools_of(catalog)
+    served_by_task = {
+        name: pools[task.pool].queues
+        for name, task in catalog.tasks.items()
+        if pool_of(task) in catalog.pools and pools[task.pool].queues != catalog.pool.queues
+    }
     shared = {
         "tasks": {name: _without_secrets(task) for name, task in catalog.tasks.items()},
         "queues": catalog.queues,
         "host": catalog.host,
         "served": catalog.pool.queues,
+        "served_by_task": served_by_task,
     }
     return msgspec.json.encode(shared).decode()
 
