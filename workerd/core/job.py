@@ -187,8 +187,8 @@ class Job(Struct, gc=False):
 
 
 def is_plain(job: Job) -> bool:
-    """Whether nothing ties it to other jobs or to a time, so that it is simply queued."""
-    return not (job.notes or job.unique_key or job.lock_key or job.parent)
+    """Whether no other job and no time can hold it back, so that it is simply queued."""
+    return not (job.notes or job.unique_key or job.lock_key)
 
 
 def has_expired(notes: Notes | None, now: float) -> bool:

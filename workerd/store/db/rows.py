@@ -31,6 +31,7 @@ _CHANGING = tuple(
 _DERIVED = ("rare_state", "open_key", "awaited_by", "notes")
 _WHOLE = ("seq", *_FIXED, *_KEYS, *_CHANGING)
 _LET_GO = dict.fromkeys(("lock_turn", "open_key", "awaited_by"))
+_SHARED = (*_OWNER, "parent")  # by most of the plain jobs that come together
 _PLAIN = ("seq", "id", "task", "queue", "priority", "source", "args", "size", "tenant")
 _whole, _changing, _plain = attrgetter(*_WHOLE), attrgetter("seq", *_CHANGING), attrgetter(*_PLAIN)
 
@@ -75,8 +76,9 @@ def insert_plain(db: Database, jobs: list[Job], now: float) -> None:
     """The same for jobs that are queued at once and have no notes: most of them."""
     _set_large_aside(db, jobs)
     queued = {"state": "queued", "created_at": now, "due_at": now}
-    for (dropped_by, sender), group in groupby(jobs, attrgetter(*_OWNER)):
-        fixed = {**queued, "dropped_by": dropped_by, "sender": sender}
+    for values, group in groupby(jobs, attrgetter(*_SHARED)):
+        shared = dict(zip(_SHARED, values, strict=True))
+        fixed = queued | shared | {"awaited_by": shared["parent"]}
         db.insert("jobs", _PLAIN, list(map(_plain, group)), fixed)
 
 
@@ -88,6 +90,12 @@ def update_succeeded(db: Database, successes: list[Row], host: str) -> None:
     """The same for jobs that succeed at their first attempt, without loading them."""
     fixed = {"state": "succeeded", "attempts": 1, "host": host, **_LET_GO}
     db.update("jobs", ("seq", "started_at", "finished_at", "pid", "result"), successes, fixed)
+
+
+def update_queued(db: Database, seqs: list[int]) -> None:
+    """The same for waiting jobs with no timer that become queued."""
+    changes = "state = 'queued', rare_state = NULL, waits_for = NULL"
+    db.run(f"UPDATE jobs SET {changes} WHERE seq IN ?", seqs)
 
 
 def _derived(job: Job) -> tuple[str | None, str | None, int | None, str | None]:

@@ -28,15 +28,14 @@ from workerd.store.db import rows
 from workerd.store.jobs import outcomes, rate_limits, ready_queue, strays, tickets
 from workerd.store.jobs.lane import Lane
 from workerd.store.jobs.lock_followers import claim_followers
-from workerd.store.jobs.open_lanes import AnyLane, OpenLanes
+from workerd.store.jobs.open_lanes import NO_LIMITS, AnyLane, OpenLanes, limits_of
 from workerd.store.jobs.tenant_lane import TurnMemory
 from workerd.store.jobs.transaction import Transaction
 
 MOST_JOBS = 8192  # of one claim, which bounds the length of a transaction
 _MOST_SHARES = 8  # with more queues than this, a claim serves some and the next claim others
 _FIRST_READ = 8
-_FEW_LOCKS = 16
-_NO_LIMITS = Queue()
+_FEW_LOCKS = 256
 # Not the store's numbers, which a failover could take back. The start sets this run apart.
 _tokens = itertools.count(1 + int.from_bytes(os.urandom(5)))
 
@@ -112,9 +111,6 @@ class _Round:
     def _is_full(self) -> bool:
         return len(self._claim.tickets) + len(self._strays) >= MOST_JOBS
 
-    def _limits_of(self, queue: str) -> Queue:
-        return self._tx.catalog.queues.get(queue, _NO_LIMITS)
-
     def _open_lines(self) -> list[_Line]:
         tx, demand = self._tx, self._demand
         lines: defaultdict[tuple[str, str | None], _Line] = defaultdict(list)
@@ -131,14 +127,14 @@ class _Round:
             served = demand.routes[route].queues
             if served and queue not in served:
                 continue
-            limits = self._limits_of(queue)
+            limits = limits_of(self._tx, queue)
             if limits.rate and queue not in self._next_starts:
                 first = rates.first_start(next_start, tx.now, limits.rate)
                 self._next_starts[queue] = first
                 unsent = self._unsent[queue]
                 self._starts_left[queue] = rates.starts_allowed(first, tx.now, limits.rate, unsent)
             self._routes[lane] = route
-            lines[queue, route if limits == _NO_LIMITS else None].append(lane)
+            lines[queue, route if limits == NO_LIMITS else None].append(lane)
         return list(lines.values())
 
     def _empty(self, lane: AnyLane) -> None:
@@ -183,7 +179,7 @@ class _Round:
 
     def _free_slots(self, queue: str) -> float:
         """Those that other hosts leave to this one."""
-        limit, tx = self._limits_of(queue).slots, self._tx
+        limit, tx = limits_of(self._tx, queue).slots, self._tx
         if limit is None:
             return math.inf
         return limit - tx.hosts.in_use(queue) + tx.host.slots_in_use(queue)
@@ -231,7 +227,7 @@ class _Round:
         if taken:
             self._longest_turn = max(self._longest_turn, len(taken))
             self._lanes.note_taken(lane, taken)
-            self._hold(taken, queue, route, len(self._claim.tickets))
+            self._hold(taken, queue, route)
             self._room[route] -= total if route in weights else max(total, LEAST_FOR_A_QUEUE)
             weights[route] = weights.get(route, 0.0) + total
             self._turns.charge((route, queue), seconds)
@@ -242,16 +238,15 @@ class _Round:
         cost = self._demand.cost_of(ticket.task, queue)
         if self._demand.routes[route].shares_workers or self._starts_once(ticket):
             return cost, 1.0
-        if (
-            ticket.tenant and cost > LINE
-        ):  # held in advance, it would pass a tenant that comes later
+        # Held in advance, it would pass a tenant that comes later.
+        if ticket.tenant and cost > LINE:
             return cost, 1.0
         return cost, weight_of(cost, ticket.size)
 
     def _starts_once(self, ticket: Ticket) -> bool:
         return self._tx.catalog.tasks[ticket.task].on_crash == "fail"
 
-    def _hold(self, taken: list[Ticket], queue: str, route: str, position: int) -> None:
+    def _hold(self, taken: list[Ticket], queue: str, route: str) -> None:
         token = self._token = self._token or next(_tokens)
         held = self._tx.host.held.setdefault(queue, {})
         shares = self._demand.routes[route].shares_workers
@@ -260,8 +255,8 @@ class _Round:
             ticket.route = route
             ticket.shares = shares
             ticket.token = held[ticket.seq] = token
-        self._claim.tickets[position:position] = taken
-        if rate := self._limits_of(queue).rate:
+        self._claim.tickets += taken
+        if rate := limits_of(self._tx, queue).rate:
             self._starts_left[queue] -= len(taken)
             for ticket in taken:
                 ticket.not_before = self._next_starts[queue]
@@ -269,7 +264,7 @@ class _Round:
 
     def _finish(self) -> Claim:
         tx, claim = self._tx, self._claim
-        claim.again_at = self._lanes.close(claim.tickets)
+        claim.again_at = self._lanes.close()
         self._add_lock_followers()
         if self._next_starts:
             self._keep_rates()
@@ -290,17 +285,29 @@ class _Round:
         return claim
 
     def _add_lock_followers(self) -> None:
-        """With many locks, their holders already share each commit."""
         holders = [ticket for ticket in self._claim.tickets if ticket.lock_turn == 0]
-        for holder in holders if len(holders) <= _FEW_LOCKS else ():
-            limits = self._limits_of(holder.queue)
-            most = int(LINE / HORIZON / max(holder.weight, 1 / MOST_JOBS)) - 1
-            streak = self._demand.streaks.get((holder.task, holder.queue), 0)
-            most = min(most, streak)  # a failure wastes the rest
-            if most > 0 and not (limits.rate or limits.slots or holder.place):
-                followers = claim_followers(self._tx, holder, most)
-                after = self._claim.tickets.index(holder) + 1
-                self._hold(followers, holder.queue, holder.route, after)
+        if len(holders) > _FEW_LOCKS:  # they already share each commit
+            return
+        wanted = [(each, self._room_behind(each, len(holders))) for each in holders]
+        wanted = [(holder, most) for holder, most in wanted if most > 0]
+        if not wanted:
+            return
+        followers = claim_followers(self._tx, wanted)
+        tickets, self._claim.tickets = self._claim.tickets, []
+        for ticket in tickets:
+            self._claim.tickets.append(ticket)
+            if ticket.seq in followers:
+                self._hold(followers[ticket.seq], ticket.queue, ticket.route)
+
+    def _room_behind(self, holder: Ticket, holders: int) -> int:
+        """How many jobs may be lined up behind one of so many holders of locks."""
+        limits = limits_of(self._tx, holder.queue)
+        if limits.rate or limits.slots or holder.place:
+            return 0
+        weight = min(LINE / HORIZON, self._demand.routes[holder.route].size / holders)
+        fitting = min(int(weight / holder.weight), MOST_JOBS // holders)
+        streak = self._demand.streaks.get((holder.task, holder.queue), 0)
+        return min(fitting - 1, streak)  # a failure wastes the rest
 
     def _keep_rates(self) -> None:
         claim, now = self._claim, self._tx.now
@@ -314,7 +321,7 @@ class _Round:
     def _grant_slots(self) -> None:
         host, routes = self._tx.host, self._demand.routes
         for queue, held in host.held.items():
-            limits = self._limits_of(queue)
+            limits = limits_of(self._tx, queue)
             if limits.slots:
                 workers = sum(routes[name].size for name in self._weights[queue] if name in routes)
                 in_use = min(host.slots.get(queue, 0), len(held))

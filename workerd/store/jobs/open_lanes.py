@@ -1,7 +1,6 @@
 """The lanes that one claim may read, and what it leaves of them."""
 
 import math
-from collections import defaultdict
 
 from workerd.core.attempt import Ticket
 from workerd.core.catalog import Queue
@@ -13,6 +12,12 @@ from workerd.store.jobs.transaction import Transaction
 
 AnyLane = Lane | TenantLane
 _SHORTEST_SLEEP = 0.01  # many tenants' rates then share a claim
+NO_LIMITS = Queue()
+
+
+def limits_of(tx: Transaction, queue: str) -> Queue:
+    """A queue that has left the catalog may still have jobs."""
+    return tx.catalog.queues.get(queue, NO_LIMITS)
 
 
 class OpenLanes:
@@ -23,7 +28,7 @@ class OpenLanes:
         self._allowances: dict[str, TenantAllowances] = {}  # by queue with tenants
         found = ready_queue.open_lanes(tx.db)
         for queue in {queue for queue, _, _, has_tenants in found if has_tenants}:
-            limits = (tx.catalog.queues.get(queue) or Queue()).per_tenant
+            limits = limits_of(tx, queue).per_tenant
             self._allowances[queue] = TenantAllowances(tx, queue, limits)
             tenant_lane.wake_tenants(tx, queue)
         for queue, name, next_start, _ in found:
@@ -39,14 +44,11 @@ class OpenLanes:
         if allowances := self._allowances.get(lane.queue):
             allowances.note_taken(lane.name, tickets)
 
-    def close(self, claimed: list[Ticket]) -> float:
+    def close(self) -> float:
         """Returns when they have more to give, even if no job ends."""
         tx, again_at = self._tx, math.inf
-        by_queue: defaultdict[str, list[Ticket]] = defaultdict(list)
-        for ticket in claimed if self._allowances else ():
-            by_queue[ticket.queue].append(ticket)
-        for queue, allowances in self._allowances.items():
-            allowances.charge(by_queue[queue])
+        for allowances in self._allowances.values():
+            allowances.charge()
         left: dict[int, list[int]] = {}
         for lane, _ in self.with_next_starts:
             left |= lane.remainders()

@@ -25,6 +25,7 @@ class TenantAllowances:
         self._next_starts: dict[str, float] = {}
         self._left: dict[str, float] = {}  # as the claim began
         self._taken: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by lane
+        self._limited: list[Ticket] = []  # those taken that count toward a tenant's limits
 
     def look_up(self, tenants: list[str]) -> None:
         slots, rate, now = self._limits.slots, self._limits.rate, self._tx.now
@@ -48,13 +49,14 @@ class TenantAllowances:
     def note_taken(self, lane: str, tickets: list[Ticket]) -> None:
         if self._left:
             self._taken[lane].update([ticket.tenant for ticket in tickets])
+            self._limited += [ticket for ticket in tickets if ticket.tenant in self._left]
 
     def is_shared_with(self, lane: str) -> bool:
         return any(name != lane for name in self._taken)
 
-    def charge(self, tickets: list[Ticket]) -> None:
-        """These have been claimed."""
-        tickets = [ticket for ticket in tickets if ticket.tenant in self._left]
+    def charge(self) -> None:
+        """Store what the claim has used."""
+        tickets = self._limited
         if self._limits.slots:
             held = self._tx.host.tenants.setdefault(self._queue, {})
             held.update({ticket.seq: ticket.tenant for ticket in tickets})
