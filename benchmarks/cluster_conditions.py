@@ -2,6 +2,7 @@
 
 python -m benchmarks.cluster_conditions snapshot [JOBS]
 python -m benchmarks.cluster_conditions latency [SHAPE ...]
+python -m benchmarks.cluster_conditions peer
 python -m benchmarks.cluster_conditions hosts [HOSTS]
 """
 
@@ -17,14 +18,15 @@ from pathlib import Path
 import psycopg
 
 import workerd
-from benchmarks import turns
+from benchmarks import race, turns
 from benchmarks.cluster import cpu_seconds
+from benchmarks.peers import procs
+from benchmarks.peers.brokers import ROUND_TRIP
 from tests.rig import Site, until
 from tests.system.postgres import PostgresServer
 from tests.system.proxy import Proxy
 
 LAP = 2000
-ROUND_TRIP = 0.0025
 _ENDED = (
     "SELECT coalesce(sum(jobs), 0)::bigint FROM workerd.counts "
     "WHERE state IN ('succeeded', 'failed', 'cancelled')"
@@ -133,6 +135,19 @@ def latency(*shapes: str) -> dict[str, object]:
     return figures
 
 
+def peer() -> dict[str, object]:
+    """Plain jobs through the same delay, beside PgQueuer, measured as in the race."""
+    procs.adopt_orphans()
+    runners = {
+        name: race.RUNNERS[name]._replace(broker="distant_postgres")
+        for name in ("workerd, PostgreSQL", "PgQueuer")
+    }
+    rates: dict[str, list[float]] = {name: [] for name in runners}
+    for name in [*runners] * race.ROUNDS:
+        rates[name].append(race.throughput(runners[name])["jobs_per_s"])
+    return {name: round(statistics.median(each)) for name, each in rates.items()}
+
+
 def hosts(count: str = "16") -> dict[str, object]:
     """Hosts without a spool, each replaced once while jobs come by SQL."""
     from tests.system.rolling_trial import Trial
@@ -144,6 +159,6 @@ def hosts(count: str = "16") -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    measure = {"snapshot": snapshot, "latency": latency, "hosts": hosts}[sys.argv[1]]
-    for name, value in measure(*sys.argv[2:]).items():
+    measures = {each.__name__: each for each in (snapshot, latency, peer, hosts)}
+    for name, value in measures[sys.argv[1]](*sys.argv[2:]).items():
         print(name, json.dumps(value))

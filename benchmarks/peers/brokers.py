@@ -9,13 +9,19 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
+
+from tests.system.proxy import Proxy
+
+ROUND_TRIP = 0.0025
 
 
 class Broker(NamedTuple):
     pid: int
     url: str
+    port: int
+    before_launch: Callable[[], object] = lambda: None
 
 
 def _free_port() -> int:
@@ -47,7 +53,7 @@ def redis() -> Iterator[Broker]:
     argv = ["redis-server", "--bind", "127.0.0.1", "--port", str(port)]
     argv += ["--appendonly", "yes", "--appendfsync", "always"]
     with tempfile.TemporaryDirectory() as data, _serve(argv, data, "Ready to accept") as pid:
-        yield Broker(pid, f"redis://127.0.0.1:{port}/0")
+        yield Broker(pid, f"redis://127.0.0.1:{port}/0", port)
 
 
 @contextlib.contextmanager
@@ -74,4 +80,15 @@ def postgres() -> Iterator[Broker]:
         subprocess.run(init, cwd=data, user=user, check=True, stdout=subprocess.DEVNULL)
         argv = [f"{programs}postgres", "-D", data, "-h", "127.0.0.1", "-p", str(port), "-k", ""]
         with _serve(argv, data, "ready to accept", user) as pid:
-            yield Broker(pid, f"postgresql://bench@127.0.0.1:{port}/postgres")
+            yield Broker(pid, f"postgresql://bench@127.0.0.1:{port}/postgres", port)
+
+
+@contextlib.contextmanager
+def distant_postgres() -> Iterator[Broker]:
+    """The workers reach it through a delay. The producer, which connects earlier, does not."""
+    with postgres() as server, contextlib.closing(Proxy(server)) as proxy:
+
+        def add_delay() -> None:
+            proxy.round_trip = ROUND_TRIP
+
+        yield Broker(server.pid, proxy.url_for(server.url), proxy.port, add_delay)

@@ -61,6 +61,8 @@ class Rig:
         self._producer.wait()
 
     def launch(self) -> int:
+        if self._broker:
+            self._broker.before_launch()
         launched = time.monotonic_ns()
         with (self.root / "log").open("a") as log:
             for argv in self._commands:

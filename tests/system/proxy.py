@@ -53,7 +53,7 @@ class Proxy:
         self.server = server
         self.links = []
         self.on_request = lambda link, data: None  # sees what a client sends, before it passes
-        self._delay = round_trip / 2
+        self.round_trip = round_trip  # for the connections that are yet to be made
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         _in_thread(self._accept)
@@ -70,7 +70,7 @@ class Proxy:
                 except OSError:
                     client.close()
                     continue
-                self.links.append(Link(client, server, self._delay, self._pass_to_hook))
+                self.links.append(Link(client, server, self.round_trip / 2, self._pass_to_hook))
 
     def _pass_to_hook(self, link, data):
         self.on_request(link, data)
