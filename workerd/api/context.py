@@ -143,19 +143,20 @@ class RunningJob:
         """Submit another job to the daemon that runs this one."""
         from workerd.api.client.client import Client, local_client
 
-        spool = self._link.spool
-        client = Client(spool) if spool else local_client(os.environ["WORKERD_SOCKET"])
+        spool, socket = self._link.spool, os.environ.get("WORKERD_SOCKET")
+        client = local_client(socket) if socket and not spool else Client(spool)
         return client.submit(task, args, **fields)
 
 
 CURRENT: ContextVar[RunningJob] = ContextVar("workerd.job")
+STAND_IN: ContextVar[RunningJob] = ContextVar("workerd.stand_in")  # of a task that is just called
 
 
 def current_job() -> RunningJob:
-    try:
-        return CURRENT.get()
-    except LookupError:
+    job = CURRENT.get(None) or STAND_IN.get(None)
+    if job is None:
         raise RuntimeError(
             "current_job() works only inside a running task; "
             "pass the job to a thread as an argument"
-        ) from None
+        )
+    return job

@@ -65,7 +65,9 @@ class Task(Generic[P, R]):
         self._fields: Fields = {}
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.function(*args, **kwargs)
+        from workerd.api.direct import call_directly
+
+        return call_directly(self.name, functools.partial(self.function, *args, **kwargs))
 
     def __repr__(self) -> str:
         return f"<workerd task {self.name}>"

@@ -9,6 +9,7 @@ import pytest
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from workerd.testing.inline import InlineJobs
     from workerd.testing.jobs import Jobs
 
 
@@ -23,12 +24,15 @@ def workerd_catalog(pytestconfig: pytest.Config) -> str:
 
 
 @pytest.fixture
-def workerd_inline(workerd_catalog: str) -> Iterator[Jobs]:
-    """Each job runs once, in the test's process, before `submit` returns."""
-    from workerd.testing.inline import Inline
+def workerd_inline(workerd_catalog: str) -> Iterator[InlineJobs]:
+    """Jobs run in the test's process as soon as they are due, by a clock that the test moves."""
+    from contextlib import closing
+
+    from workerd.testing.inline import Inline, InlineJobs
     from workerd.testing.jobs import diverted
 
-    with diverted(Inline(workerd_catalog)) as jobs:
+    route = Inline(workerd_catalog)
+    with closing(route.store), diverted(InlineJobs(route)) as jobs:
         yield jobs
 
 
@@ -38,8 +42,8 @@ def workerd_daemon(
 ) -> Iterator[Jobs]:
     """Jobs run on a real daemon, with a spool and a store of its own."""
     from workerd.testing.daemon import temporary_daemon
-    from workerd.testing.jobs import diverted
+    from workerd.testing.jobs import Jobs, diverted
 
     folder = str(tmp_path_factory.mktemp("workerd"))
-    with temporary_daemon(workerd_catalog, folder) as spool, diverted(spool) as jobs:
+    with temporary_daemon(workerd_catalog, folder) as spool, diverted(Jobs(spool)) as jobs:
         yield jobs

@@ -1,14 +1,13 @@
-"""Run jobs in the submitter's process, with the daemon's validation and the worker's code."""
+"""Run jobs in the submitter's process, with the daemon's rules and the worker's code."""
 
 import asyncio
 import contextlib
 import contextvars
 import functools
-import json
 import os
-import time
-from collections import deque
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from unittest import mock
 
@@ -17,19 +16,22 @@ import msgspec
 from workerd.api import transactions
 from workerd.api.client.batch import Batch
 from workerd.api.client.route import Route
-from workerd.api.context import RunningJob
+from workerd.api.context import CURRENT, RunningJob
 from workerd.config.load import Loader
 from workerd.config.worker_setup import worker_setup
 from workerd.core import catalog
+from workerd.core.attempt import Ticket
 from workerd.core.errors import CatalogError, UsageError
-from workerd.core.job import Error, Job, Notes, State, noted
+from workerd.core.parsing import values
 from workerd.core.pools import pools_of
-from workerd.core.record import Record, record_of, record_of_rejection
-from workerd.core.request import Rejection, Request, decode
-from workerd.core.validate import Validator
-from workerd.protocol import wire
+from workerd.master.pools.run import Run
+from workerd.store.jobs import outcomes
+from workerd.testing.jobs import Jobs
+from workerd.testing.store import MemoryStore
 from workerd.worker.attempt import Attempts
 from workerd.worker.tasks import Task, TaskCode
+
+_ROUNDING = 1e-5  # of sums of durations
 
 
 @functools.cache
@@ -37,102 +39,169 @@ def _load(file: str) -> tuple[catalog.Catalog, dict[str, Task]]:
     loader = Loader(file)
     tasks: dict[str, Task] = {}
     found = {}
-    for pool in pools_of(loader.catalog):
-        code = TaskCode(worker_setup(loader.catalog, pool), check=True)
+    pools = pools_of(loader.catalog)
+    for name, pool in pools.items():
+        code = TaskCode(worker_setup(loader.catalog, name), check=True)
         code.load_commands()
-        code.load_python()
+        if not pool.worker:  # a program in another language
+            code.load_python()
         if code.problems:
             raise CatalogError(*code.problems)
         tasks |= code.tasks
-        found[pool] = code.found
-    loader.add_discovered(found)
+        found[name] = code.found
+    loader.add_discovered(found, complete=not any(pool.worker for pool in pools.values()))
     return loader.catalog, tasks
 
 
 class Inline(Route):
-    """Also the link of each job that it runs."""
+    """One worker, which is whichever thread has given it something to do."""
 
     needs_reply = True  # as in production, so that a missing reply=True shows in tests
     waits_for_commit = False  # the job runs in the test's transaction, and sees its rows
+    most_attempts = 10_000  # that jobs may bring about while no time passes
 
     def __init__(self, file: str) -> None:
-        loaded, self._tasks = _load(file)
-        self.spool = loaded.spool
-        self._validator = Validator(loaded)
-        self._attempts = Attempts(msgspec.to_builtins(loaded.limits))
-        self._records: dict[str, Record] = {}
-        self._line: deque[tuple[str, str]] = deque()
-        self._job: Job | None = None
+        self._catalog, self._tasks = _load(file)
+        self.store = MemoryStore(self._catalog, self._tasks)
+        self._working = threading.Lock()
+        self._has_news = False
 
     def send(self, batch: Batch) -> Route:
-        """Jobs that a job submits run after it, as they would with one worker."""
-        self._line += zip(batch.ids, batch.lines, strict=True)
-        while self._line and not self._job:
-            id, line = self._line.popleft()
-            if id not in self._records:
-                self._records[id] = self._handle(id, line)
+        """Jobs that a job submits run after it."""
+        self.store.submit(batch.ids, batch.lines)
+        self.work(len(batch.ids))
         return self
 
     def record(self, id: str) -> dict[str, Any] | None:
-        record: dict[str, Any] | None = json.loads(msgspec.json.encode(self._records.get(id)))
-        return record
+        return self.store.record(id)
 
-    def wait(self, id: str, deadline: float) -> dict[str, Any] | None:
-        if id not in self._records:
-            raise UsageError(f"job {id} has not run, and inline nothing runs during a wait")
-        return self.record(id)
+    def ended(self, id: str) -> dict[str, Any] | None:
+        """None only while another thread works. Otherwise to wait would be to hang."""
+        if record := super().ended(id):
+            return record
+        if CURRENT.get(None):  # a job waits for another, which a second worker would run
+            self._run_all_due()
+        elif self._working.locked():
+            return None
+        if record := super().ended(id):
+            return record
+        raise TimeoutError(self._why_unended(id))
 
-    def progress(self, seq: int, report: str) -> None:
-        assert self._job
-        self._job.progress = report
+    def work(self, submitted: int = 0) -> None:
+        """Run all that is due, unless a caller further up or in another thread is doing so."""
+        self._has_news = True
+        while self._has_news and self._working.acquire(blocking=False):
+            try:
+                self._has_news = False
+                self._run_all_due(submitted)
+            finally:
+                self._working.release()
 
-    def checkpoint(self, seq: int, saved: str) -> bool:
-        return True
+    def _run_all_due(self, submitted: int = 0) -> None:
+        for _ in range(self.most_attempts + submitted):
+            ticket = self.store.claim()
+            if ticket is None:
+                return
+            self._run(ticket)
+        raise UsageError(
+            f"jobs have made {self.most_attempts:,} attempts while no time passed; "
+            f"does {ticket and ticket.task} submit itself, or snooze, with no delay?"
+        )
 
-    def _handle(self, id: str, line: str) -> Record:
-        now, request = time.time(), decode(line.encode())
-        job = self._validator.job(request, id, "", now) if isinstance(request, Request) else request
-        if isinstance(job, Rejection):
-            job.id = id
-            return record_of_rejection(job, "inline", now)
-        if job.task not in self._tasks:
-            raise UsageError(f"{job.task} is a multi task, which needs the fixture workerd_daemon")
-        job.source, job.created_at, job.due_at = "inline", now, job.due_at or now
-        notes = job.notes or Notes()
-        needs = {need: self.record(need) for need in notes.after or ()}
-        results = {n: r["result"] for n, r in needs.items() if r and r["state"] == State.SUCCEEDED}
-        if missing := sorted(needs.keys() - results.keys()):
-            error = Error("dependency", f"job {missing[0]} has not succeeded")
-            job.state, job.error = State.FAILED, msgspec.json.encode(error).decode()
-        else:
-            self._run(job, {"results": json.dumps(results), "meta": json.dumps(notes.meta)})
-        job.finished_at = time.time()
-        return record_of(job)
+    def _why_unended(self, id: str) -> str:
+        record = self.record(id)
+        if record is None:
+            return f"there is no job {id}"
+        problem = f"job {id} ({record['task']}) is {record['state']}"
+        if record["error"]:
+            problem += f" after an error, {record['error']['message']}"
+        if record["state"] == "queued" and record["task"] not in self._tasks:
+            return f"{problem}; only the fixture workerd_daemon runs this task"
+        if (moment := self.store.next_timer()) is None:
+            return f"{problem}, and nothing is left that would end it"
+        wait = values.show_duration(max(moment - self.store.now, 0))
+        return f"{problem}; move time on with workerd_inline.advance(): something is due in {wait}"
 
-    def _run(self, job: Job, context: dict[str, Any]) -> None:
-        task = self._tasks[job.task]
-        running = RunningJob(self, 0, job.id, job.task, 1, context)
+    def _run(self, ticket: Ticket) -> None:
+        task, now = self._tasks[ticket.task], self.store.now
+        run = Run(ticket, now, task.timeout, os.getpid(), output_limit=0)
+        with self.store.transaction() as tx:
+            outcomes.record_reports(tx, [run.report(now)])
+        link = _Link(self.store, run, self._catalog.spool)
+        job = RunningJob(
+            link, ticket.seq, ticket.id, task.name, ticket.attempts + 1, ticket.context
+        )
+        kind, body = self._attempt(task, job, ticket.args or "null")
+        with self.store.transaction() as tx:
+            outcomes.record_outcomes(tx, [run.outcome_of_frame(kind, body, now, tx.now)])
+
+    def _attempt(self, task: Task, job: RunningJob, args: str) -> tuple[int, bytes]:
+        attempts = Attempts(msgspec.to_builtins(self._catalog.limits))
 
         def attempt() -> tuple[int, bytes]:
             with transactions.inline_job():
                 context = contextvars.copy_context()  # so that `current_job()` ends with the job
-            return context.run(self._attempts.run, task, running, job.args or "null")
+            return context.run(attempts.run, task, job, args)
 
-        job.attempts, job.started_at, job.pid, job.host = 1, time.time(), os.getpid(), "inline"
-        self._job = job
-        try:
-            with contextlib.chdir(task.cwd), mock.patch.dict(os.environ, task.env):
-                if asyncio._get_running_loop():  # an async task needs a loop of its own
-                    with ThreadPoolExecutor(1) as thread:
-                        kind, body = thread.submit(attempt).result()
-                else:
-                    kind, body = attempt()
-        finally:
-            self._job = None
-            self._attempts.loop.close()
-        if kind == wire.SUCCEEDED:
-            job.state, job.result = State.SUCCEEDED, body.decode() or None
-        elif kind == wire.RESULT_OMITTED:
-            job.state, noted(job).result_omitted = State.SUCCEEDED, body.decode()
+        with (
+            contextlib.chdir(task.cwd),
+            mock.patch.dict(os.environ, task.env),
+            contextlib.closing(attempts.loop),
+        ):
+            if asyncio._get_running_loop():  # an async task needs a loop of its own
+                with ThreadPoolExecutor(1) as thread:
+                    return thread.submit(attempt).result()
+            return attempt()
+
+
+class _Link:
+    """What the master does for one running job."""
+
+    def __init__(self, store: MemoryStore, run: Run, spool: str) -> None:
+        self._store = store
+        self._run = run
+        self.spool = spool
+
+    def progress(self, seq: int, report: str) -> None:
+        self._run.set_progress(report)
+
+    def checkpoint(self, seq: int, saved: str) -> bool:
+        with self._store.transaction() as tx:
+            outcomes.record_reports(tx, [self._run.report_checkpoint(saved)])
+        return True
+
+
+class InlineJobs(Jobs):
+    """The fixture `workerd_inline`."""
+
+    route: Inline
+
+    @property
+    def now(self) -> datetime:
+        """The jobs' time. It stands still, except in `advance`."""
+        return datetime.fromtimestamp(self.route.store.now, UTC)
+
+    def advance(self, by: float | str | timedelta | datetime | None = None) -> None:
+        """Move time on by a duration, to a time, or else to the next moment when something is due.
+
+        Each job that becomes due on the way runs at its own time.
+        """
+        store = self.route.store
+        if CURRENT.get(None):
+            raise UsageError("only the test can move time on, and not a job")
+        if isinstance(by, timedelta):
+            by = by.total_seconds()
+        if by is None:
+            goal = store.next_timer() or store.now
+        elif isinstance(by, datetime):
+            goal = values.timestamp(by.isoformat())
         else:
-            job.state, job.error = State.FAILED, json.dumps(json.loads(body)[0])
+            goal = store.now + values.duration(by)
+        while (moment := store.next_timer()) is not None and moment <= goal + _ROUNDING:
+            store.now = max(store.now, moment)
+            self.route.work()
+        store.now = max(store.now, goal)
+
+    def records(self) -> list[dict[str, Any]]:
+        """Every job as it is now, with those that workerd has made, such as children."""
+        return self.route.store.records()

@@ -4,7 +4,7 @@ import contextlib
 import json
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from workerd.api.client import Client, Handle
 from workerd.api.client.batch import Batch
@@ -31,6 +31,9 @@ class Jobs(Route):
     def record(self, id: str) -> dict[str, Any] | None:
         return self.route.record(id)
 
+    def ended(self, id: str) -> dict[str, Any] | None:
+        return self.route.ended(id)
+
     def wait_all(self, timeout: float = 30) -> list[dict[str, Any]]:
         """The record of every submitted job, once all have ended."""
         deadline = time.monotonic() + timeout
@@ -42,11 +45,14 @@ class Jobs(Route):
         return [each.result(0) for each in self._handles]
 
 
+J = TypeVar("J", bound=Jobs)
+
+
 @contextlib.contextmanager
-def diverted(route: Route) -> Iterator[Jobs]:
+def diverted(jobs: J) -> Iterator[J]:
     if Client.diverted:
         raise RuntimeError("use workerd_inline or workerd_daemon, not both")
-    jobs = Client.diverted = Jobs(route)
+    Client.diverted = jobs
     try:
         yield jobs
     finally:

@@ -16,6 +16,7 @@ from workerd.linux.files import sync_folder
 from workerd.store.db import reserve, schema
 from workerd.store.db.database import Row
 
+IN_MEMORY = ":memory:"  # in place of a path: an empty store that lasts until it is closed
 _APPLICATION_ID = int.from_bytes(b"wrkd")
 _ROWS_A_STATEMENT = (128, 16, 1)  # few shapes, so that each stays prepared
 _ROOM_TO_WORK = 2 << 20  # beyond the reserve, for a store to take new jobs again
@@ -40,6 +41,9 @@ class Sqlite:
         self._failed = False
         self._reserve = reserve.Reserve(path)
         self.short_of_space = False
+        if path == IN_MEMORY:
+            self._connection = _empty_in_memory()
+            return
         try:
             try:
                 os.stat(path)
@@ -49,8 +53,7 @@ class Sqlite:
                 if write:
                     _create(path)
                 else:  # nothing has run yet
-                    self._connection = apsw.Connection(":memory:")
-                    _migrate(self._connection, 0, path)
+                    self._connection = _empty_in_memory()
                     return
             self._open(write)
         except OSError as error:
@@ -280,6 +283,12 @@ def _update_sql(table: str, columns: tuple[str, ...], fixed: tuple[str, ...], co
         f"UPDATE OR ROLLBACK {table} SET {', '.join(settings)} "
         f"FROM (VALUES {rows}) WHERE {columns[0]} = column1"
     )
+
+
+def _empty_in_memory() -> apsw.Connection:
+    connection = apsw.Connection(IN_MEMORY)
+    _migrate(connection, 0, IN_MEMORY)
+    return connection
 
 
 def _create(path: str) -> None:

@@ -1,0 +1,138 @@
+"""`workerd_inline` follows the daemon's rules, on a clock that the test moves."""
+
+from tests.testing.test_fixtures import run_pytest
+
+CATALOG = """
+discover: [shop]
+queues: {mail: {rate: 1/h}}
+tasks:
+  multi: {builtin: multi}
+"""
+SHOP = """
+import asyncio
+import workerd
+
+RAN = []
+
+@workerd.task
+def note(what):
+    RAN.append(what)
+    return what
+
+@workerd.task
+def daily():
+    RAN.append("day")
+    daily.using(delay="1d").submit()
+
+@workerd.task
+def endless():
+    raise workerd.Snooze(0)
+
+@workerd.task(retries=2, backoff="1m", on_failure="note")
+def resume():
+    job = workerd.current_job()
+    RAN.append(job.saved)
+    job.checkpoint(job.attempt)
+    raise OSError("down")
+
+@workerd.task
+def waits():
+    return note.using(reply=True).submit("child").result()
+
+@workerd.task
+def report():
+    job = workerd.current_job()
+    job.progress(1, 2)
+    job.checkpoint(job.attempt)
+    return job.task, job.saved
+
+@workerd.task
+async def areport():
+    await asyncio.sleep(0)
+    return workerd.current_job().task, report()
+"""
+TESTS = """
+import asyncio
+from datetime import UTC, datetime, timedelta
+import pytest, workerd
+from shop import *
+
+@pytest.fixture(autouse=True)
+def nothing_has_run():
+    RAN.clear()
+
+def states(jobs):
+    return [each["state"] for each in jobs.records()]
+
+def test_a_task_that_submits_itself_runs_once_a_day(workerd_inline):
+    start = workerd_inline.now
+    daily.submit()
+    assert RAN == ["day"]
+    with pytest.raises(TimeoutError, match=r"daily.* is scheduled.*advance.*due in 1d"):
+        workerd_inline.results()
+    workerd_inline.advance(timedelta(days=2, hours=23))
+    assert RAN == ["day"] * 3
+    workerd_inline.advance()
+    assert RAN == ["day"] * 4 and workerd_inline.now - start == timedelta(days=3)
+
+def test_jobs_run_in_the_order_of_their_times_and_expire(workerd_inline):
+    note.using(run_at=datetime.now(UTC) + timedelta(hours=1)).submit("hour")
+    soon = note.using(delay=0.3).submit("soon")
+    note.using(after=soon, expires_in=0.2).submit("never")
+    note.using(after=soon, priority=5).submit("then")
+    workerd_inline.advance(0.1)
+    workerd_inline.advance(0.2)
+    assert RAN == ["soon", "then"]
+    workerd_inline.advance(workerd_inline.now + timedelta(seconds=3599.7))
+    assert states(workerd_inline) == ["succeeded", "succeeded", "expired", "succeeded"]
+
+def test_unique_merges_and_refuses_as_in_production(workerd_inline):
+    later = note.using(unique="key", delay=30)
+    for what in ("first", "first", "other"):
+        later.submit(what)
+    workerd_inline.advance(30)
+    first, merged, refused = workerd_inline.wait_all()
+    assert RAN == ["first"] and (merged["merged_into"], merged["result"]) == (first["id"], "first")
+    assert refused["error"]["kind"] == "rejected"
+
+def test_retries_back_off_keep_checkpoints_and_end_in_on_failure(workerd_inline):
+    handle = resume.using(reply=True, lock="one").submit()
+    note.using(lock="one").submit("next")
+    with pytest.raises(TimeoutError, match="OSError: down"):
+        asyncio.run(handle.aresult())
+    workerd_inline.advance("59s")
+    assert RAN == [None]
+    workerd_inline.advance("1h")
+    assert RAN[:3] == [None, 1, 2] and "next" in RAN[3:] and handle.wait() in RAN[3:]
+
+def test_multi_jobs_run_and_rates_and_callbacks_do_not(workerd_inline):
+    children = [note.using(queue="mail").job(number) for number in range(600)]
+    workerd.Client().submit("multi", children, callback="http://127.0.0.1:1/")
+    assert RAN == list(range(600))
+    assert states(workerd_inline) == ["succeeded"] * 601 + ["queued"]
+
+def test_a_job_can_wait_for_another(workerd_inline):
+    assert waits.using(reply=True).submit().result() == "child"
+
+def test_submits_from_many_threads_all_run(workerd_inline):
+    async def view():
+        handles = await asyncio.gather(*map(note.using(reply=True).asubmit, range(20)))
+        return [await each.aresult() for each in handles]
+    assert asyncio.run(view()) == list(range(20))
+
+def test_a_loop_with_no_delay_is_an_error_and_no_hang(workerd_inline):
+    workerd_inline.route.most_attempts = 20
+    with pytest.raises(workerd.WorkerdError, match="does endless submit itself"):
+        endless.submit()
+
+def test_a_task_that_uses_its_job_can_be_called_directly():
+    assert report() == ("report", 1)
+    assert asyncio.run(areport()) == ("areport", ("report", 1))
+    with pytest.raises(RuntimeError):
+        workerd.current_job()
+"""
+
+
+def test_inline_jobs_follow_the_daemons_rules(tmp_path):
+    said = run_pytest(tmp_path, {"workerd.yaml": CATALOG, "shop.py": SHOP, "test_shop.py": TESTS})
+    assert f"{TESTS.count('def test_')} passed in" in said, said
