@@ -18,7 +18,7 @@ pip() {
 # workerd's libraries are private, and come before those of the system, which tasks can import too.
 "$python" -m venv --without-pip --system-site-packages "$root$home"
 libraries=$(echo "$root$home"/lib/python*/site-packages)
-pip --target "$libraries" '.[postgres]'
+pip --target "$libraries" '.[notify,postgres]'
 rm -rf "${libraries:?}/bin" "$libraries"/workerd-*.dist-info/direct_url.json "$root$home/include"
 sed -i '/^command = /d' "$root$home/pyvenv.cfg"
 # Package tools change the times of files, which would make ordinary bytecode look stale.

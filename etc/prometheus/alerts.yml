@@ -188,3 +188,29 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The last job of schedule {{ $labels.schedule }} of {{ $labels.store }} failed"
+
+      - alert: WorkerdTickMissed
+        expr: |
+          max by (job, store, schedule) (
+            (
+              workerd_schedule_last_missed_timestamp_seconds
+              > workerd_schedule_last_success_timestamp_seconds
+            )
+            * ignoring (schedule, store) group_left (store) workerd_store_info
+          )
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Schedule {{ $labels.schedule }} of {{ $labels.store }} missed a tick"
+
+      - alert: WorkerdNoSuccessInTime
+        expr: |
+          max by (job, store, schedule) (
+            (time() - (workerd_schedule_success_expected_by_timestamp_seconds > 0) > 0)
+            * ignoring (schedule, store) group_left (store) workerd_store_info
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Schedule {{ $labels.schedule }} of {{ $labels.store }} should have succeeded
+            {{ $value | humanizeDuration }} ago

@@ -217,3 +217,30 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, store: c-1, schedule: s}
             exp_annotations: {summary: The last job of schedule s of c-1 failed}
+
+  - name: a schedule alerts from a missed tick until a success, and when a success is overdue
+    interval: 1m
+    input_series:
+      - *a
+      - *c
+      - *d
+      - {series: 'workerd_schedule_last_missed_timestamp_seconds{instance="a", schedule="s"}', values: 30x60}
+      - {series: 'workerd_schedule_last_success_timestamp_seconds{instance="a", schedule="s"}', values: 10x20 1260x40}
+      - {series: 'workerd_schedule_last_missed_timestamp_seconds{instance="c", schedule="s"}', values: 0x60}
+      - {series: 'workerd_schedule_last_success_timestamp_seconds{instance="c", schedule="s"}', values: 0x60}
+      - {series: 'workerd_schedule_success_expected_by_timestamp_seconds{instance="a", schedule="s"}', values: 0x60}
+      - {series: 'workerd_schedule_success_expected_by_timestamp_seconds{instance="c", schedule="s"}', values: 120+60x60}
+      - {series: 'workerd_schedule_success_expected_by_timestamp_seconds{instance="d", schedule="s"}', values: 360x60}
+      - {series: 'workerd_schedule_paused{instance="d", schedule="s"}', values: 1x60}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: WorkerdTickMissed
+        exp_alerts:
+          - exp_labels: {severity: warning, store: shared, schedule: s}
+            exp_annotations: {summary: Schedule s of shared missed a tick}
+      - {eval_time: 25m, alertname: WorkerdTickMissed}
+      - eval_time: 11m
+        alertname: WorkerdNoSuccessInTime
+        exp_alerts:
+          - exp_labels: {severity: critical, store: d-1, schedule: s}
+            exp_annotations: {summary: Schedule s of d-1 should have succeeded 5m 0s ago}

@@ -18,6 +18,7 @@ FILES = [
     "tests/master/test_schedules.py",
     "tests/master/test_tenants.py",
     "tests/master/test_workflows.py",
+    "tests/notify/test_events.py",
     "tests/web/test_operate.py",
     "tests/web/test_search.py",
     "tests/web/test_submit.py",

@@ -19,6 +19,7 @@ from workerd.core.catalog import (
     DEFAULT_QUEUE,
     OWN_POOL,
     Catalog,
+    Notify,
     Pool,
     PoolSize,
     Queue,
@@ -34,6 +35,7 @@ _NAME = re.compile(r"\w[\w.:-]{0,199}")
 _PLACES = re.compile(rb"^(?:spool|state|store|user|host): .*", re.MULTILINE)
 _SHORTEST_LEASE = 6
 _SECTIONS = ("pools", "queues", "tasks", "schedules")
+_INCLUDED = (*_SECTIONS, "notify")
 _KINDS = ("call", "command", "builtin")
 _CALLBACK = Task(
     builtin="callback",  # not for catalogs to name
@@ -117,13 +119,26 @@ class Loader:
                 builder.complain("include", str(error))
                 continue
             for name in Catalog.__struct_fields__:
-                if name not in _SECTIONS and builder.places.get(name) != before.get(name):
-                    builder.complain(name, f"an included file holds only {', '.join(_SECTIONS)}")
+                if name not in _INCLUDED and builder.places.get(name) != before.get(name):
+                    builder.complain(name, f"an included file holds only {', '.join(_INCLUDED)}")
+            if part.notify:
+                self._include_notify(part.notify, before)
             for section in _SECTIONS:
                 for name in getattr(part, section).keys() & getattr(self.catalog, section).keys():
                     key = f"{section}.{name}"
                     builder.complain(key, f"it is also defined at {before[key]}; remove one")
                 getattr(self.catalog, section).update(getattr(part, section))
+
+    def _include_notify(self, part: Notify, places_before: dict[str, str]) -> None:
+        """Key by key, so that an imported crontab can add its MAILTO."""
+        whole = self.catalog.notify = self.catalog.notify or part
+        for name in part.stated.copy():
+            if name not in whole.stated:
+                whole.stated.append(name)
+                setattr(whole, name, getattr(part, name))
+            elif getattr(whole, name) != getattr(part, name):
+                key = f"notify.{name}"
+                self._builder.complain(key, f"it is also set at {places_before[key]}; remove one")
 
     def _check_settings(self) -> None:
         catalog, complain = self.catalog, self._builder.complain
@@ -152,6 +167,9 @@ class Loader:
                 "it needs `token_file: token`; make that file with: (umask 077; "
                 "python3 -c 'import secrets; print(secrets.token_urlsafe())' > token)",
             )
+        is_sound = "notify.mail" not in self._builder.faulty
+        if catalog.notify and is_sound and not (catalog.notify.mail or catalog.notify.urls_file):
+            complain("notify", "say who is told, with `mail: [ops@example.org]` or `urls_file`")
         self._check_env("env", catalog.env)
         if catalog.timezone:
             from workerd.core.schedules import check_timezone
@@ -271,6 +289,8 @@ class Loader:
             complain(f"{key}.on_failure", "it cannot be a multi task; name one that does the work")
         if task.retry_on and (task.command or task.builtin or self._is_foreign(task)):
             complain(f"{key}.retry_on", "it has no effect here: only Python tasks raise exceptions")
+        if task.mail and not catalog.notify:
+            complain(f"{key}.mail", "it has no effect without `notify:` in the catalog")
         if task.roots and not task.builtin and kinds:
             complain(f"{key}.roots", "it has no effect here: only built-ins check their paths")
         if task.result == "none" and kinds and not (task.command or task.builtin == "script"):

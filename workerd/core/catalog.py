@@ -47,6 +47,15 @@ def _url_prefix(value: object) -> str:
     return "".join(f"/{part}" for part in parts)
 
 
+def _mail_address(value: object) -> str:
+    if not re.fullmatch(r"\w[\w.+=%'-]*(@[\w.-]+)?", text := str(value).strip(), re.ASCII):
+        raise ValueError("write plain addresses or user names in a list: [ops@example.org, root]")
+    return text
+
+
+MailAddress = Annotated[str, _mail_address]
+
+
 class Task(Struct, kw_only=True):
     call: Annotated[str, "`module:name` of a callable, or a name for the pool's `worker`"] = ""
     command: Annotated[list[str], "An argument list; `{name}` stands for a job's argument"] = []
@@ -68,6 +77,10 @@ class Task(Struct, kw_only=True):
         Literal["rerun", "fail"], "`rerun` gives up after 3 crashes; `fail` never starts twice"
     ] = "rerun"
     on_failure: Annotated[str, "A task that is run with the record of each failed job"] = ""
+    notify: Annotated[bool, "Send the catalog's `notify` messages about it and its schedules"] = (
+        True
+    )
+    mail: Annotated[list[MailAddress], "Who gets those by mail, in place of `notify.mail`"] = []
     concurrency: Annotated[Positive, "Jobs of an async task that one worker runs at once"] = 1
     slice: Annotated[Period | None, "How long a turn lasts before a checkpoint ends it"] = None
     result: Annotated[Literal["text", "json", "none"], "What a command's stdout holds"] = "text"
@@ -105,6 +118,9 @@ class Schedule(Struct, kw_only=True):
     overlap: Annotated[
         Literal["skip", "queue", "allow"], "What a tick does while the last one has not ended"
     ] = "skip"
+    expect_success_within: Annotated[
+        Period | None, "Raise an alert when no job of it has succeeded for this long"
+    ] = None
     each_host: Annotated[bool, "With several hosts: tick on every one"] = False
     job: dict[str, Any] = {}  # every other key: the fields of the job that a tick makes
     place: str = ""
@@ -144,6 +160,22 @@ class Log(Struct, kw_only=True):
     file: Annotated[Path, "Default: stderr, or `workerd.log` in `state` when detached"] = ""
     level: Annotated[Literal["debug", "info", "warning", "error"], "The least level shown"] = "info"
     format: Annotated[Literal["text", "json"], "The form of a line"] = "text"
+    output: Annotated[bool, "Also log each line that a job prints, marked with the job"] = False
+
+
+class Notify(Struct, kw_only=True):
+    mail: Annotated[list[MailAddress], "Who gets mail, through `sendmail`"] = []
+    urls_file: Annotated[Path, "A file of Apprise URLs, one a line: chat, SMTP, webhooks"] = ""
+    events: Annotated[
+        list[Literal["failed", "missed", "rejected", "unhealthy"]], "What is told; default: all"
+    ] = field(default_factory=lambda: ["failed", "missed", "rejected", "unhealthy"])
+    gather: Annotated[Period, "How long a message waits for more of its kind"] = 10
+    repeat: Annotated[Period, "How often the count of what keeps happening is sent"] = 3600
+    args: Annotated[bool, "Put a failed job's arguments in the message"] = False
+    sender: Annotated[MailAddress, "The address that mail is from; default: the daemon's user"] = ""
+    sendmail: Annotated[Path, "The program that takes mail"] = "/usr/sbin/sendmail"
+    stated: list[str] = []
+    place: str = ""
 
 
 class Metrics(Struct, kw_only=True):
@@ -218,6 +250,9 @@ class Catalog(Struct, kw_only=True):
     pools: Annotated[dict[str, Pool], "More pools by name, each with its own workers and code"] = {}
     metrics: Annotated[Metrics, "The Prometheus endpoint"] = field(default_factory=Metrics)
     http: Annotated[Http | None, "The HTTP API and dashboard; off unless present"] = None
+    notify: Annotated[Notify | None, "Who is told when something is wrong; off unless present"] = (
+        None
+    )
     retention: Annotated[Retention, "How long what has ended is kept"] = field(
         default_factory=Retention
     )

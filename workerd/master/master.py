@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import workerd
 from workerd.config.load import Loader
-from workerd.core.catalog import DEFAULT_POOL
+from workerd.core.catalog import DEFAULT_POOL, Catalog
 from workerd.core.errors import WorkerdError
 from workerd.core.pools import pools_of
 from workerd.linux import processes
@@ -50,6 +50,7 @@ from workerd.store import open_database
 
 if TYPE_CHECKING:
     from workerd.master.cluster.membership import Cluster
+    from workerd.master.notifications.notifications import Notifications
     from workerd.master.spawner import Spawner
     from workerd.master.web_process import Web
 
@@ -66,6 +67,7 @@ class Master:
         self._when_ready: list[Callable[[], object]] = []
         self._web: Web | None = None
         self._cluster: Cluster | None = None
+        self._notifications: Notifications | None = None
 
         self._locks = Locks(catalog)
         server = (
@@ -108,6 +110,7 @@ class Master:
         )
         self._recovery = Recovery(loop, self.pools, self._load, self._on_recovered)
         self._make_writer()
+        self._start_notifications(catalog)
         self._control = ControlServer(loop, catalog.state, self._on_call)
         metrics.sources += [
             lambda: metric_definitions.pool_metrics(self.pools, metrics),
@@ -175,6 +178,21 @@ class Master:
             (self._cluster or self._dispatcher).deliver,
         )
 
+    def _start_notifications(self, catalog: Catalog) -> None:
+        if catalog.notify and not self._notifications:
+            from workerd.master.notifications.notifications import Notifications
+
+            self._notifications = Notifications(
+                self.loop,
+                self.log,
+                self.metrics,
+                self._channel,
+                lambda: self.catalog,
+                self._status.health_while_serving,
+            )
+            self._status.checks["notify"] = self._notifications.problem
+            self._writer.add_step(self._notifications.step)
+
     def serve(self, on_ready: Callable[[list[str]], object]) -> None:
         """`on_ready` is told what keeps some tasks from running."""
         self._when_ready += [self._announce, lambda: on_ready(self._status.pool_problems())]
@@ -207,6 +225,8 @@ class Master:
     def _finish(self) -> None:
         if self._writer.thread.is_alive():
             self._dispatcher.flush()
+            if self._notifications:
+                self._notifications.finish()
             self._replies.closing = self._writer.stopping = True
             self._channel.ring()
             self._writer.thread.join(10)
@@ -284,6 +304,7 @@ class Master:
             (self._web.discard if error else self._web.apply)()
         if not error:
             assert self.pools.loader
+            self._start_notifications(self.pools.loader.catalog)
             self.catalog = self._writer.catalog = self.pools.loader.catalog
             self._dispatcher.use_catalog(self.catalog)
 

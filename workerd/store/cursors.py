@@ -41,6 +41,11 @@ class ScheduleState(Struct, omit_defaults=True):
     last_end: LastEnd | None = None
     last_success: float | None = None
     skipped: dict[str, int] = {}
+    last_missed: float = 0  # when it was found to have lost a tick
+    first_seen: float = 0
+
+    def success_expected_by(self, within: float) -> float:
+        return (self.last_success or self.first_seen) + within
 
 
 decode = msgspec.json.Decoder(ScheduleState).decode

@@ -37,6 +37,12 @@ def _transaction(db: Database, catalog: Catalog) -> Iterator[Transaction]:
         settle(tx)
         yield tx
         settle(tx)
+        if tx.ends:
+            from workerd.store.alerts import incidents, table
+
+            alerts = table.Alerts(tx)
+            incidents.record(tx, alerts)
+            alerts.save()
         if db.shared:
             notify.announce(tx)
         tx.close()

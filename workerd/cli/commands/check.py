@@ -37,6 +37,10 @@ def run(args: Namespace) -> int:
         }
         with launchers_of_a_command(loader.catalog) as launchers:
             problems += check_files(loader.catalog.http)
+            if loader.catalog.notify:
+                from workerd.notify import check_destinations
+
+                problems += check_destinations(loader.catalog)
             load_task_code(loader, launchers)
         tasks = [name for name in loader.catalog.tasks if name != CALLBACK_TASK]
         discovered = {name: loader.catalog.tasks[name].call for name in sorted({*tasks} - written)}

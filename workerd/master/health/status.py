@@ -59,6 +59,9 @@ class Status:
         """By part, what is wrong with it. Any thread may ask."""
         return {part: check() for part, check in self.checks.copy().items()}
 
+    def health_while_serving(self) -> dict[str, str] | None:
+        return self.health() if self._state() == "ready" else None
+
     def summary(self) -> str:
         pools = self._pools
         metrics = self._metrics

@@ -14,6 +14,7 @@ from workerd.core.catalog import Log as Settings
 from workerd.core.errors import WorkerdError, printable
 from workerd.core.events import DEBUG, ERROR, INFO, WARNING
 
+LONGEST_WORD = 2000
 _NAMES = {DEBUG: "debug", INFO: "info", WARNING: "warning", ERROR: "error"}
 _COLOURS = {DEBUG: "2", INFO: "32", WARNING: "33", ERROR: "31"}
 _MOST_PENDING = 8 << 20
@@ -116,6 +117,17 @@ class Log:
         lines = [form % (o.ticket.id, o.ticket.task, o.pid, o.ended - o.started) for o in outcomes]
         self._add("".join(lines), len(lines))
 
+    def job_output(self, fields: dict[str, object], lines: list[str]) -> None:
+        """In bulk, and at any `log.level`: the catalog has asked for it."""
+        start = self._line(INFO, "output", fields)[:-1]
+        if self._settings.format == "json":
+            texts = [
+                f'{start[:-1]},"line":{encode(printable(each)).decode()}}}\n' for each in lines
+            ]
+        else:
+            texts = [f"{start} line={_word(line)}\n" for line in lines]
+        self._add("".join(texts), len(lines))
+
     def _add(self, text: str, lines: int) -> None:
         with self._lock:
             if self._size > _MOST_PENDING:
@@ -183,4 +195,4 @@ def _word(value: object) -> str:
     text = f"{value:.6f}" if isinstance(value, float) else str(value)
     if _BARE.fullmatch(text):
         return text
-    return '"' + printable(text[:2000].replace("\\", "\\\\").replace('"', '\\"')) + '"'
+    return '"' + printable(text[:LONGEST_WORD].replace("\\", "\\\\").replace('"', '\\"')) + '"'

@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -50,6 +50,8 @@ class Metrics:
         self.durations: defaultdict[str, Histogram] = defaultdict(Histogram)  # by task
         self.waits: defaultdict[str, Histogram] = defaultdict(Histogram)  # by queue
         self.rejected = 0
+        # Files that were rejected unread, with the reason, until `notify` has noted them.
+        self.refusals: deque[tuple[str, str]] = deque(maxlen=1000)
         # Called off the loop, at a scrape.
         self.sources: list[Callable[[], Iterable[MetricDefinition]]] = []
 

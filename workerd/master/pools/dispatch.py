@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from workerd.core.attempt import Ending, Outcome, ProgressReport, Ticket
 from workerd.core.catalog import Catalog
@@ -27,6 +28,9 @@ from workerd.master.pools.worker_state import COUNTED, Reason, WorkerEvent, Work
 from workerd.protocol import wire
 from workerd.scheduling.demand import Demand
 
+if TYPE_CHECKING:
+    from workerd.master.monitoring.job_output import JobOutput
+
 
 class Dispatcher:
     def __init__(
@@ -40,6 +44,8 @@ class Dispatcher:
     ) -> None:
         self._pools = pools
         self._stats = stats
+        self._log = log
+        self._job_output: JobOutput | None = None
         self._catalog = catalog
         self._routes = Routes(pools, catalog)
         self._outbox = Outbox(channel)
@@ -62,6 +68,12 @@ class Dispatcher:
     def use_catalog(self, catalog: Catalog) -> None:
         """Jobs that have not started were claimed within the old one's limits."""
         self._catalog = catalog
+        if not catalog.log.output:
+            self._job_output = None
+        elif not self._job_output:
+            from workerd.master.monitoring import job_output
+
+            self._job_output = job_output.JobOutput(self._log)
         self.on_routes_changed()
         for worker in self._pools.workers:
             self.take_back(worker)
@@ -155,6 +167,8 @@ class Dispatcher:
 
     def on_outcomes(self, worker: Worker, outcomes: list[Outcome]) -> None:
         self._outbox.add_outcomes(outcomes)
+        if self._job_output:
+            self._job_output.on_outcomes(outcomes)
         self._stats.enter(outcomes)
         tickets = [outcome.ticket for outcome in outcomes]
         self._holdings.note_starts(tickets)
@@ -178,6 +192,8 @@ class Dispatcher:
 
     def on_reports(self, worker: Worker, reports: list[ProgressReport]) -> None:
         self._outbox.add_reports(reports)
+        if self._job_output:
+            self._job_output.on_reports(reports)
         self._holdings.note_starts([report.ticket for report in reports])
         ticket = reports[0].ticket
         if ticket.weight < 1:

@@ -57,7 +57,10 @@ class FileBatch:
         for (portion, own), (_, before_store) in by_portion:
             reading = portion.reading
             _pass_on_missing_names(before_store, own)
-            reading.advance(portion, _faults(portion, own))
+            faults = _faults(portion, own)
+            reading.advance(portion, faults)
+            if tx.catalog.notify:
+                tx.rejections += [(f"{reading.source}:{f.span[0]}", f.reason) for f in faults]
             answers += [
                 Answer(each, reading.source, reading.file.dropped_by, tx.now)
                 for each in own

@@ -33,6 +33,8 @@ _GAUGES = {
     "next_due_timestamp_seconds": "When its next job is or was due to start; 0 if none will be.",
     "failing": "1 if the last of its jobs to end failed or expired.",
     "paused": "1 while the schedule is paused.",
+    "last_missed_timestamp_seconds": "When it last lost a tick that no job made up; 0 if never.",
+    "success_expected_by_timestamp_seconds": "When `expect_success_within` runs out; 0 without it.",
 }
 
 
@@ -197,11 +199,14 @@ class Scheduler(Step):
             due, job = self._next.get(name, math.inf), unended.get(state.newest_job)
             if job and not job.attempts:
                 due = job.due_at
+            within = catalog.schedules[name].expect_success_within
             values = (
                 state.last_success or 0,
                 0 if state.paused or due == math.inf else due,
                 state.last_end is not None and state.last_end.state in _FAILURES,
                 state.paused,
+                state.last_missed,
+                state.success_expected_by(within) if within and state.timing else 0,
             )
             for series, value in zip(gauges.values(), values, strict=True):
                 series[name,] = float(value)

@@ -71,6 +71,7 @@ class SpoolCleanup:
                 return
             raise
         self._count(name, reason)
+        self._metrics.refusals.append((rejected.shown(name), reason))
 
     def stuck(self) -> set[bytes]:
         folder = os.fsencode(f"{self._spool}/incoming/")

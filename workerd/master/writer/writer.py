@@ -72,6 +72,11 @@ class Writer:
         self._pause = 0.0
         self.thread = threading.Thread(target=self._run, name="writer", daemon=True)
 
+    def add_step(self, step: Step) -> None:
+        """For the loop, when a catalog first needs it. It may join in mid-transaction."""
+        self._steps = [*self._steps, step]
+        self._other_steps = [*self._other_steps, step]
+
     def _run(self) -> None:
         try:
             self._serve()

@@ -137,6 +137,16 @@ STEPS = [
     CREATE TABLE chores (turn {key}, kind TEXT NOT NULL, seq BIGINT NOT NULL);
     CREATE INDEX chores_by_job ON chores (seq);
 
+    -- What is wrong, and the messages about it that have yet to arrive (see store/alerts/).
+    CREATE TABLE alerts (name TEXT PRIMARY KEY, standing TEXT NOT NULL);
+    CREATE TABLE messages (
+        turn {key},
+        topic TEXT NOT NULL,
+        due_at DOUBLE PRECISION NOT NULL,
+        held_until DOUBLE PRECISION NOT NULL,
+        message TEXT NOT NULL
+    );
+
     -- Large results, in parts (see results.py).
     CREATE TABLE results (
         result_key BIGINT NOT NULL,

@@ -74,6 +74,8 @@ def _follow_ends(tx: Transaction) -> None:
         ended = tx.ended
         both: list[Ticket | Job] = [*tx.succeeded, *ended]
         tx.ended, tx.succeeded = [], []
+        if tx.catalog.notify:
+            tx.ends += both
         holders = [each.seq for each in both if each.lock_turn is not None]
         for job in ended:
             if job.lock_turn is not None:

@@ -50,6 +50,10 @@ class Transaction:
         self.ended: list[Job] = []
         self.succeeded: list[Ticket] = []  # of jobs that were updated without being loaded
         self.chores = chores.Chores()
+        # For the alerts:
+        self.ends: list[Ticket | Job] = []  # only if the catalog has `notify`
+        self.missed_ticks: list[tuple[str, int]] = []  # a schedule, and how many
+        self.rejections: list[tuple[str, str]] = []  # a place, and the reason
         # For the steps that run now and then:
         self.may_close_cycle = False
         self.ended_early = False  # some job will be overdue sooner than its times suggested

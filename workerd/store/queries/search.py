@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from workerd.core.errors import printable, storable
-from workerd.core.job import Error, Job, State
+from workerd.core.job import Error, Job, State, error_pattern
 from workerd.core.record import Record, record_of, rfc3339
 from workerd.store.db import results, rows
 from workerd.store.db.database import Row
@@ -26,7 +26,6 @@ _FEW = 50_000
 _CLOCK_SLACK = 60  # seq and created_at rise together, unless the clock was set back
 _LONGEST_MESSAGE = 500
 _BULKY = ("args", "result", "progress")
-_VARIABLE = re.compile(r"[\w-]*\d[\w.-]*")
 
 
 class Search(Filter, kw_only=True):
@@ -128,9 +127,7 @@ def failures(reader: Reader, search: Search, cursor: int) -> tuple[list[FailureG
 
 def _keyed(seq: int, text: str, task: str, id: str, finished_at: float | None) -> Row:
     error = _decode_brief(text)
-    lines = error.message.split("\n")
-    telling = lines[-1] if error.kind == "exit" else lines[0]  # a program's last words
-    pattern = _VARIABLE.sub("#", telling[:200])
+    pattern = error_pattern(error.kind, error.message)
     key = hashlib.sha256(f"{task}\n{error.kind}\n{pattern}".encode()).hexdigest()[:16]
     return seq, key, error, task, id, finished_at
 

@@ -102,6 +102,7 @@ class Schedules:
             if state is None:  # no daemon has run yet, or a host that lacks this schedule has
                 state = self._new(tx, timetable)
                 state.timing = timing_of(timetable)
+                state.first_seen = tx.now
             found.append(Entry(name, key, self.catalog.schedules[name], timetable, state))
         return found
 
@@ -227,6 +228,7 @@ def follow_timing(tx: Transaction, entry: Entry, timing: str) -> bool:
         return False
     state.cursor = ticks.start_at(entry.timetable, tx.now, state.cursor)
     state.timing = timing
+    state.first_seen = state.first_seen or tx.now
     state.host_id = tx.host_id
     return True
 
@@ -288,6 +290,7 @@ def _store_jobs(tx: Transaction, made: list[tuple[Entry, Job]], round_: Round) -
 def _reject(tx: Transaction, entry: Entry, count: int, reason: str, round_: Round) -> None:
     _count_skipped(tx, entry, Skip.REJECTED, count, round_)
     tx.events.append(Event(WARNING, "tick rejected", {"schedule": entry.name, "error": reason}))
+    tx.rejections.append((f"the schedule {entry.name}", reason))
 
 
 def _count_skipped(tx: Transaction, entry: Entry, reason: Skip, count: int, round_: Round) -> None:
@@ -299,3 +302,5 @@ def _count_skipped(tx: Transaction, entry: Entry, reason: Skip, count: int, roun
         round_.skipped.append((entry.name, reason, count))
     if reason is Skip.MISSED:  # the others can come every second for days
         tx.events.append(Event(WARNING, "ticks missed", {"schedule": entry.name, "ticks": count}))
+        tx.missed_ticks.append((entry.name, count))
+        entry.state.last_missed = tx.now

@@ -1,0 +1,1 @@
+"""Tell people what is wrong. Only a catalog with `notify:` imports this."""
