@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from workerd.api.declare import Task as Task
     from workerd.api.declare import task as task
     from workerd.api.hooks import around_job as around_job
+    from workerd.api.hooks import on_failure as on_failure
     from workerd.api.hooks import on_submit as on_submit
     from workerd.api.hooks import on_worker_exit as on_worker_exit
     from workerd.api.hooks import on_worker_start as on_worker_start
@@ -47,6 +48,7 @@ _HOMES = {
     "around_job": "api.hooks",
     "configure": "api.client",
     "current_job": "api.context",
+    "on_failure": "api.hooks",
     "on_submit": "api.hooks",
     "on_worker_exit": "api.hooks",
     "on_worker_start": "api.hooks",

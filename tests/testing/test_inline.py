@@ -35,6 +35,9 @@ def resume():
     job.checkpoint(job.attempt)
     raise OSError("down")
 
+FAILED = []
+workerd.on_failure(FAILED.append)
+
 @workerd.task
 def waits():
     return note.using(reply=True).submit("child").result()
@@ -52,7 +55,7 @@ async def areport():
     return workerd.current_job().task, report()
 """
 TESTS = """
-import asyncio
+import asyncio, socket
 from datetime import UTC, datetime, timedelta
 import pytest, workerd
 from shop import *
@@ -104,10 +107,13 @@ def test_retries_back_off_keep_checkpoints_and_end_in_on_failure(workerd_inline)
     assert RAN == [None]
     workerd_inline.advance("1h")
     assert RAN[:3] == [None, 1, 2] and "next" in RAN[3:] and handle.wait() in RAN[3:]
+    assert FAILED == [handle.wait()]
 
 def test_multi_jobs_run_and_rates_and_callbacks_do_not(workerd_inline):
     children = [note.using(queue="mail").job(number) for number in range(600)]
-    workerd.Client().submit("multi", children, callback="http://127.0.0.1:1/")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/"
+        workerd.Client().submit("multi", children, callback=url)
     assert RAN == list(range(600))
     assert states(workerd_inline) == ["succeeded"] * 601 + ["queued"]
 

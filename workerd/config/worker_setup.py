@@ -7,9 +7,9 @@ from typing import Any, get_args
 import msgspec
 from msgspec.structs import replace
 
-from workerd.core.catalog import DEFAULT_POOL, OWN_POOL, Catalog, Pool, Task
+from workerd.core.catalog import CALLBACK_QUEUE, DEFAULT_POOL, OWN_POOL, Catalog, Pool, Task
 from workerd.core.errors import CatalogError
-from workerd.core.pools import Program, pool_of, pools_of, runner_of
+from workerd.core.pools import Program, hook_task, pool_of, pools_of, runner_of
 from workerd.protocol.launch import python_command
 
 _OLDEST_PYTHON = 11
@@ -41,6 +41,7 @@ def worker_setup(catalog: Catalog, name: str) -> dict[str, Any]:
         "nice": pool.nice,
         "tasks": {key: _settings(task) for key, task in tasks.items()},
         "tasks_of_others": list(catalog.tasks.keys() - tasks.keys()),
+        "hook_task": [hook_task(name), CALLBACK_QUEUE],
         "blank_task": _settings(Task()),
     }
 

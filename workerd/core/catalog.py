@@ -18,6 +18,7 @@ DEFAULT_POOL = "default"
 OWN_POOL = "workerd"  # runs the built-ins and sends the callbacks
 CALLBACK_TASK = "workerd.callback"
 CALLBACK_QUEUE = "workerd.callbacks"
+HOOK_TASK = "workerd.on_failure"  # runs the app's hooks of that name: see `hook_task`
 PATH = object()  # marks text that is resolved against the catalog's folder
 OR_OFF = object()  # marks a setting that `false` turns off, which leaves it empty
 
@@ -267,3 +268,12 @@ class Catalog(Struct, kw_only=True):
     file: str = ""
     files: dict[str, str] = {}  # that one and those that it includes, each with its version
     folder: str = ""
+
+
+def offered_tasks(catalog: Catalog) -> dict[str, Task]:
+    """Without those whose jobs only workerd makes."""
+    return {
+        name: task
+        for name, task in catalog.tasks.items()
+        if name != CALLBACK_TASK and not name.startswith(HOOK_TASK)
+    }

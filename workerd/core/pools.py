@@ -6,8 +6,8 @@ from typing import Literal, TypedDict
 from msgspec.structs import replace
 
 from workerd.core.catalog import (
-    CALLBACK_QUEUE,
     DEFAULT_POOL,
+    HOOK_TASK,
     OWN_POOL,
     Catalog,
     Pool,
@@ -56,7 +56,6 @@ def pools_of(catalog: Catalog) -> dict[str, Pool]:
         cwd=catalog.folder,
         virtualenv="",
         discover=[],
-        queues=[*default.queues, CALLBACK_QUEUE] if default.queues else [],
     )
     return pools
 
@@ -85,6 +84,11 @@ def pool_of(task: Task) -> str | None:
     if task.builtin == "multi":
         return None
     return task.pool if task.builtin in ("", "script") else OWN_POOL
+
+
+def hook_task(pool: str) -> str:
+    """The task that a pool declares if its code has `on_failure` hooks."""
+    return HOOK_TASK if pool == DEFAULT_POOL else f"{HOOK_TASK}.{pool}"
 
 
 def runner_of(task: Task) -> Runner:

@@ -10,7 +10,7 @@ from msgspec import Raw
 from msgspec.structs import astuple, replace
 
 from workerd.core import placeholders
-from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, DEFAULT_QUEUE, Catalog, Task
+from workerd.core.catalog import CALLBACK_QUEUE, DEFAULT_QUEUE, Catalog, Task, offered_tasks
 from workerd.core.errors import quoted, unknown
 from workerd.core.job import Job, Notes, noted
 from workerd.core.jsontext import has_more_values, nested_deeper
@@ -40,7 +40,7 @@ class Validator:
     def __init__(self, catalog: Catalog) -> None:
         self._limits = catalog.limits
         self._short = min(2 * catalog.limits.nesting, catalog.limits.job // 4)
-        self._tasks = {name: task for name, task in catalog.tasks.items() if name != CALLBACK_TASK}
+        self._tasks = offered_tasks(catalog)
         self._queues = dict(catalog.queues)
         self._queues.pop(CALLBACK_QUEUE, None)
         self._free_form = {

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from workerd.core.attempt import Ticket
-from workerd.core.catalog import CALLBACK_QUEUE, Catalog, Queue
+from workerd.core.catalog import CALLBACK_TASK, Catalog, Queue
 from workerd.core.job import Job
 from workerd.core.record import Record, record_of_rejection
 from workerd.core.request import Rejection, decode
@@ -37,8 +37,8 @@ class MemoryStore:
             queues={name: Queue() for name in catalog.queues},
             tasks={name: msgspec.structs.replace(t, hosts=[]) for name, t in catalog.tasks.items()},
         )
-        worker = Route(1, queues=tuple(catalog.queues.keys() - {CALLBACK_QUEUE}))
-        self._demand = Demand({"": worker}, dict.fromkeys(runnable, ""), knows_all_tasks=False)
+        routes = {name: "" for name in runnable if name != CALLBACK_TASK}
+        self._demand = Demand({"": Route(1)}, routes, knows_all_tasks=False)
         self._validator = Validator(self._catalog)
         self._claimer = Claimer()
         self._db = Sqlite(IN_MEMORY, write=True)

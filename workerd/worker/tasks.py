@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from workerd.api import hooks
 from workerd.worker.calling import PythonCall, exception_classes, is_async
 from workerd.worker.failures import describe, format_traceback
 
@@ -95,6 +96,14 @@ class TaskCode:
                 self._add(name, settings)
         if setup["runs_app"]:
             _finish_django()
+            if hooks.FAILURE:
+                self._add_hook_task()
+
+    def _add_hook_task(self) -> None:
+        name, queue = self._setup["hook_task"]
+        call = "workerd.api.hooks:run_failure_hooks"
+        self.found[name] = {"call": call, "queue": queue, "retries": 0, "place": hooks.__file__}
+        self._add(name, self._setup["tasks"].get(name, self._setup["blank_task"]))
 
     def _discover(self, snapshot: Snapshot | None) -> None:
         from workerd.worker.discover import discover, list_modules

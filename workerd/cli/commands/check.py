@@ -7,7 +7,7 @@ from workerd.cli import output
 from workerd.config.find import find_catalog
 from workerd.config.http import check_files
 from workerd.config.load import Loader
-from workerd.core.catalog import CALLBACK_TASK
+from workerd.core.catalog import offered_tasks
 from workerd.core.errors import CatalogError
 from workerd.doctor.users import unserved
 from workerd.master.launchers import launchers_of_a_command
@@ -42,7 +42,7 @@ def run(args: Namespace) -> int:
 
                 problems += check_destinations(loader.catalog)
             load_task_code(loader, launchers)
-        tasks = [name for name in loader.catalog.tasks if name != CALLBACK_TASK]
+        tasks = list(offered_tasks(loader.catalog))
         discovered = {name: loader.catalog.tasks[name].call for name in sorted({*tasks} - written)}
     except CatalogError as error:
         problems += error.problems

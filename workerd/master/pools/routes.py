@@ -1,7 +1,7 @@
 """What the pools can run now, in the terms that a claim goes by."""
 
 from workerd.core.attempt import Ticket
-from workerd.core.catalog import Catalog
+from workerd.core.catalog import CALLBACK_QUEUE, Catalog
 from workerd.core.pools import Runner, alone, pool_route
 from workerd.master.pools.pool import Pool
 from workerd.master.pools.pools import Pools
@@ -18,7 +18,7 @@ class Routes:
         for pool in pools.by_name.values():
             if pool.load.code:
                 queues = pool.load.code.settings.queues if catalog.store else []
-                self._add(pool, catalog, tuple(queues))
+                self._add(pool, catalog, (*queues, CALLBACK_QUEUE) if queues else ())
 
     def _add(self, pool: Pool, catalog: Catalog, queues: tuple[str, ...]) -> None:
         own = pool_route(pool.name)

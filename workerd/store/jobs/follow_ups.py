@@ -1,11 +1,19 @@
-"""Callbacks and `on_failure` tasks. They are jobs of their own, so neither can rerun the work."""
+"""Callbacks, and `on_failure` tasks and hooks. They are jobs, so that none can rerun the work."""
 
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Task
+from workerd.core.catalog import (
+    CALLBACK_QUEUE,
+    CALLBACK_TASK,
+    DEFAULT_POOL,
+    HOOK_TASK,
+    Catalog,
+    Task,
+)
 from workerd.core.job import Chore, Job, State, noted
 from workerd.core.parsing.values import show_size
+from workerd.core.pools import hook_task
 from workerd.core.record import Record
 from workerd.store.db import results
 from workerd.store.jobs.accept import accept
@@ -15,20 +23,34 @@ _FAILURE = "@failure."
 
 
 def owe(tx: Transaction, ended: list[Job]) -> None:
-    owing = [job for job in ended if (job.notes and job.notes.callback) or _handler_of(tx, job)]
+    owing = [job for job in ended if (job.notes and job.notes.callback) or _handlers_of(tx, job)]
     for job in owing:
         noted(job).follow_up_owed = True
         tx.touch(job)
     tx.chores.add(Chore.FOLLOW_UP, [job.seq for job in owing])
 
 
-def _handler_of(tx: Transaction, job: Job) -> str:
-    if job.state is not State.FAILED or _FAILURE in job.id:
-        return ""
+def _handlers_of(tx: Transaction, job: Job) -> list[str]:
+    """The tasks that get its record: its task's `on_failure`, and that of the app's hooks."""
+    if job.state is not State.FAILED or job.task.startswith(HOOK_TASK):
+        return []
     if job.notes and (job.notes.merged_into or job.notes.invalid):
-        return ""
-    task = tx.catalog.tasks.get(job.task)
-    return task.on_failure if task and task.on_failure in tx.catalog.tasks else ""
+        return []
+    task = tx.catalog.tasks.get(job.task) or Task()
+    own = "" if _FAILURE in job.id else task.on_failure
+    return [name for name in (own, _hook_task_for(tx.catalog, task)) if name in tx.catalog.tasks]
+
+
+def _hook_task_for(catalog: Catalog, task: Task) -> str:
+    """That of its own pool, or else the default pool's, unless another user runs that."""
+    pools = [task.pool]
+    if catalog.pools.get(task.pool, catalog.pool).user in ("", catalog.pool.user):
+        pools.append(DEFAULT_POOL)
+    for pool in pools:
+        hooks = catalog.tasks.get(hook_task(pool))
+        if hooks and hooks.pool == pool:
+            return hook_task(pool)
+    return ""
 
 
 def follow_up(tx: Transaction, seqs: list[int]) -> list[int]:
@@ -65,7 +87,7 @@ def _followers_of(tx: Transaction, ended: list[Job]) -> list[Job]:
             followers.append(Job(id, CALLBACK_TASK, CALLBACK_QUEUE, 0, "callback", _text(args)))
             followers[-1].tenant = callback.server
             notes.deliveries = [*(notes.deliveries or ()), id]
-        if handler := _handler_of(tx, job):
+        for handler in _handlers_of(tx, job):
             target = tx.catalog.tasks[handler]
             id = f"{job.id}{_FAILURE}{tx.numbers(1)}"
             text = _text(_handed_to(target, record))

@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from workerd.config.http import Right
-from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK
+from workerd.core.catalog import CALLBACK_QUEUE, offered_tasks
 from workerd.core.errors import UsageError, unknown
 from workerd.core.parsing import values
 from workerd.core.status import BackgroundStatus, PoolStatus, WorkerStatus
@@ -80,7 +80,7 @@ async def get_access(backend: Backend, request: web.Request, query: NoQuery) -> 
     """Find out what this token may do."""
     access = Access(sorted(rights_of(request, backend.tokens)))
     if "read" in access.rights:
-        access.tasks = sorted(backend.catalog.tasks.keys() - {CALLBACK_TASK})
+        access.tasks = sorted(offered_tasks(backend.catalog))
         access.queues = sorted(backend.catalog.queues.keys() - {CALLBACK_QUEUE})
     return answers.json(access)
 
