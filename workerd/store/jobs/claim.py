@@ -55,19 +55,25 @@ class Claimer:
     def __init__(self) -> None:
         self._turns = Turns()
         self._memories: dict[tuple[str, str], TurnMemory] = {}  # by queue and lane
+        self._last_size = 0
 
     def claim(self, tx: Transaction, demand: Demand) -> Claim:
         tx.flush()
         lanes = OpenLanes(tx, self._memories)
         self._memories = lanes.memories
-        return _Round(tx, demand, self._turns, lanes).run()
+        claim = _Round(tx, demand, self._turns, lanes, self._last_size).run()
+        self._last_size = len(claim.tickets) or self._last_size
+        return claim
 
 
 class _Round:
     """One claim."""
 
-    def __init__(self, tx: Transaction, demand: Demand, turns: Turns, lanes: OpenLanes) -> None:
+    def __init__(
+        self, tx: Transaction, demand: Demand, turns: Turns, lanes: OpenLanes, last_size: int
+    ) -> None:
         self._lanes = lanes
+        self._first_step = max(2 * last_size, 8 * _FIRST_READ)
         self._tx = tx
         self._demand = demand
         self._turns = turns
@@ -197,8 +203,8 @@ class _Round:
         while len(taken) < most and (total < wanted or not taken):
             if not lane.tickets:
                 missing = math.ceil((min(wanted, in_slots) - total) / weight)
-                # The next job may be a heavy one, so reads grow by steps.
-                count = min(missing, most - len(taken), max(2 * len(taken), 8 * _FIRST_READ))
+                # The next job may be a heavy one, so reads grow by steps from the last claim's.
+                count = min(missing, most - len(taken), max(2 * len(taken), self._first_step))
                 if self._is_full or not lane.read(max(count, _FIRST_READ)):
                     break
             ticket = lane.tickets[0]
