@@ -16,6 +16,7 @@ from benchmarks import work
 from benchmarks.peers.procs import pss_mib
 from benchmarks.workload import rate, scratch_site, seconds_between, slow_syncs, timed
 from tests.rig import tree, until
+from workerd.spool.watch import SETTLE
 
 JOBS = 50_000
 
@@ -189,7 +190,9 @@ def _memory(site) -> float:
 
 
 def _first_job_ms(site) -> float:
-    id, began = site.submit("noop"), time.time()
+    id = site.submit("noop")
+    time.sleep(SETTLE)  # a starting daemon takes no file that is younger
+    began = time.time()
     site.start()
     site.wait(id)
     with site.reader() as reader, reader.db.reading():

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from benchmarks.peers import brokers, job, procs
 from tests.rig import until
 from workerd.config.load import load_catalog
+from workerd.spool.watch import SETTLE
 from workerd.store.queries.reader import Reader, totals
 
 HERE = Path(__file__).resolve().parent
@@ -61,6 +62,7 @@ class Rig:
         self._producer.wait()
 
     def launch(self) -> int:
+        time.sleep(SETTLE)  # a starting workerd takes no file that is younger
         if self._broker:
             self._broker.before_launch()
         launched = time.monotonic_ns()
