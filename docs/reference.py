@@ -71,7 +71,7 @@ def catalog_tables(struct, key=""):
         hint = struct.__annotations__[field.name]
         if text := describes(hint):
             rows.append([f"`{field.name}`", kind_of(hint), default_of(field, kind_of(hint)), text])
-            if inner := struct_in(hint):
+            if (inner := struct_in(hint)) and field.name != "defaults":  # it has a task's keys
                 by_name = ".NAME" * (get_origin(get_args(hint)[0]) is dict)
                 below += catalog_tables(inner, f"{key}.{field.name}{by_name}".lstrip("."))
     title = f"### {key}" if key else "## Catalog keys"

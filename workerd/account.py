@@ -1,5 +1,6 @@
 """The Unix users that a catalog's daemon and pools run as, and how root becomes the first."""
 
+import grp
 import os
 import pwd
 import shlex
@@ -30,6 +31,15 @@ def _find(user: str, place: str) -> pwd.struct_passwd:
 def _place(catalog: Catalog, pool: str) -> str:
     key = "pool" if pool == DEFAULT_POOL else f"pools.{pool}"
     return f"{catalog.file}: {key}.user"
+
+
+def operators_group(catalog: Catalog) -> int | None:
+    name = catalog.operators
+    try:
+        return grp.getgrnam(name).gr_gid if name else None
+    except KeyError:
+        problem = f'there is no group "{name}"; groupadd {name}'
+        raise CatalogError(f"{catalog.file}: operators: {problem}") from None
 
 
 def pools_with_users(catalog: Catalog) -> list[str]:

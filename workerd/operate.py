@@ -22,7 +22,8 @@ def connect(state: str) -> socket.socket:
         connection.close()
         if isinstance(error, PermissionError):
             raise WorkerdError(
-                f"you may not use {state}; run this as the daemon's user, or as root"
+                f"you may not use {state}; run this as the daemon's user, as root, or as a member "
+                "of the catalog's `operators`"
             ) from None
         raise NotRunning(f"workerd is not running on {state}") from None
     return connection

@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from workerd.core.placeholders import fill
+from workerd.core.placeholders import fill, lookalikes
 
 
 def test_a_value_is_one_word_as_it_was_or_is_refused_as_an_option():
@@ -41,3 +41,16 @@ def test_doubled_braces_and_those_around_no_name_are_braces():
 def test_a_value_that_cannot_be_given_is_refused(args, cause):
     with pytest.raises(ValueError, match=cause):
         fill(["{a}"], args, True)
+
+
+@pytest.mark.parametrize("text", ["{user.name}", "{a.b.c}", "{ids[0]}", "{name!r}", "{n:03d}"])
+def test_what_other_templates_would_fill_in_is_told_from_a_placeholder(text):
+    assert lookalikes(["echo", f"for {{id}}: {text}."]) == [text]
+    assert lookalikes([f"{{{text}}}"]) == []
+
+
+@pytest.mark.parametrize(
+    "word", ["{}", "{print $5}", "${a[0]}", "${x:-y}", "{.name}", "{a: 1}", "{1..9}", "x{a,b}"]
+)
+def test_braces_of_the_shell_awk_and_jq_are_left_alone(word):
+    assert lookalikes([word]) == []

@@ -33,6 +33,8 @@ class Options(TypedDict, total=False):
 
     args: dict[str, Any]
     queue: str
+    fixed_queue: bool
+    lock: str
     priority: int
     timeout: Duration
     retries: int

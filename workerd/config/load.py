@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import yaml
 
+from workerd.config.defaults import OWN_KEYS, with_defaults
 from workerd.config.nodes import INVALID, Builder, compose
 from workerd.core import placeholders
 from workerd.core.catalog import (
@@ -28,7 +29,7 @@ from workerd.core.catalog import (
 )
 from workerd.core.errors import CatalogError, quoted, unknown
 from workerd.core.pools import Runner, discovers, pool_of, route_of, runner_of
-from workerd.core.request import Rejection, Request, decode
+from workerd.core.request import MAX_KEY, Rejection, Request, decode
 from workerd.core.validate import Validator
 
 _NAME = re.compile(r"\w[\w.:-]{0,199}")
@@ -65,7 +66,6 @@ class Loader:
         self._versions: dict[str, str] = {}
         self.catalog = catalog = self._read(file, _PLACES if places_only else None)
         catalog.file, catalog.folder = file, folder
-        catalog.files = self._versions
         if catalog.spool:
             catalog.spool = os.path.join(folder, catalog.spool)
         catalog.state = os.path.join(folder, catalog.state)
@@ -74,9 +74,14 @@ class Loader:
         for pattern in catalog.include:
             self._include(pattern)
         self._builder.file = file
+        if any(pool.user for pool in (catalog.pool, *catalog.pools.values())):
+            catalog.files = self._versions
         if not places_only:
             self._check_settings()
         catalog.queues = {DEFAULT_QUEUE: Queue(), **catalog.queues, CALLBACK_QUEUE: _CALLBACKS}
+        if catalog.defaults.stated:
+            for name, task in catalog.tasks.items():
+                catalog.tasks[name] = with_defaults(task, catalog.defaults)
         catalog.tasks[CALLBACK_TASK] = _CALLBACK
         needed = {"", "spool", "state"} if as_caller else {"", "spool", "state", "store"}
         is_lenient = lenient or (as_caller and self._builder.lacks_variables)
@@ -151,6 +156,8 @@ class Loader:
         self._check_pool("pool", catalog.pool)
         for name, pool in catalog.pools.items():
             self._check_pool(f"pools.{name}", pool)
+        for key in OWN_KEYS.intersection(catalog.defaults.stated):
+            complain(f"defaults.{key}", "it cannot be a default; state it on each task")
         if catalog.limits.nesting > 400:
             complain("limits.nesting", "it can be 400 at most")
         if catalog.store and not catalog.store.startswith(("postgresql://", "postgres://")):
@@ -229,9 +236,8 @@ class Loader:
         if task is not INVALID:
             entry = self._written_tasks.get(name, Task())
             stated = {field: getattr(entry, field) for field in entry.stated}
-            self.catalog.tasks[name] = msgspec.structs.replace(
-                task, stated=task.stated + entry.stated, **stated
-            )
+            task = msgspec.structs.replace(task, stated=task.stated + entry.stated, **stated)
+            self.catalog.tasks[name] = with_defaults(task, self.catalog.defaults)
 
     def _add_stand_ins(self) -> None:
         """So that ticks and `on_failure` still make their jobs, which then wait for the code."""
@@ -239,7 +245,7 @@ class Loader:
         names = [task.on_failure for task in catalog.tasks.values()]
         names += [str(schedule.job.get("task", "")) for schedule in catalog.schedules.values()]
         for name in filter(None, names):
-            catalog.tasks.setdefault(name, Task())
+            catalog.tasks.setdefault(name, with_defaults(Task(), catalog.defaults))
 
     def _check_tasks(self, complete: bool) -> None:
         for name, task in self.catalog.tasks.items():
@@ -272,6 +278,15 @@ class Loader:
                 f"{{{name}}} would run a job's text as code; pass it after the script, as in "
                 f"""[sh, -c, 'echo "$1"', sh, "{{{name}}}"], or double the braces to keep them""",
             )
+        for text in placeholders.lookalikes(task.command):
+            complain(
+                f"{key}.command",
+                f"{text} would be printed as it is: a placeholder is one argument's name, such as "
+                f"{{id}}, and stdin has all arguments as JSON; write {{{text}}} to keep the text",
+            )
+        if len(task.lock) > MAX_KEY or placeholders.names_in(task.lock):
+            problem = f"write one key of up to {MAX_KEY} characters, with no placeholder"
+            complain(f"{key}.lock", f"{problem}; a job can give a lock of its own instead")
         if task.queue not in catalog.queues:
             complain(
                 f"{key}.queue",
@@ -298,7 +313,8 @@ class Loader:
         if task.builtin == "multi" and task.retries:
             complain(f"{key}.retries", "it has no effect on multi; set it on the children's tasks")
         if task.builtin == "multi" and task.args and complete:
-            job = Validator(catalog).job(Request(key.removeprefix("tasks.")), "", "", 0)
+            request = Request(key.removeprefix("tasks."))
+            job = Validator(catalog, trusted=True).job(request, "", "", 0)
             if isinstance(job, Rejection):
                 complain(key, job.reason)
         self._check_env(f"{key}.env", task.env)
@@ -319,7 +335,7 @@ class Loader:
     def _check_schedules(self, complete: bool) -> None:
         from workerd.core.schedules import check_schedule
 
-        builder, validator = self._builder, Validator(self.catalog)
+        builder, validator = self._builder, Validator(self.catalog, trusted=True)
         for name, schedule in self.catalog.schedules.items():
             key = f"schedules.{name}"
             if not builder.faulty & {key, f"{key}.cron", f"{key}.every"}:

@@ -7,6 +7,7 @@ from typing import Any, get_args
 import msgspec
 from msgspec.structs import replace
 
+from workerd.config.defaults import with_defaults
 from workerd.core.catalog import CALLBACK_QUEUE, DEFAULT_POOL, OWN_POOL, Catalog, Pool, Task
 from workerd.core.errors import CatalogError
 from workerd.core.pools import Program, hook_task, pool_of, pools_of, runner_of
@@ -36,13 +37,14 @@ def worker_setup(catalog: Catalog, name: str) -> dict[str, Any]:
         "worker": pool.worker,
         "worker_place": f"{catalog.file}: {key}.worker",
         "max_jobs": pool.max_jobs,
-        "max_memory": pool.max_memory,
+        "max_memory": min(filter(None, [pool.max_memory, pool.memory_limit]), default=None),
+        "memory_limit": pool.memory_limit,
         "umask": pool.umask,
         "nice": pool.nice,
         "tasks": {key: _settings(task) for key, task in tasks.items()},
         "tasks_of_others": list(catalog.tasks.keys() - tasks.keys()),
         "hook_task": [hook_task(name), CALLBACK_QUEUE],
-        "blank_task": _settings(Task()),
+        "blank_task": _settings(with_defaults(Task(), catalog.defaults)),
     }
 
 

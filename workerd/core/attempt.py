@@ -114,7 +114,7 @@ def verdict(task: Task, notes: Notes, outcome: Outcome, random: Random) -> tuple
     if outcome.ending is Ending.TIMEOUT and task.retry_on:
         asked = not _TIMEOUT_CLASSES.isdisjoint(task.retry_on)
     allowed = task.retries
-    if asked and not allowed and "retries" not in task.stated:
+    if asked and not allowed and "retries" not in task.stated + task.defaulted:
         allowed = MAX_ASKED_RETRIES
     if asked is False or notes.failures >= allowed:
         return State.FAILED, 0

@@ -63,6 +63,9 @@ class Task(Struct, kw_only=True):
     builtin: Annotated[Builtin, "A built-in task"] = ""
     args: Annotated[dict[str, Any], "Fixed arguments; a job that gives one is rejected"] = {}
     queue: Annotated[str, "The queue of jobs that name none"] = DEFAULT_QUEUE
+    fixed_queue: Annotated[bool, "Reject a job that names another queue"] = False
+    lock: Annotated[str, "A key for all of its jobs: those that share it run one at a time"] = ""
+    submit: Annotated[bool, "With `false`, only schedules and operators may start it"] = True
     pool: Annotated[str, "The pool whose workers run it"] = DEFAULT_POOL
     priority: Annotated[int, "The priority of jobs that give none"] = 0
     timeout: Annotated[Period, "How long one attempt may run"] = 3600
@@ -91,6 +94,7 @@ class Task(Struct, kw_only=True):
     cwd: Annotated[Path, "The working folder; default: the pool's"] = ""
     hosts: Annotated[list[str], "With several hosts: the only ones that run this task"] = []
     stated: list[str] = []  # the keys that were written, which win over a decorator's
+    defaulted: list[str] = []  # those that it has from `defaults`, over which a decorator's win
     place: str = ""  # FILE:LINE
 
 
@@ -139,6 +143,7 @@ class Pool(Struct, kw_only=True):
     idle_timeout: Annotated[Period, "How long a worker above `min` may sit idle"] = 30
     max_jobs: Annotated[Positive | None, "Replace a worker after this many jobs"] = None
     max_memory: Annotated[Size | None, "Replace a worker that a job leaves above this size"] = None
+    memory_limit: Annotated[Size | None, "Fail a job whose processes together pass this"] = None
     stop_timeout: Annotated[Duration, "How long a stop waits for running jobs"] = 60
     start_timeout: Annotated[Period, "How long importing the task code may take"] = 60
     queues: Annotated[list[str], "With several hosts: the only queues this one serves"] = []
@@ -230,6 +235,7 @@ class Catalog(Struct, kw_only=True):
         Path, OR_OFF, "Where callers drop jobs; with `store`, `false` makes a host that has none"
     ] = "spool"
     submitters: Annotated[str, "A Unix group that may drop jobs and read their replies"] = ""
+    operators: Annotated[str, "A Unix group that may read, reload, pause, retry and cancel"] = ""
     share_replies: Annotated[bool, "Let every submitter read every reply"] = False
     state: Annotated[Path, "The job store, pid file and control socket"] = "state"
     store: Annotated[str, "A `postgresql://` URL; default: SQLite in `state`"] = ""
@@ -262,11 +268,14 @@ class Catalog(Struct, kw_only=True):
     )
     limits: Annotated[Limits, "Sizes past which input is refused"] = field(default_factory=Limits)
     queues: Annotated[dict[str, Queue], "Queues by name; `default` always exists"] = {}
+    defaults: Annotated[Task, "Keys of a task, for every task that does not state them"] = field(
+        default_factory=Task
+    )
     tasks: Annotated[dict[str, Task], "What a job may run, by name"] = {}
     schedules: Annotated[dict[str, Schedule], "Recurring jobs, by name"] = {}
     lanes: dict[str, str] = {}  # by task, unless it is "": see `store/jobs/ready_queue.py`
     file: str = ""
-    files: dict[str, str] = {}  # that one and those that it includes, each with its version
+    files: dict[str, str] = {}  # for the spawner: all that were read, each with its version
     folder: str = ""
 
 

@@ -55,7 +55,7 @@ UNSUCCESSFUL = frozenset({State.FAILED, State.CANCELLED, State.EXPIRED})
 ENDED = UNSUCCESSFUL | {State.SUCCEEDED}
 
 ErrorKind = Literal[
-    "exception", "exit", "timeout", "crash", "interrupted", "dependency", "rejected"
+    "exception", "exit", "timeout", "memory", "crash", "interrupted", "dependency", "rejected"
 ]
 
 

@@ -9,6 +9,10 @@ from workerd.core.errors import quoted
 from workerd.core.jsontext import encode
 
 _PART = re.compile(r"\{\{|\}\}|\{(\w[\w-]*)\}")
+# What templates and format strings allow: {error.message}, {ids[0]}, {name!r}, {count:03d}.
+_LOOKALIKE = re.compile(
+    r"\{\{|\}\}|(?<!\$)(\{[^\W\d][\w-]*(?:\.[\w-]+|\[[\w'\"]+\]|![rsa]|:[<>^]?[\d.,]+[dfs])+\})"
+)
 _NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")
 # Programs that take code as an argument, each with the option that says so.
 _INTERPRETERS = {
@@ -21,6 +25,11 @@ _TAKES_A_VALUE = re.compile(r"-[a-z]*o|-[dWX]")  # as in: -eo pipefail, -d memor
 
 def names_in(word: str) -> list[str]:
     return [name for name in _PART.findall(word) if name]
+
+
+def lookalikes(command: list[str]) -> list[str]:
+    """What seems meant as a placeholder, but is none."""
+    return [text for word in command for text in _LOOKALIKE.findall(word) if text]
 
 
 def names_in_code(command: list[str]) -> list[str]:

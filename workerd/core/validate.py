@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import astuple, replace
 
-from workerd.core import placeholders
+from workerd.core import placeholders, policy
 from workerd.core.catalog import CALLBACK_QUEUE, DEFAULT_QUEUE, Catalog, Task, offered_tasks
 from workerd.core.errors import quoted, unknown
 from workerd.core.job import Job, Notes, noted
@@ -37,7 +37,9 @@ Elders = tuple[Job, ...]  # the multi jobs that a child lies inside
 
 
 class Validator:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, trusted: bool = False) -> None:
+        """`trusted` is for the jobs of operators, and of the catalog's own schedules."""
+        self._trusted = trusted
         self._limits = catalog.limits
         self._short = min(2 * catalog.limits.nesting, catalog.limits.job // 4)
         self._tasks = offered_tasks(catalog)
@@ -46,7 +48,7 @@ class Validator:
         self._free_form = {
             name: task
             for name, task in self._tasks.items()
-            if not (task.args or task.command or task.builtin == "multi")
+            if not (task.args or task.command or task.builtin == "multi" or policy.has_rules(task))
         }
 
     def job(
@@ -67,6 +69,7 @@ class Validator:
             if options != _NO_OPTIONS:
                 self._apply(job, options, dropped_at)
             if job.task not in self._free_form:
+                policy.enforce(task, job, self._trusted)
                 self._check_args(job, task, args, elders)
         except UnicodeDecodeError:
             return reject(request, "args is not UTF-8; save the file as UTF-8")
@@ -179,7 +182,8 @@ class Validator:
             _check_waits(child, number, elders)
         if request.priority is None and parent.priority:
             child.priority = parent.priority
-        if request.queue is None and child.queue == DEFAULT_QUEUE:
+        may_move = request.queue is None and not self._tasks[child.task].fixed_queue
+        if may_move and child.queue == DEFAULT_QUEUE:
             child.queue = parent.queue
         child.tenant = child.tenant or parent.tenant
         return child

@@ -31,7 +31,8 @@ def folders(patient: Patient) -> Iterator[Finding]:
             if not usable:
                 text = f"{path} does not belong to {user}, who runs the daemon"
                 yield Finding("problem", text, command("chown", user, path))
-    if _mode(catalog.state) & 0o077:
+    for_operators = os.path.isdir(catalog.state) and acls.is_open_to_a_group(catalog.state, os.X_OK)
+    if _mode(catalog.state) & 0o077 and not for_operators:
         text = f"other users can enter {catalog.state}, which holds every job's arguments"
         yield Finding("warning", text, command("chmod", "0700", catalog.state))
     if not catalog.spool:

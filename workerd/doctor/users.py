@@ -46,6 +46,7 @@ def _unit_allows_users(catalog: Catalog) -> bool:
 def pool_users(patient: Patient) -> Iterator[Finding]:
     catalog = patient.catalog
     try:
+        account.operators_group(catalog)
         account.needs_spawner(catalog)
         problems = unserved(catalog)
     except CatalogError as error:

@@ -119,3 +119,12 @@ def resident_bytes(pid: int | str = "self") -> int:
 def resident_bytes_of_tree(root: int) -> int:
     """A page that several of the processes share counts once for each."""
     return sum(map(resident_bytes, tree(root)))
+
+
+def proportional_bytes(pid: int) -> int:
+    """Each shared page is divided among its users. Of another user's process, it is all counted."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/smaps_rollup", "rb") as file:
+        for line in file:
+            if line.startswith(b"Pss:"):
+                return int(line.split()[1]) * 1024
+    return resident_bytes(pid)

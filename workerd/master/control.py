@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import struct
 from collections.abc import Callable
 from functools import partial
 from itertools import starmap
@@ -37,6 +38,11 @@ _OPS: dict[str, dict[str, Any]] = {
         for name, action in ACTIONS.items()
     },
 }
+_FOR_OPERATORS = frozenset(
+    {"status", "totals", "missing_code", "record", "wait", "reload", "pause", "retry", "cancel"}
+    | {"start", "run_schedule", "pause_schedule"}
+)
+_PEER = struct.Struct("iII")  # pid, uid and gid
 
 
 def _field(name: str, hint: Any) -> Any:
@@ -71,11 +77,13 @@ class ControlServer:
         loop.accept(self._server, self._serve)
 
     def _serve(self, client: socket.socket) -> None:
-        self._loop.watch(
-            client.fileno(), partial(self._read, Sender(self._loop, client), bytearray())
-        )
+        """The socket's permissions let in only root, the daemon's user and the operators."""
+        peer = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
+        is_operator = _PEER.unpack(peer)[1] not in (0, os.geteuid())
+        read = partial(self._read, Sender(self._loop, client), bytearray(), is_operator)
+        self._loop.watch(client.fileno(), read)
 
-    def _read(self, sender: Sender, buffer: bytearray) -> None:
+    def _read(self, sender: Sender, buffer: bytearray, is_operator: bool) -> None:
         try:
             data = sender.socket.recv(1 << 18, socket.MSG_DONTWAIT)
             buffer += data
@@ -95,6 +103,9 @@ class ControlServer:
             answer = partial(_answer, self._dialect, sender, question.number)
             if problem := _misuse(question):
                 answer(None, UsageError(problem))
+            elif is_operator and question.op not in _FOR_OPERATORS:
+                problem = f"an operator may not {question.op}; only root and the daemon's user may"
+                answer(None, WorkerdError(problem))
             else:
                 self._handle(Call(question.op, question.args, answer))
 

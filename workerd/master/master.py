@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import workerd
+from workerd.account import operators_group
 from workerd.config.load import Loader
 from workerd.core.catalog import DEFAULT_POOL, Catalog
 from workerd.core.errors import WorkerdError
@@ -28,6 +29,7 @@ from workerd.master.monitoring.attempt_stats import AttemptStats
 from workerd.master.monitoring.endpoint import Endpoint, listen
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
+from workerd.master.operators import admit_operators
 from workerd.master.pools.dispatch import Dispatcher
 from workerd.master.pools.pools import Done, Pools, Purpose
 from workerd.master.pools.worker_state import Reason
@@ -112,6 +114,7 @@ class Master:
         self._make_writer()
         self._start_notifications(catalog)
         self._control = ControlServer(loop, catalog.state, self._on_call)
+        admit_operators(catalog)
         metrics.sources += [
             lambda: metric_definitions.pool_metrics(self.pools, metrics),
             lambda: metric_definitions.work_metrics(metrics, self.catalog),
@@ -243,6 +246,7 @@ class Master:
         self.log.info("workerd stopped")
 
     def _load(self, loader: Loader, purpose: Purpose, done: Done) -> None:
+        operators_group(loader.catalog)  # one that is missing fails a reload
         loader.catalog.outbound.secret_file = secret_file(loader.catalog)
         if loader.catalog.http and not self._web:
             from workerd.master.web_process import Web  # a plain catalog does not pay for it
@@ -320,6 +324,11 @@ class Master:
         else:
             self.log.reopen(self.catalog.log)
             self.log.info("reloaded")
+            try:
+                admit_operators(self.catalog)
+            except WorkerdError as failure:
+                error = failure
+                self.log.error("the operators are unchanged", error=str(error))
         if not self.pools.stopping:
             self._notifier.send("READY=1", status=self._status.summary())
         for done in waiting:

@@ -12,8 +12,10 @@ from msgspec.json import encode
 from workerd.core.errors import UsageError, printable, unknown
 from workerd.core.events import INFO, Event
 from workerd.core.job import ENDED, UNSUCCESSFUL, Job, State
+from workerd.core.request import Rejection, decode
+from workerd.core.validate import Validator
 from workerd.store.db.results import records_of
-from workerd.store.jobs import background, signals
+from workerd.store.jobs import background, signals, submit
 from workerd.store.jobs.cancel import cancel_jobs, withdraw_jobs
 from workerd.store.jobs.gates import admit, admit_when_due, find_needs
 from workerd.store.jobs.retry import obstacles, reopen
@@ -148,6 +150,15 @@ def pause(tx: Transaction, queue: str, paused: bool) -> None:
     tx.events.append(Event(INFO, "queue paused" if paused else "queue resumed", {"queue": queue}))
 
 
+def start(tx: Transaction, jobs: list[str]) -> list[str]:
+    """Submit as an operator, whom `submit: false` does not bind. Returns why any were refused."""
+    if len(jobs) > MOST_IDS:
+        raise UsageError(f"an operator starts at most {MOST_IDS} jobs at once")
+    sent = [([decode(each.encode()) for each in jobs], "operator", tx.now)]
+    results = submit.submit(tx, Validator(tx.catalog, trusted=True), sent)
+    return [each.reason for each in results if isinstance(each, Rejection)]
+
+
 def record(tx: Transaction, id: str) -> str | None:
     """A job's record as JSON, for a caller that cannot read the store."""
     jobs = list(tx.by_id([printable(id)]).values())
@@ -159,6 +170,7 @@ ACTIONS: dict[str, Callable[..., Any]] = {
     "cancel": cancel,
     "retry": retry,
     "signal": signals.send,
+    "start": start,
     "pause": pause,
     "run_schedule": by_hand.run_schedule,
     "pause_schedule": by_hand.pause_schedule,

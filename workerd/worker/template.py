@@ -86,10 +86,19 @@ class _Forker:
     def serve(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._poll.register(self._master, select.POLLIN)
+        memory, period = None, fence.PERIOD
+        if self._setup["memory_limit"]:
+            from workerd.worker import memory_limit
+
+            memory = memory_limit.MemoryLimit(self._setup["memory_limit"])
+            period = memory_limit.PERIOD
         while True:
-            ready = self._poll.poll(fence.PERIOD * 1000 if self._fence else None)
+            ready = self._poll.poll(period * 1000 if self._fence or memory else None)
             if self._fence:
                 self._enforce(self._fence)
+            for pid in memory.passed_by(self._workers.values()) if memory else ():
+                self._master.sendall(wire.message("over limit", pid, None))
+                processes.signal_tree(pid, signal.SIGKILL)
             for descriptor, _ in ready:
                 if descriptor in self._workers:
                     self._reap(descriptor)

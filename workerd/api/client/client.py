@@ -126,8 +126,12 @@ def local_client(socket: str) -> Client:
     """For a host without a spool, whose daemon takes jobs on this socket."""
     from workerd.api.client.local import Local
 
+    return client_over(Local(socket, _RETRY_FOR))
+
+
+def client_over(route: Route) -> Client:
     client = Client()
-    client._route = Local(socket, _RETRY_FOR)
+    client._route = route
     return client
 
 

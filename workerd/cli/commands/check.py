@@ -3,6 +3,7 @@
 import re
 from argparse import ArgumentParser, Namespace
 
+from workerd.account import operators_group
 from workerd.cli import output
 from workerd.config.find import find_catalog
 from workerd.config.http import check_files
@@ -30,6 +31,7 @@ def run(args: Namespace) -> int:
             problems += error.problems
             loader = Loader(file, lenient=True)
         problems += unserved(loader.catalog)
+        operators_group(loader.catalog)
         written = {
             name
             for name, task in loader.catalog.tasks.items()

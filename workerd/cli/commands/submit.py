@@ -17,7 +17,7 @@ from msgspec import Raw
 
 from workerd.api.client import Client
 from workerd.api.client.batch import Batch
-from workerd.api.client.client import client_of
+from workerd.api.client.client import client_of, client_over
 from workerd.api.client.spool import Spool
 from workerd.cli import output
 from workerd.cli.job_arguments import add_job_arguments, args_of
@@ -55,14 +55,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     catalog = None if args.spool or args.url else catalog_of(args, as_caller=True)
     args.many = args.each is not None or args.task in (None, "-")
-    batch = _batch(_requests(args, catalog.limits if catalog else Limits()), args, catalog)
+    batch, tasks = _batch(_requests(args, catalog.limits if catalog else Limits()), args, catalog)
     if not batch.ids:
         print("stdin holds no job", file=sys.stderr)
     if catalog and catalog.spool and not catalog.user and not os.path.lexists(catalog.spool):
         from workerd.spool.layout import make_spool
 
         make_spool(catalog.spool, catalog.submitters)
-    client = client_of(catalog) if catalog else Client(args.spool, url=args.url)
+    client = _client_for(catalog, tasks) if catalog else Client(args.spool, url=args.url)
     handles = client.send(batch)
     if args.wait:
         from workerd.cli.waiting import Absence, wait_for
@@ -74,6 +74,14 @@ def run(args: Namespace) -> int:
     elif handles:
         print("\n".join(batch.ids))
     return 0
+
+
+def _client_for(catalog: Catalog, tasks: set[str]) -> Client:
+    if all(catalog.tasks.get(name, catalog.defaults).submit for name in tasks):
+        return client_of(catalog)
+    from workerd.cli.operator_route import OperatorRoute
+
+    return client_over(OperatorRoute(catalog))
 
 
 def _requests(args: Namespace, limits: Limits) -> Iterable[tuple[str, Request | Rejection]]:
@@ -101,9 +109,10 @@ def _requests(args: Namespace, limits: Limits) -> Iterable[tuple[str, Request | 
 
 def _batch(
     requests: Iterable[tuple[str, Request | Rejection]], args: Namespace, catalog: Catalog | None
-) -> Batch:
-    """Flags give the fields that a job leaves out."""
+) -> tuple[Batch, set[str]]:
+    """With the tasks that it names. Flags give the fields that a job leaves out."""
     batch = Batch()
+    tasks = set()
     problems = []
     now = time.time()
     flags = {name: getattr(args, name) for name in _FLAGS if getattr(args, name) is not None}
@@ -122,6 +131,7 @@ def _batch(
             if not isinstance(checked, Rejection):
                 line = msgspec.json.format(request.args, indent=-1).decode()
                 batch.add({"task": request.task, **fields}, line)
+                tasks.add(checked.task)
         if isinstance(checked, Rejection):
             problems.append(place + checked.reason)
             if len(problems) == _MOST_PROBLEMS:
@@ -130,7 +140,7 @@ def _batch(
         if args.many:
             problems.append("nothing was submitted")
         raise UsageError("\n".join(problems))
-    return batch
+    return batch, tasks
 
 
 def _validator(catalog: Catalog | None, task: str, queue: str) -> Validator:
@@ -139,4 +149,4 @@ def _validator(catalog: Catalog | None, task: str, queue: str) -> Validator:
         return Validator(Catalog(tasks={task: Task()}, queues=dict.fromkeys([queue])))  # type: ignore[arg-type]
     if discovers(catalog) and task not in catalog.tasks:
         catalog = msgspec.structs.replace(catalog, tasks={**catalog.tasks, task: Task()})
-    return Validator(catalog)
+    return Validator(catalog, trusted=True)  # whether this user is an operator, the daemon knows

@@ -63,7 +63,7 @@ def _job_of(args: Namespace, catalog: Catalog) -> Job:
         raise UsageError(f"args: {error}") from None
     if isinstance(request, Rejection):
         raise UsageError(request.reason)
-    job = Validator(catalog).job(request, new_id(), "try", 0)
+    job = Validator(catalog, trusted=True).job(request, new_id(), "try", 0)
     if isinstance(job, Rejection):
         raise UsageError(job.reason)
     if job.notes and job.notes.gathers:

@@ -9,7 +9,16 @@ from typing import Any, Literal, NamedTuple
 from workerd.core.activity import Totals
 from workerd.core.attempt import Ending
 
-RESTART_REASONS = ("crash", "timeout", "cancel", "max_jobs", "max_memory", "reload", "leftovers")
+RESTART_REASONS = (
+    "crash",
+    "timeout",
+    "cancel",
+    "max_jobs",
+    "max_memory",
+    "memory_limit",
+    "reload",
+    "leftovers",
+)
 BUCKETS = (
     *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
     *(1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 7200.0, 21600.0),

@@ -11,6 +11,7 @@ from workerd.core.job import Error
 from workerd.core.pools import Runner
 from workerd.linux.processes import describe_exit, signal_name
 from workerd.master.loop import Loop, Timer
+from workerd.master.pools.rollout import over_limit
 from workerd.master.pools.worker import Worker
 from workerd.master.pools.worker_state import Reason, WorkerEvent, WorkerState
 from workerd.protocol import wire
@@ -217,6 +218,9 @@ def account_for_death(worker: Worker, code: int) -> list[Outcome]:
             outcome.error = Error("interrupted", f"{cause} before it ended")
         elif run.ending:
             pass
+        elif worker.reason is Reason.MEMORY_LIMIT and not was_crowded:
+            outcome.ending = Ending.FAILED
+            outcome.error = Error("memory", f"its processes {over_limit(worker)}")
         elif was_crowded or worker.state is WorkerState.TERMINATING:
             outcome.ending = Ending.INTERRUPTED
             outcome.suspect = was_crowded

@@ -26,6 +26,7 @@ from workerd.master.pools.worker_state import COUNTED, IN_SERVICE, Reason, Worke
 PLAIN, COMMAND = Role(Runner.PLAIN), Role(Runner.COMMAND)
 _MOST_STARTING = 32  # more requests could fill the template's socket, and block the loop
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
+_BOOT_FAILURES = (Reason.CRASH, Reason.TIMEOUT, Reason.MEMORY_LIMIT)
 _CALM_AFTER = 120.0  # without a failed boot
 
 
@@ -235,7 +236,7 @@ class Pool:
 
     def on_exit(self, worker: Worker, code: int) -> None:
         had_jobs = bool(worker.jobs or worker.done)
-        was_starting = not worker.has_booted and worker.reason in (Reason.CRASH, Reason.TIMEOUT)
+        was_starting = not worker.has_booted and worker.reason in _BOOT_FAILURES
         del self.workers[worker]
         self.leaving.discard(worker)
         self._crew.on_exit(worker, code)
@@ -243,7 +244,9 @@ class Pool:
         self._log_exit(worker, code)
         died_young = not had_jobs and time.monotonic() - worker.born < 1
         crashed_itself = worker.reason is Reason.CRASH and code != -signal.SIGKILL
-        if worker.code is self.load.code and (was_starting or (died_young and crashed_itself)):
+        never_fit = worker.reason is Reason.MEMORY_LIMIT and not had_jobs
+        failed = was_starting or never_fit or (died_young and crashed_itself)
+        if worker.code is self.load.code and failed:
             self._boot_failed(worker.role, boot_failure(worker, code))
         self.adjust()
 

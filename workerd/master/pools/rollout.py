@@ -7,7 +7,7 @@ from typing import Any
 from workerd.config.load import Loader
 from workerd.core.catalog import CALLBACK_TASK, OWN_POOL
 from workerd.core.errors import CatalogError, WorkerdError
-from workerd.core.parsing.values import show_duration
+from workerd.core.parsing.values import show_duration, show_size
 from workerd.core.pools import Runner, pool_of, pools_of
 from workerd.linux.processes import describe_exit
 from workerd.master.launchers import Launchers
@@ -168,8 +168,15 @@ def _problems_of(worker: Worker) -> list[str]:
     return [*others, f"{last}\n{_printed_by(worker)}".strip()]
 
 
+def over_limit(worker: Worker) -> str:
+    limit = show_size(worker.code.settings.memory_limit or 0)
+    return f"took over {limit} of memory, the pool's memory_limit"
+
+
 def boot_failure(worker: Worker, code: int) -> str:
     """Why a worker did not come to serve."""
+    if worker.reason is Reason.MEMORY_LIMIT:
+        return f"a worker with no job {over_limit(worker)}"
     if worker.reason is Reason.TIMEOUT:
         limit = show_duration(worker.code.settings.start_timeout)
         return f"importing the task code took over {limit} (pool.start_timeout)"

@@ -17,6 +17,7 @@ from workerd.master.loop import Loop, Receiver
 class Child(Protocol):
     def on_fork(self, pid: int) -> None: ...
     def on_exit(self, code: int, cause: str = "") -> None: ...
+    def on_over_limit(self) -> None: ...
     def on_orphaned(self) -> None: ...
 
 
@@ -62,6 +63,8 @@ class Template:
         if kind == "exited":
             if pid in self._children:
                 self._child_exited(pid, detail)
+        elif kind == "over limit":
+            self._children[pid].on_over_limit()
         elif not pid:
             self._forking.popleft().on_exit(1, f"it could not be forked: {detail}")
         else:

@@ -142,6 +142,10 @@ class Worker:
     def on_fork(self, pid: int) -> None:
         self.pid = pid
 
+    def on_over_limit(self) -> None:
+        """Its template is about to kill it."""
+        self.move(WorkerEvent.TERMINATE, Reason.MEMORY_LIMIT)
+
     def on_orphaned(self) -> None:
         """Its template has died, so nothing would end its jobs if the master were stopped."""
         self.move(WorkerEvent.RETIRE, Reason.RELOAD)

@@ -33,6 +33,7 @@ class Reason(StrEnum):
     CANCEL = "cancel"
     MAX_JOBS = "max_jobs"
     MAX_MEMORY = "max_memory"
+    MEMORY_LIMIT = "memory_limit"
     RELOAD = "reload"
     LEFTOVERS = "leftovers"
     STOP = "stop"

@@ -20,6 +20,9 @@ ELSEWHERE = ["another host"]  # as a task's `hosts`: no claim here takes it
 _KEPT = (
     "call",
     "queue",
+    "fixed_queue",
+    "lock",
+    "submit",
     "priority",
     "timeout",
     "on_crash",

@@ -93,6 +93,7 @@ def _followers_of(tx: Transaction, ended: list[Job]) -> list[Job]:
             text = _text(_handed_to(target, record))
             followers.append(Job(id, handler, target.queue, target.priority, "on_failure", text))
             followers[-1].tenant = job.tenant
+            followers[-1].lock_key = target.lock or None
     return followers
 
 

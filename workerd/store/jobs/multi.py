@@ -42,7 +42,8 @@ def retry_children(tx: Transaction, seqs: list[int]) -> list[int]:
 
 def make_children(tx: Transaction, seqs: list[int]) -> list[int]:
     parents, undone = children.parents_in(tx, Chore.MAKE_CHILDREN, seqs)
-    allowance, validator = tx.chores.allowance, Validator(tx.catalog)
+    allowance = tx.chores.allowance
+    validator = Validator(tx.catalog, trusted=True)  # who may start them was checked at the submit
     fitting = [parent for parent in parents if allowance.take(0, parent.size or 0)]
     large = [parent.seq for parent in fitting if parent.args is None]
     payloads = rows.payloads_of(tx.db, large) if large else {}

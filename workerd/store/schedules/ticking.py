@@ -47,7 +47,8 @@ class Schedules:
         hosts_for: HostsFor | None = None,
     ) -> None:
         self.catalog = catalog
-        self._validator = Validator(catalog)
+        self._validator = Validator(catalog, trusted=True)
+        self._run_time_validator = Validator(catalog)
         self._hosts_for = hosts_for
         names = catalog.schedules if names is None else names
         self.timetables = {name: timetable_of(catalog, name) for name in names}
@@ -145,7 +146,8 @@ class Schedules:
         start = tick if tx.now - tick < ticks.GRACE else tx.now
         if jitter:
             start += random.uniform(0, jitter)
-        job = self._validator.job(request, id, entry.name, start)
+        validator = self._run_time_validator if entry.definition else self._validator
+        job = validator.job(request, id, entry.name, start)
         if isinstance(job, Rejection):
             raise UsageError(job.reason)
         job.due_at = job.due_at or start

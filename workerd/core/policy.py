@@ -1,0 +1,22 @@
+"""What the catalog forbids a job of a task. `Validator` applies this to jobs from everywhere."""
+
+from workerd.core.catalog import Task
+from workerd.core.job import Job
+
+
+def has_rules(task: Task) -> bool:
+    return bool(task.lock or task.fixed_queue or not task.submit)
+
+
+def enforce(task: Task, job: Job, trusted: bool) -> None:
+    """Give the job its task's lock. Raises ValueError for what the task does not allow."""
+    if not (task.submit or trusted):
+        raise ValueError(
+            f'the task "{job.task}" has `submit: false`, so only the catalog\'s schedules and '
+            "operators may start it"
+        )
+    if task.fixed_queue and job.queue != task.queue:
+        raise ValueError(f'queue: the task "{job.task}" runs only in "{task.queue}"; leave it out')
+    if task.lock and job.lock_key not in (None, task.lock):
+        raise ValueError(f'lock: the task "{job.task}" has the lock "{task.lock}"; leave it out')
+    job.lock_key = task.lock or job.lock_key
