@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 PAGE = (Path(__file__).parents[2] / "docs/schedules.md").read_text()
-CATALOG, SESSION, CRONTAB, IMPORTED = re.findall(r"(?s)```\w+\n(.*?)```", PAGE)
+CATALOG, SESSION, CRONTAB, IMPORTED = re.findall(r"(?s)```(?!python)\w+\n(.*?)```", PAGE)
 
 
 def test_listing_is_as_the_manual_shows(site):

@@ -164,3 +164,29 @@ def test_listing_needs_no_daemon_and_follows_daylight_saving(site):
     text = site.cli("schedules", "--from", "2027-03-27T12:00:00Z", "--count", 1).stdout
     assert "2027-03-28 03:00:00 CEST" in text and "At 02:30 every day (Europe/Berlin)" in text
     assert 'did you mean "nightly"' in site.cli("schedules", "run", "nighty", status=2).stderr
+
+
+def test_schedule_that_is_put_with_no_daemon_ticks_over_kills_and_reloads(site):
+    site.configure(schedules={"yearly": NEW_YEAR})
+    keys = ("--every", "50ms", "--missed", "run_all", "--max-missed", 5000, "--overlap", "allow")
+    site.cli("schedules", "put", "fast", "value=7", "--task", "echo", *keys)
+    for _ in range(2):
+        site.start().ask("reload")
+        moment = time.time()
+        until(lambda: max(ticks_of(site, "fast"), default=0) > moment)  # noqa: B023
+        site.kill()
+    assert {round(b - a, 3) for a, b in pairwise(ticks_of(site, "fast"))} == {0.05}
+    origins = {each["name"]: each["origin"] for each in site.json("schedules")}
+    assert origins == {"yearly": "catalog", "fast": "run_time"}
+    site.cli("schedules", "delete", "fast")
+    assert list(listed(site)) == ["yearly"]
+
+
+def test_more_schedules_than_one_transaction_ticks_all_get_their_jobs(site):
+    site.configure().cli("pause")
+    keys = {"task": "echo", "every": "2s"}
+    site.start().drop(
+        [{"task": "workerd.put_schedule", "args": {"name": f"s{n}", **keys}} for n in range(2100)]
+    )
+    site.wait_for_count(2100, "queued")
+    assert len(listed(site)) == 100

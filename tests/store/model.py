@@ -34,8 +34,8 @@ from workerd.store.db import results, rows
 from workerd.store.jobs import after_end, chores, cycles, outcomes, ready_queue, retention, timers
 from workerd.store.jobs.after_end import settle
 from workerd.store.jobs.claim import Claimer
-from workerd.store.jobs.submit import submit
 from workerd.store.jobs.transaction import Transaction
+from workerd.store.submit import Sent, submit
 
 QUEUES = {
     "default": Queue(),
@@ -202,7 +202,7 @@ class Model:
         known = [id for id in self.jobs if id[0] == "j" and "@" not in id]
         jobs = jobs or [self.request(known) for _ in range(self.random.randint(1, 5))]
         requests = [decode(json.dumps(job).encode()) for job in jobs]
-        return lambda tx: submit(tx, Validator(tx.catalog), [(requests, "model", tx.now)])
+        return lambda tx: submit(tx, Validator(tx.catalog), [Sent(requests, "model", tx.now)])
 
     def submit(self, daemon):
         def note(results):

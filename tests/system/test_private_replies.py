@@ -172,3 +172,13 @@ def test_without_acls_another_daemon_keeps_the_reply_closed_and_all_are_told(wit
     assert readers(site.replies / "a.json") == []
     assert workerd.Client(site.spool).handle("a").wait(30)["state"] == "succeeded"
     assert "without ACLs" in site.cli("doctor", status=1).stdout
+
+
+def test_a_user_controls_only_the_jobs_that_it_dropped(site):
+    site.start(share_replies=True)
+    drop(site, ANN, {"id": "anns", "task": "echo", "delay": "1h"})
+    cancel = "print(client.handle('anns').cancel().result(30))"
+    assert "belongs to another submitter" in with_client(site, BOB, cancel)
+    assert with_client(site, ANN, cancel) == "None"
+    assert site.show("anns")["state"] == "cancelled"
+    assert not list(site.rejected.iterdir())

@@ -166,7 +166,7 @@ def choke(word):
             raise KeyError(word)
         return refused
 
-    wrap(_STORE + "jobs.submit:accept", accept)
+    wrap(_STORE + "submit:accept", accept)
 
 
 def die_queuing(id):

@@ -94,7 +94,10 @@ def test_limited_tokens_reach_only_their_own_endpoints(api):
         }
 
     anybody = {("GET", "/access"), ("GET", "/openapi.json")}
-    assert reachable(SUBMIT_TOKEN) == {("POST", "/jobs"), *anybody}
+    verbs = ("cancel", "retry", "signals/{name}")
+    on_own_jobs = {("POST", f"/jobs/{{id}}/{verb}") for verb in verbs}
+    on_own_schedules = {(method, "/schedules/{name}") for method in ("PUT", "DELETE")}
+    assert reachable(SUBMIT_TOKEN) == {("POST", "/jobs"), *on_own_jobs, *on_own_schedules, *anybody}
     assert reachable(READ_TOKEN) == {("GET", e.path) for e in ENDPOINTS if e.method == "GET"}
     access = api.get("/access", token=SUBMIT_TOKEN).json
     assert access == {"rights": ["submit"], "tasks": [], "queues": []}

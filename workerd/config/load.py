@@ -28,11 +28,13 @@ from workerd.core.catalog import (
     TenantLimits,
 )
 from workerd.core.errors import CatalogError, quoted, unknown
+from workerd.core.ids import NAME
 from workerd.core.pools import Runner, discovers, pool_of, route_of, runner_of
 from workerd.core.request import MAX_KEY, Rejection, Request, decode
 from workerd.core.validate import Validator
+from workerd.core.verbs import VERB_QUEUE, VERBS
 
-_NAME = re.compile(r"\w[\w.:-]{0,199}")
+_RESERVED = frozenset({CALLBACK_TASK, CALLBACK_QUEUE, VERB_QUEUE, *VERBS})
 _PLACES = re.compile(rb"^(?:spool|state|store|user|host): .*", re.MULTILINE)
 _SHORTEST_LEASE = 6
 _SECTIONS = ("pools", "queues", "tasks", "schedules")
@@ -151,7 +153,7 @@ class Loader:
             complain("", "it has no `tasks:`; `workerd init` writes an example")
         for section in _SECTIONS:
             for name in getattr(catalog, section):
-                if not _NAME.fullmatch(name) or name in (CALLBACK_TASK, CALLBACK_QUEUE):
+                if not NAME.fullmatch(name) or name in _RESERVED:
                     complain(f"{section}.{name}", "use a name of letters, digits and . _ : -")
         self._check_pool("pool", catalog.pool)
         for name, pool in catalog.pools.items():
@@ -231,7 +233,7 @@ class Loader:
         builder.file = builder.places[key] = options.pop("place")
         node = yaml.representer.SafeRepresenter().represent_data(options)
         task = builder.build(node, Task, key)
-        if not _NAME.fullmatch(name):
+        if not NAME.fullmatch(name):
             builder.complain(key, "use a name of letters, digits and . _ : -")
         if task is not INVALID:
             entry = self._written_tasks.get(name, Task())
@@ -341,8 +343,6 @@ class Loader:
             if not builder.faulty & {key, f"{key}.cron", f"{key}.every"}:
                 for field, problem in check_schedule(schedule, self.catalog):
                     builder.complain(f"{key}.{field}".rstrip("."), problem)
-            if "id" in schedule.job:
-                builder.complain(f"{key}.id", "a tick's id is made from its time; leave it out")
             job: object = decode(msgspec.json.encode(schedule.job))
             if isinstance(job, Request) and complete:
                 job = validator.job(job, name, name, time.time())

@@ -27,6 +27,14 @@ class UnknownSchedule(UsageError):
     pass
 
 
+class NotOwned(UsageError):
+    """A submitter asked to change what is not its own."""
+
+
+class InvalidVerb(UsageError):
+    """A verb can never be done as it is written."""
+
+
 class JobEnded(UsageError):
     """What was asked for needs a job that has not ended."""
 

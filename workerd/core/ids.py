@@ -6,6 +6,7 @@ import time
 
 from workerd.core.errors import quoted
 
+NAME = re.compile(r"\w[\w.:-]{0,199}")  # of a task, a queue, a pool or a schedule
 _CHOSEN = re.compile(r"[A-Za-z0-9._:-]{1,200}")
 
 

@@ -55,7 +55,15 @@ UNSUCCESSFUL = frozenset({State.FAILED, State.CANCELLED, State.EXPIRED})
 ENDED = UNSUCCESSFUL | {State.SUCCEEDED}
 
 ErrorKind = Literal[
-    "exception", "exit", "timeout", "memory", "crash", "interrupted", "dependency", "rejected"
+    "exception",
+    "exit",
+    "timeout",
+    "memory",
+    "crash",
+    "interrupted",
+    "dependency",
+    "rejected",
+    "replaced",
 ]
 
 
@@ -148,6 +156,8 @@ class Notes(Struct, omit_defaults=True, gc=False):
     needs_too_large: bool = False  # the results of `after` are not handed to it
     follow_up_owed: bool = False
     merged_into: str | None = None
+    revision: str | None = None  # it was sent with `replace`
+    replaced: bool = False  # a newer job has taken its place
     invalid: bool = False  # only the record of a rejection, which must never run
     result_omitted: str | None = None  # why a job that succeeded has no result
     background: list[Background] | None = None

@@ -24,7 +24,9 @@ MOVES: dict[State | None, dict[Move, State]] = {
         Move.DELAY: State.SCHEDULED,
         Move.WAIT: State.WAITING,
         Move.QUEUE: State.QUEUED,
+        Move.SUCCEED: State.SUCCEEDED,  # a verb, which is done at once
         Move.FAIL: State.FAILED,
+        Move.CANCEL: State.CANCELLED,  # a job that came with it has replaced it
         Move.EXPIRE: State.EXPIRED,
     },
     State.SCHEDULED: {

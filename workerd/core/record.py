@@ -30,6 +30,7 @@ class Record(Struct, kw_only=True):
     host: str | None = None
     source: str
     merged_into: str | None = None
+    revision: str | None = None  # of a job that was sent with `replace`
     created_at: str | None
     due_at: str | None = None
     started_at: str | None = None
@@ -76,6 +77,7 @@ def record_of(job: Job) -> Record:
         host=job.host,
         source=job.source,
         merged_into=job.notes.merged_into if job.notes else None,
+        revision=job.notes.revision if job.notes else None,
         created_at=rfc3339(job.created_at),
         due_at=rfc3339(job.due_at),
         started_at=rfc3339(job.started_at),

@@ -72,6 +72,10 @@ class Request(Struct, forbid_unknown_fields=True, gc=False):
     expires_in: Annotated[Any, values.duration, "The latest start: a duration from the drop"] = None
     expires_at: Annotated[Any, values.timestamp, "The latest start: a time with a zone"] = None
     unique: Annotated[Any, _key, "A key: merge into an unstarted job of this task with it"] = None
+    replace: Annotated[
+        Any, values.boolean, "Take the place of the unstarted job with this id or unique key"
+    ] = None
+    revision: Annotated[Any, _key, "With `replace`: a key that makes sending it twice safe"] = None
     lock: Annotated[Any, _key, "A key: jobs that share it run one at a time, in order"] = None
     tenant: Annotated[Any, _key, "A key: the tenants of a queue take turns"] = None
     after: Annotated[Any, _ids, "Ids that must succeed first"] = None
@@ -113,7 +117,7 @@ def reject(request: Request, reason: str) -> Rejection:
         reply = request.reply is not None and values.boolean(request.reply)
         return Rejection(reason, chosen_id(request.id), request.task, reply)
     except ValueError:
-        return Rejection(reason)
+        return Rejection(reason, task=request.task)
 
 
 decode_exact = msgspec.json.Decoder(Request).decode

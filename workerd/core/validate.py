@@ -12,6 +12,7 @@ from msgspec.structs import astuple, replace
 from workerd.core import placeholders, policy
 from workerd.core.catalog import CALLBACK_QUEUE, DEFAULT_QUEUE, Catalog, Task, offered_tasks
 from workerd.core.errors import quoted, unknown
+from workerd.core.ids import new_id
 from workerd.core.job import Job, Notes, noted
 from workerd.core.jsontext import has_more_values, nested_deeper
 from workerd.core.parsing.values import show_size
@@ -24,6 +25,7 @@ from workerd.core.request import (
     decode,
     reject,
 )
+from workerd.core.verbs import VERB_FIELDS, VERB_QUEUE, Verb
 
 _MOST_DECODED = 500_000
 _NO_OPTIONS = (None,) * len(OPTIONS)
@@ -79,6 +81,19 @@ class Validator:
             return reject(request, str(error))
         return job
 
+    def verb(self, request: Request, id: str, source: str, dropped_at: float) -> Job | Rejection:
+        """As `job`, for a request whose task is a verb. The store checks its arguments."""
+        try:
+            args = self._compact(request.args, str(request.args, "utf-8"))
+            verb = Verb(id, request.task, VERB_QUEUE, 0, source, args)
+            for name in OPTIONS:
+                if name not in VERB_FIELDS and getattr(request, name) is not None:
+                    raise ValueError(f"{name}: a verb is done at once, and has no such field")
+            self._apply(verb, astuple(request)[2:], dropped_at)
+        except ValueError as error:
+            return reject(request, str(error))
+        return verb
+
     def knows(self, missing: MissingName) -> bool:
         known = self._tasks if missing.kind == "task" else self._queues
         return len(_names_like(known, missing.name)) == 1
@@ -111,6 +126,8 @@ class Validator:
         job.notes = notes = Notes(
             get("reply", False), "", get("after"), get("callback"), get("meta")
         )
+        if get("replace"):
+            notes.revision = get("revision") or new_id()
         if not given.keys().isdisjoint(_TIMING):
             notes.timing = [get(name) for name in _TIMING]
             notes.scheduled_for = _moment(given, "delay", "run_at", dropped_at)

@@ -29,7 +29,7 @@ _OPS: dict[str, dict[str, Any]] = {
     "reload": {},
     "stop": {"now": bool},
     "scale": {"size": _Size, "pool": str | None},
-    "submit": {"body": bytes, "source": str},
+    "submit": {"body": bytes, "source": str, "sender": str | None},
     "wait": {"id": str, "seconds": _Seconds},
     **{
         name: {
@@ -40,7 +40,7 @@ _OPS: dict[str, dict[str, Any]] = {
 }
 _FOR_OPERATORS = frozenset(
     {"status", "totals", "missing_code", "record", "wait", "reload", "pause", "retry", "cancel"}
-    | {"start", "run_schedule", "pause_schedule"}
+    | {"start", "verb", "run_schedule", "pause_schedule"}
 )
 _PEER = struct.Struct("iII")  # pid, uid and gid
 

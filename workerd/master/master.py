@@ -119,6 +119,7 @@ class Master:
             lambda: metric_definitions.pool_metrics(self.pools, metrics),
             lambda: metric_definitions.work_metrics(metrics, self.catalog),
             lambda: metric_definitions.store_metrics(self.catalog),
+            lambda: metric_definitions.refusal_metrics(self._writer.refusals),
             lambda: self._scheduler.metrics(self.catalog),
             lambda: stalls.metrics(self.catalog),
             streaks.metrics,

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 
 from workerd.core.request import Rejection, Request
+from workerd.core.verbs import VERBS
 
 _BLOCK = 1 << 20
 _OVERLAP = 8  # longer than any match
@@ -16,7 +17,7 @@ _ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
 
 class Tie(Enum):
     LOCK = auto()  # it must follow every earlier job with its lock
-    AFTER = auto()  # it may name any earlier job
+    AFTER = auto()  # it may name, replace or act on any earlier job
 
 
 def ties_of(requests: Iterable[Request | Rejection]) -> set[Tie]:
@@ -29,6 +30,8 @@ def ties_of(requests: Iterable[Request | Rejection]) -> set[Tie]:
         if request.lock is not None or (has_children and _may_have(_LOCK_FIELD, text)):
             ties.add(Tie.LOCK)
         if request.after is not None or (has_children and _may_have(_AFTER_FIELD, text)):
+            ties.add(Tie.AFTER)
+        if request.replace is not None or request.task in VERBS:
             ties.add(Tie.AFTER)
     return ties
 

@@ -11,14 +11,14 @@ from msgspec.json import encode
 
 from workerd.core.errors import UsageError, printable, unknown
 from workerd.core.events import INFO, Event
-from workerd.core.job import ENDED, UNSUCCESSFUL, Job, State
+from workerd.core.job import ENDED, Job, State
 from workerd.core.request import Rejection, decode
 from workerd.core.validate import Validator
+from workerd.store import submit
 from workerd.store.db.results import records_of
-from workerd.store.jobs import background, signals, submit
+from workerd.store.jobs import background, signals
 from workerd.store.jobs.cancel import cancel_jobs, withdraw_jobs
-from workerd.store.jobs.gates import admit, admit_when_due, find_needs
-from workerd.store.jobs.retry import obstacles, reopen
+from workerd.store.jobs.retry import RETRY_RULE, can_be_retried, retry_jobs
 from workerd.store.jobs.transaction import Transaction
 from workerd.store.schedules import by_hand
 
@@ -110,32 +110,19 @@ def confirm_cancel(tx: Transaction, answer: dict[str, Any], seqs: Iterable[int])
     return {"done": done, "skipped": answer["skipped"] | missed}
 
 
-def _backs_off(job: Job) -> bool:
-    """A scheduled job that has never started waits for a time that its submitter chose."""
-    return job.state == State.SCHEDULED and job.attempts > 0
-
-
 def retry(tx: Transaction, ids: list[str], state: str | None = None) -> dict[str, Any]:
-    rule = "only a job that failed, was cancelled, expired or waits for its retry can be retried"
-    jobs, answer = _choose(
-        tx, ids, state, lambda job: job.state in UNSUCCESSFUL or _backs_off(job), rule
-    )
-    ended = [job for job in jobs if job.state in UNSUCCESSFUL]
-    needs = find_needs(tx, (id for job in ended if job.notes for id in job.notes.after or ()))
-    if hopeless := obstacles(ended, needs):
-        jobs = [job for job in jobs if job.id not in hopeless]
-        ended = [job for job in ended if job.id not in hopeless]
-        answer["done"] = [job.id for job in jobs]
-        answer["skipped"] |= hopeless
-    for job in jobs:
-        tx.note(INFO, "job retried", job)
-    hurried = list(filter(_backs_off, jobs))
-    for job in hurried:
-        job.due_at = tx.now
-    admit_when_due(tx, hurried)
-    reopen(tx, ended)
-    admit(tx, ended, needs)
-    return answer
+    jobs, answer = _choose(tx, ids, state, can_be_retried, RETRY_RULE)
+    hopeless = retry_jobs(tx, jobs)
+    done = [id for id in answer["done"] if id not in hopeless]
+    return {"done": done, "skipped": answer["skipped"] | hopeless}
+
+
+def verb(
+    tx: Transaction, task: str, arguments: str, source: str, sender: str | None = None
+) -> None:
+    from workerd.store.verbs import do_verb
+
+    do_verb(tx, task, arguments, source, sender)
 
 
 def pause(tx: Transaction, queue: str, paused: bool) -> None:
@@ -154,7 +141,7 @@ def start(tx: Transaction, jobs: list[str]) -> list[str]:
     """Submit as an operator, whom `submit: false` does not bind. Returns why any were refused."""
     if len(jobs) > MOST_IDS:
         raise UsageError(f"an operator starts at most {MOST_IDS} jobs at once")
-    sent = [([decode(each.encode()) for each in jobs], "operator", tx.now)]
+    sent = [submit.Sent([decode(each.encode()) for each in jobs], "operator", tx.now)]
     results = submit.submit(tx, Validator(tx.catalog, trusted=True), sent)
     return [each.reason for each in results if isinstance(each, Rejection)]
 
@@ -171,6 +158,7 @@ ACTIONS: dict[str, Callable[..., Any]] = {
     "retry": retry,
     "signal": signals.send,
     "start": start,
+    "verb": verb,
     "pause": pause,
     "run_schedule": by_hand.run_schedule,
     "pause_schedule": by_hand.pause_schedule,

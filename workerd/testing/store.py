@@ -16,9 +16,10 @@ from workerd.core.record import Record, record_of_rejection
 from workerd.core.request import Rejection, decode
 from workerd.core.validate import Validator
 from workerd.scheduling.demand import Demand, Route
+from workerd.store import submit
 from workerd.store.db import results
 from workerd.store.db.sqlite import IN_MEMORY, Sqlite
-from workerd.store.jobs import after_end, chores, submit, timers
+from workerd.store.jobs import after_end, chores, timers
 from workerd.store.jobs.claim import Claimer
 from workerd.store.jobs.transaction import Transaction
 
@@ -62,7 +63,7 @@ class MemoryStore:
 
     def submit(self, ids: list[str], lines: list[str]) -> None:
         requests = [decode(line.encode()) for line in lines]
-        validated = submit.validate(self._validator, [(requests, HOST, self.now)])
+        validated = submit.validate(self._validator, [submit.Sent(requests, HOST, self.now)])
         for job in validated.results:
             if isinstance(job, Job):
                 self._allow_for_real_time(job)

@@ -4,11 +4,22 @@ import logging
 
 from aiohttp import web
 
-from workerd.core.errors import NotRunning, StoreError, UsageError, quoted
+from workerd.core.errors import (
+    InvalidVerb,
+    NotOwned,
+    NotRunning,
+    StoreError,
+    UnknownJob,
+    UnknownSchedule,
+    UsageError,
+    quoted,
+)
 from workerd.web import api, dashboard  # noqa: F401  # `api` fills ENDPOINTS
 from workerd.web.answers import Refusal
 from workerd.web.backend import Backend
-from workerd.web.endpoint import ENDPOINTS, Endpoint, parse_query, rights_of
+from workerd.web.endpoint import ENDPOINTS, Endpoint, lack_of_right, parse_query, rights_of
+
+_STATUSES = {NotOwned: 403, UnknownJob: 404, UnknownSchedule: 404, InvalidVerb: 422}
 
 
 def make_app(backend: Backend) -> web.Application:
@@ -39,7 +50,7 @@ def _route(backend: Backend, methods: dict[str, Endpoint]) -> dashboard.Route:
                 raise Refusal(405, f"this path takes {allowed}", {"Allow": allowed})
             rights = rights_of(request, backend.tokens)
             if endpoint.right and endpoint.right not in rights:
-                raise Refusal(403, f"this token may only {' and '.join(sorted(rights))}")
+                raise lack_of_right(rights)
             return await endpoint.handler(backend, request, parse_query(endpoint.query, request))
         except Exception as error:
             return _refusal_for(error).response()
@@ -53,7 +64,7 @@ def _refusal_for(error: Exception) -> Refusal:
     if isinstance(error, StoreError | NotRunning):
         return Refusal(503, str(error), {"Retry-After": "1"})
     if isinstance(error, UsageError):
-        return Refusal(409, str(error))
+        return Refusal(_STATUSES.get(type(error), 409), str(error))
     logging.error("a request failed", exc_info=error)
     return Refusal(500, "workerd met a fault; its log has the details")
 

@@ -79,6 +79,16 @@ def parse_query(query: type[Struct], request: web.Request) -> Struct:
     return query(**given)
 
 
+def sender_of(request: web.Request, tokens: Tokens) -> str | None:
+    """Names the token as the owner of what it submits; None for one that may act on everything."""
+    token = digest(request.headers["Authorization"].partition(" ")[2].strip())
+    return None if "operate" in tokens.get(token, ()) else f"token {token[:8].hex()}"
+
+
+def lack_of_right(rights: frozenset[Right]) -> Refusal:
+    return Refusal(403, f"this token may only {' and '.join(sorted(rights))}")
+
+
 def rights_of(request: web.Request, tokens: Tokens) -> frozenset[Right]:
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer":

@@ -32,6 +32,8 @@ def _ids(value: Any) -> list[Any]:
 # The rest of a job's validity takes the catalog or the store, so the daemon decides it.
 FIELDS: dict[str, Callable[[Any], Any] | None] = {
     **dict.fromkeys(("task", "args", "queue", "unique", "lock", "tenant", "callback", "meta")),
+    "replace": values.boolean,
+    "revision": str,
     "id": chosen_id,
     "reply": values.boolean,
     "priority": values.integer,
@@ -70,6 +72,8 @@ class Batch:
         fields = {**job} if job.keys() <= _PLAIN else _parsed(job)
         if self._meta:
             fields["meta"] = self._meta | fields.get("meta", {})
+        if fields.get("replace"):  # so that a request which is repeated replaces nothing again
+            fields.setdefault("revision", self.name)
         chosen = fields.get("id")
         id = fields["id"] = chosen or f"{self.name}{len(self.ids):05x}"
         try:
@@ -82,8 +86,8 @@ class Batch:
         self.lines.append(line)
         if fields.get("reply"):
             self.replying.add(id)
-            if chosen:
-                self.chosen[id] = line
+        if chosen:
+            self.chosen[id] = line
 
     def data(self) -> bytes:
         return "\n".join([*self.lines, ""]).encode()

@@ -7,7 +7,7 @@ import os
 from workerd.api import transactions
 from workerd.api.client.batch import Batch
 from workerd.api.client.errors import InvalidJob, Unreachable
-from workerd.api.client.handle import Handle
+from workerd.api.client.handle import Handle, send_or_hold
 from workerd.api.client.spool import Spool
 from workerd.core.errors import CatalogError, UsageError
 from workerd.core.ids import chosen_id
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from workerd.api.client.fields import Fields
     from workerd.api.client.route import Route
+    from workerd.api.client.schedules import Schedules
     from workerd.core.catalog import Catalog
 
 _RETRY_FOR = 30
@@ -65,6 +66,12 @@ class Client:
     def route(self) -> Route:
         return self.diverted or self._route or _default().route
 
+    @property
+    def schedules(self) -> Schedules:
+        from workerd.api.client.schedules import Schedules
+
+        return Schedules(self.route)
+
     def submit(self, task: str, args: Any = None, **fields: Unpack[Fields]) -> Handle:
         """Submit one job. It is stored when this returns, or inside `atomic()` at the commit."""
         batch = Batch()
@@ -84,13 +91,7 @@ class Client:
     def send(self, batch: Batch) -> list[Handle]:
         if not batch.ids:
             return []
-        route = self.route
-        if route.waits_for_commit and (connections := transactions.awaiting_commit()):
-            from workerd.api.client.held import Held
-
-            route = Held(route, batch, connections)
-        else:
-            route = route.send(batch)
+        route = send_or_hold(self.route, batch)
         return [
             Handle(route, id, route.needs_reply and id not in batch.replying) for id in batch.ids
         ]

@@ -17,6 +17,8 @@ class Fields(TypedDict, total=False):
     expires_in: float | str | timedelta | None
     expires_at: float | str | datetime | None
     unique: str | int | None
+    replace: bool | None
+    revision: str | int | None
     lock: str | int | None
     tenant: str | int | None
     after: str | Handle | Iterable[str | Handle] | None

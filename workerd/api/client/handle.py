@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import time
 
-from workerd.api.client.errors import JobFailed, ResultOmitted
+from workerd.api import transactions
+from workerd.api.client.batch import Batch
+from workerd.api.client.errors import InvalidJob, JobFailed, ResultOmitted
 from workerd.core.errors import UsageError
 
 TYPE_CHECKING = False
@@ -28,12 +30,13 @@ else:  # `Handle[int]` works without the import of `typing`
 
 
 class Handle(_OfResult[R]):
-    __slots__ = ("_route", "_silent", "id", "result_type")
+    __slots__ = ("_retry", "_route", "_silent", "id", "result_type")
 
     def __init__(self, route: Route, id: str, silent: bool = False) -> None:
         self._route = route
         self.id = id
         self._silent = silent
+        self._retry: Handle[None] | None = None  # until that is done, the old end still shows
         self.result_type: Any = None  # the task's annotation, unless JSON has that type
 
     def __repr__(self) -> str:
@@ -45,7 +48,11 @@ class Handle(_OfResult[R]):
 
     def wait(self, timeout: float | None = None) -> Record:
         """The record, once the job has ended in any state. Raises TimeoutError."""
-        record = self._followed().wait(self.id, _deadline(timeout))
+        route, deadline = self._followed(), _deadline(timeout)
+        if self._retry and not self._retry._route.wait(self._retry.id, deadline):
+            raise self._too_late(timeout)
+        self._retry = None
+        record = route.wait(self.id, deadline)
         if record is None:
             raise self._too_late(timeout)
         return record
@@ -54,6 +61,37 @@ class Handle(_OfResult[R]):
         """What the task returned. Raises JobFailed, ResultOmitted or TimeoutError."""
         result: R = _result(self.wait(timeout), self.result_type)
         return result
+
+    def signal(self, name: str, value: Any = None, *, id: str | int | None = None) -> Handle[None]:
+        """Send a value for the job's `wait_for`. Sending it again under its `id` changes nothing.
+
+        Like `cancel` and `retry`, it gives the handle of the verb, whose `result()` raises if the
+        daemon has refused that.
+        """
+        args = {"job": self.id, "name": name, "value": value, "id": id}
+        return send_verb(self._route.onward, "workerd.signal", args)
+
+    def cancel(self) -> Handle[None]:
+        return send_verb(self._route.onward, "workerd.cancel", {"job": self.id})
+
+    def retry(self) -> Handle[None]:
+        """Run a failed, cancelled or expired job again. `result()` then waits for its new end."""
+        self._retry = send_verb(self._route.onward, "workerd.retry", {"job": self.id})
+        return self._retry
+
+    async def asignal(
+        self, name: str, value: Any = None, *, id: str | int | None = None
+    ) -> Handle[None]:
+        async with transactions.carried():
+            return await self._route.onward.call(lambda: self.signal(name, value, id=id))
+
+    async def acancel(self) -> Handle[None]:
+        async with transactions.carried():
+            return await self._route.onward.call(self.cancel)
+
+    async def aretry(self) -> Handle[None]:
+        async with transactions.carried():
+            return await self._route.onward.call(self.retry)
 
     async def arecord(self) -> Record | None:
         return await self._route.call(self.record)
@@ -65,7 +103,7 @@ class Handle(_OfResult[R]):
         route = self._followed()
         deadline = _deadline(timeout)
         pauses = route.pauses()
-        while not (record := await route.call(lambda: route.ended(self.id))):
+        while not (record := await route.call(self._ended)):
             if (left := deadline - time.monotonic()) <= 0:
                 raise self._too_late(timeout)
             await asyncio.sleep(min(next(pauses), left))
@@ -74,6 +112,12 @@ class Handle(_OfResult[R]):
     async def aresult(self, timeout: float | None = None) -> R:
         result: R = _result(await self.await_end(timeout), self.result_type)
         return result
+
+    def _ended(self) -> Record | None:
+        if self._retry and not self._retry._ended():
+            return None
+        self._retry = None
+        return self._route.ended(self.id)
 
     def _followed(self) -> Route:
         if self._silent:
@@ -85,6 +129,27 @@ class Handle(_OfResult[R]):
 
     def _too_late(self, timeout: float | None) -> TimeoutError:
         return TimeoutError(f"job {self.id} has not ended after {timeout:g}s")
+
+
+def send_or_hold(route: Route, batch: Batch) -> Route:
+    """Inside Django's `atomic()` it goes at the commit. Returns the route by which to follow it."""
+    if route.waits_for_commit and (connections := transactions.awaiting_commit()):
+        from workerd.api.client.held import Held
+
+        return Held(route, batch, connections)
+    return route.send(batch)
+
+
+def send_verb(route: Route, task: str, args: dict[str, Any]) -> Handle[None]:
+    from workerd.api.typed import Misfit, to_json
+
+    try:
+        args = to_json(args)
+    except Misfit as misfit:
+        raise InvalidJob(f"{task}: {misfit}") from None
+    batch = Batch()
+    batch.add({"task": task, "args": args, "reply": route.needs_reply})
+    return Handle(send_or_hold(route, batch), batch.ids[0])
 
 
 def _deadline(timeout: float | None) -> float:

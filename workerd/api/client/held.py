@@ -46,6 +46,10 @@ class Held(Route):
         for connection in connections:
             self._join(connection)
 
+    @property
+    def onward(self) -> Route:
+        return self._route.onward
+
     def _join(self, connection: Connection) -> None:
         # A hook that raises makes Django skip the later ones. So sending comes before the app's
         # hooks and never raises, and its error is raised afterwards, by a hook of its own.

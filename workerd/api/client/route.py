@@ -20,6 +20,11 @@ class Route:
     longest_pause = 0.05  # between two looks at a job
     waits_for_commit = True  # whether jobs submitted inside Django's `atomic()` are held back
 
+    @property
+    def onward(self) -> Route:
+        """The route for what is sent about a job that this one follows."""
+        return self
+
     def check(self) -> None:
         """Raise Unreachable if it is plain, without sending, that `send` would."""
 
@@ -62,6 +67,7 @@ def queued_record(job: dict[str, Any], created_at: float) -> Record:
         **{name: job.get(name) for name in ("id", "task", "queue", "args", "priority")},
         "tenant": None if job.get("tenant") is None else str(job["tenant"]),
         **dict.fromkeys(("result", "error", "progress", "pid", "host", "source", "merged_into")),
+        "revision": job.get("revision"),
         **dict.fromkeys(("result_omitted", "background", "due_at", "started_at", "finished_at")),
         "created_at": f"{datetime.fromtimestamp(created_at, UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
         "state": "queued",

@@ -44,7 +44,8 @@ class Spool(Route):
             raise self._trouble("jobs cannot be dropped in", error) from error
 
     def send(self, batch: Batch) -> Route:
-        follower = _ReusedIds(self.folder, batch) if batch.chosen else self
+        may_clash = not batch.replying.isdisjoint(batch.chosen)
+        follower = _ReusedIds(self.folder, batch) if may_clash else self
         draft, path = f"{self._incoming}/.{batch.name}", self.file_of(batch)
         receipt = f"{self.folder}/receipts/{batch.ids[0]}.json" if batch.receipt else ""
         try:
@@ -190,9 +191,14 @@ class _ReusedIds(Spool):
         record = super().ended(id)
         if not record or record["source"].startswith(self._name):
             return record
-        stored = record["queue"] is not None
-        same = stored and _essence(record) == _essence(json.loads(self._lines[id]))
-        return record if fresh and same else None
+        if not fresh or record["queue"] is None:  # the latter is a rejection
+            return None
+        sent, revision = json.loads(self._lines[id]), record.get("revision") or ""
+        if revision > self._name:  # a later job has taken its place
+            return record
+        if sent.get("replace"):
+            return record if revision == sent["revision"] else None
+        return record if _essence(record) == _essence(sent) else None
 
 
 def _essence(job: dict[str, Any]) -> tuple[str, Any]:

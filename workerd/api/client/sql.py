@@ -20,7 +20,11 @@ _SEND = """
     SELECT pg_current_xact_id()::text AS sent_in, count(workerd.enqueue(job))
     FROM unnest(%s::text[]) AS job
 """
-_READ = "SELECT workerd.job_record(%s), pg_current_xact_id_if_assigned()::text AS now_in"
+# A job that was refused because its id is in use is stored under another, which comes first.
+_READ = """
+    SELECT coalesce(workerd.job_record(%s), workerd.job_record(%s)),
+        pg_current_xact_id_if_assigned()::text AS now_in
+"""
 
 
 class Sql(Route):
@@ -35,11 +39,11 @@ class Sql(Route):
         return Sql(self._connection, self._row(_SEND, batch.lines)[0])
 
     def record(self, id: str) -> Record | None:
-        text = self._row(_READ, id)[0]
+        text = self._read(id)[0]
         return json.loads(text) if text else None
 
     def ended(self, id: str) -> Record | None:
-        text, transaction = self._row(_READ, id)
+        text, transaction = self._read(id)
         if not text:
             raise WorkerdError(
                 f"there is no job {id}; it was rolled back, or is past its retention"
@@ -51,6 +55,9 @@ class Sql(Route):
 
     async def call(self, function: Callable[[], T]) -> T:
         return await self._connection.call(function)
+
+    def _read(self, id: str) -> list[Any]:
+        return self._row(_READ, f"{id}@rejected.x{self._sent_in}", id)
 
     def _row(self, statement: str, *parameters: object) -> list[Any]:
         return self._connection.row(statement, parameters)

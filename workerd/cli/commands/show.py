@@ -53,6 +53,8 @@ def run(args: Namespace) -> int:
     if details["background"]:
         parts += ["", output.table(_BACKGROUND, map(_background_row, details["background"]))]
     output.show(*parts)
+    if details["refusals"]:
+        print("", *map(_refusal, details["refusals"]), sep="\n")
     if error and error.traceback:
         print("\n" + printable(error.traceback.rstrip(), "\n"))
     return 0
@@ -65,9 +67,17 @@ def _details(catalog: Catalog, id: str) -> dict[str, Any]:
         with suppress(WorkerdError):  # the store has the rest, with or without a daemon
             if cause := ask(catalog.state, "missing_code", 2, task=details["task"]):
                 details = reader.details(id, cause)
+    if details is None and (refusals := reader.refusals(id)):
+        lines = "\n".join(map(_refusal, refusals))
+        raise WorkerdError(f"there is no job {quoted(id, 220)}\n{lines}")
     if details is None:
         raise no_such_job(id)
     return details
+
+
+def _refusal(refusal: dict[str, Any]) -> str:
+    sent = f"{output.local_time(refusal['at'])}: a {refusal['verb']} from {refusal['source']}"
+    return printable(f"{sent} was {refusal['outcome']}: {refusal['reason']}")
 
 
 def _attempt_row(attempt: Attempt) -> list[object]:

@@ -30,8 +30,10 @@ from workerd.core.parsing import values
 from workerd.core.pools import discovers
 from workerd.core.request import OPTIONS, Rejection, Request
 from workerd.core.validate import Validator
+from workerd.core.verbs import VERBS
 
-_FLAGS = [name for name in OPTIONS if name != "meta"]
+_FLAGS = [name for name in OPTIONS if name not in ("meta", "revision")]
+_SWITCHES = ("reply", "replace")
 _MOST_PROBLEMS = 20
 
 
@@ -46,9 +48,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--spool", metavar="DIR", help="drop the jobs here, and read no catalog")
     add("--url", help="send the jobs to this API, with the token in $WORKERD_TOKEN")
     for name in _FLAGS:
-        action = {"reply": "store_const", "after": "append"}.get(name, "store")
+        flag = f"--{name.replace('_', '-')}"
         text = describes(Request.__annotations__[name]).replace("`", "")
-        add(f"--{name.replace('_', '-')}", action=action, const=name == "reply" or None, help=text)
+        if name in _SWITCHES:
+            add(flag, action="store_const", const=True, help=text)
+        else:
+            add(flag, action="append" if name == "after" else "store", help=text)
     output.add_json_flag(parser)
 
 
@@ -125,9 +130,8 @@ def _batch(
             key = (request.task, str(fields.get("queue")))
             if key not in validators:
                 validators[key] = _validator(catalog, *key)
-            checked = validators[key].job(
-                Request(request.task, request.args, **fields), "", "", now
-            )
+            check = validators[key].verb if request.task in VERBS else validators[key].job
+            checked = check(Request(request.task, request.args, **fields), "", "", now)
             if not isinstance(checked, Rejection):
                 line = msgspec.json.format(request.args, indent=-1).decode()
                 batch.add({"task": request.task, **fields}, line)

@@ -24,6 +24,7 @@ from workerd.core.parsing import values
 from workerd.operate import ask
 from workerd.store.queries import search
 from workerd.store.queries.reader import Reader
+from workerd.store.queries.schedule_status import Choice
 from workerd.store.queries.status import complete_status
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -56,7 +57,7 @@ class Watch:
         # The status already names a store that cannot be read.
         with contextlib.suppress(StoreError), contextlib.closing(Reader(catalog)) as reader:
             reading["failures"] = search.failures(reader, search.Search(), 0)[0][:_MOST_ROWS]
-            reading["schedules"] = reader.schedules(1)
+            reading["schedules"] = reader.schedules(1, chosen=Choice(limit=0))
         return reading
 
 

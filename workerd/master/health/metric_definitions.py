@@ -5,15 +5,18 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
+from itertools import product
 
 from workerd.core.attempt import Ending
 from workerd.core.catalog import Catalog
 from workerd.core.errors import StoreError
 from workerd.core.job import State
+from workerd.core.verbs import VERBS
 from workerd.linux.processes import resident_bytes
 from workerd.master.monitoring.metrics import RESTART_REASONS, Histogram, MetricDefinition, Metrics
 from workerd.master.pools.pools import Pools
 from workerd.master.pools.worker_state import IN_SERVICE
+from workerd.store.jobs.refusals import verb_of
 from workerd.store.queries.reader import QueueStatus, Reader
 
 gauge = partial(MetricDefinition, "gauge")
@@ -75,6 +78,13 @@ def work_metrics(metrics: Metrics, catalog: Catalog) -> Iterator[MetricDefinitio
     waits = {(queue,): metrics.waits.get(queue) or Histogram() for queue in catalog.queues}
     yield histogram("task_wait_seconds", "From due to started.", ("queue",), waits)
     yield counter("spool_rejected", "Files with jobs that cannot run.", (), {(): metrics.rejected})
+
+
+def refusal_metrics(counts: Counter[tuple[str, str]]) -> Iterator[MetricDefinition]:
+    verbs = ("submit", *sorted(map(verb_of, VERBS)))
+    values = {key: counts[key] for key in product(verbs, ("refused", "ignored"))}
+    text = "What submitters sent that came to nothing."
+    yield counter("refusals", text, ("verb", "outcome"), values)
 
 
 def store_metrics(catalog: Catalog) -> Iterator[MetricDefinition]:

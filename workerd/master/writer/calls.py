@@ -21,8 +21,8 @@ from workerd.master.writer.waits import Waits
 from workerd.store import actions
 from workerd.store.jobs.abandon import reason_for
 from workerd.store.jobs.after_end import settle
-from workerd.store.jobs.submit import Sent, submit
 from workerd.store.jobs.transaction import Transaction
+from workerd.store.submit import Sent, submit
 
 SHORT_OF_SPACE = "the store's disk is full, so it takes no new jobs; those it has go on"
 _CANCEL_POLL = 0.05  # another host's commits do not wake this one
@@ -149,9 +149,9 @@ class Calls(Step):
         if tx.catalog is not self._catalog:
             self._catalog, self._validator = tx.catalog, Validator(tx.catalog)
         bodies = [each.take_portion() for each in submits]
-        sent: list[Sent] = [
-            (piece.requests, printable(each.call.args["source"]), tx.now)
-            for each, pieces in zip(submits, bodies, strict=True)
+        sent = [
+            Sent(piece.requests, printable(args["source"]), tx.now, sender=args.get("sender"))
+            for args, pieces in zip((each.call.args for each in submits), bodies, strict=True)
             for piece in pieces
         ]
         results = iter(submit(tx, self._validator, sent))

@@ -6,10 +6,11 @@ from workerd.core.job import Job
 from workerd.core.request import MissingName, Rejection, Request
 from workerd.core.split import WINDOW
 from workerd.core.validate import Validator
+from workerd.core.verbs import VERBS
 from workerd.spool.bookmarks import Answer
 from workerd.spool.journal import Fault
 from workerd.spool.reading import Portion
-from workerd.store.jobs import submit
+from workerd.store import submit
 from workerd.store.jobs.transaction import Transaction
 
 Results = list[Job | Rejection]
@@ -19,7 +20,11 @@ class FileBatch:
     def __init__(self, portions: list[Portion], validator: Validator, skew: float) -> None:
         """`skew` is the store's time less this host's, by which a file was dropped."""
         self.portions = portions
-        sent = [(p.requests, p.reading.source, p.reading.file.dropped_at + skew) for p in portions]
+        files = [portion.reading.file for portion in portions]
+        sent = [
+            submit.Sent(each.requests, each.reading.source, file.dropped_at + skew, file.dropped_by)
+            for each, file in zip(portions, files, strict=True)
+        ]
         self._error: Exception | None = None
         try:
             self._validated = submit.validate(validator, sent)
@@ -29,14 +34,6 @@ class FileBatch:
             return
         # Among the results, a job that the store refuses gives way to its rejection.
         self._before_store = self._validated.results.copy()
-        if any(portion.reading.file.dropped_by for portion in portions):
-            self._set_droppers()
-
-    def _set_droppers(self) -> None:
-        for portion, results in self._by_portion(self._before_store):
-            for result in results:
-                if isinstance(result, Job):
-                    result.dropped_by = portion.reading.file.dropped_by
 
     def jobs(self) -> Iterator[Job]:
         return (each for each in self._before_store if isinstance(each, Job))
@@ -86,10 +83,11 @@ def lone_request(portion: Portion) -> Request | None:
 
 def _faults(portion: Portion, results: Results) -> list[Fault]:
     # A job whose sender is told that it has failed must not run later by itself.
+    # A verb that has had its answer leaves nothing for an operator to mend.
     return [
         Fault(span, result.reason, None if result.reply else result.missing)
         for span, result in zip(portion.spans(), results, strict=True)
-        if isinstance(result, Rejection)
+        if isinstance(result, Rejection) and not (result.reply and result.task in VERBS)
     ]
 
 

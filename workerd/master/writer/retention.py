@@ -10,7 +10,7 @@ from workerd.core.events import ERROR, Event
 from workerd.master.writer.file_thread import FileThread
 from workerd.master.writer.step import Step
 from workerd.spool import replies
-from workerd.store.jobs import retention
+from workerd.store.jobs import refusals, retention
 from workerd.store.jobs.tenant_limits import forget_idle_tenants
 from workerd.store.jobs.transaction import Transaction
 
@@ -78,6 +78,7 @@ class Retention(Step):
 
     def _finish_sweep(self, tx: Transaction) -> None:
         forget_idle_tenants(tx)
+        refusals.forget_old(tx)
         self._after = 0
         self._ahead, self._behind = deque(self._behind), []
         kept, spool = tx.catalog.retention, tx.catalog.spool

@@ -8,6 +8,7 @@ import math
 import select
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -52,6 +53,7 @@ class Writer:
         self._failing = False
         self.busy_since: float | None = None
         self.stopping = False
+        self.refusals: Counter[tuple[str, str]] = Counter()  # by verb and outcome
         self._db: Database | None = db
         self._host_id, self._channel, self._loop, self._log = host_id, channel, loop, log
         self._intake, self._calls, others = steps
@@ -154,6 +156,8 @@ class Writer:
             step.committed()
         for event in tx.events:
             self._log.event(*event)
+        if tx.refusals:
+            self.refusals.update(tx.refusals)
         self._failing, self._pause = False, 0
         if self._is_short_of_space:
             if not self.problem:

@@ -14,18 +14,18 @@ from workerd.core.job import EVERY_HOST, Error, Job, Notes, State
 from workerd.core.request import Rejection, Request, decode
 from workerd.core.validate import Validator, too_big
 from workerd.store.jobs.abandon import reason_for
-from workerd.store.jobs.submit import Sent, submit
 from workerd.store.jobs.transaction import Transaction
+from workerd.store.submit import Sent, submit
 
 SOURCE = "sql"
 MOST_JOBS = 2048
 _MOST_BYTES = 4 << 20
 _LARGEST_KEPT = 100_000  # of a rejected job's text
 _FIRST = f"""
-    SELECT number, id, CASE WHEN size <= ? THEN job END, sent_at, size FROM (
-        SELECT *, octet_length(job), sum(octet_length(job)) OVER (ORDER BY number)
+    SELECT number, id, CASE WHEN size <= ? THEN job END, sent_at, size, sender, sent_in FROM (
+        SELECT *, octet_length(job) AS size, sum(octet_length(job)) OVER (ORDER BY number) AS total
         FROM inbox ORDER BY number LIMIT {MOST_JOBS}
-    ) AS first (number, id, job, sent_at, size, total) WHERE total - size < {_MOST_BYTES}
+    ) AS first WHERE total - size < {_MOST_BYTES}
 """
 _REMOVE = "DELETE FROM inbox WHERE number IN ?"
 # A job that was put right may be sent again under its id.
@@ -41,6 +41,8 @@ class Entry(NamedTuple):
     text: str | None  # None if it is larger than `limits.job`
     sent_at: float
     size: int
+    sender: str | None
+    sent_in: str | None  # the sender's transaction
 
 
 def first(tx: Transaction) -> list[Entry]:
@@ -58,16 +60,17 @@ def take(
     """`refused` says by number why some cannot be stored. Returns how many were rejected."""
     tx.db.run(_REMOVE, [entry.number for entry in entries])
     tx.db.run(_FREE_IDS, [entry.id[:200] for entry in entries])
-    sent: list[Sent] = [
-        ([_request_of(tx, entry, refused.get(entry.number))], SOURCE, entry.sent_at)
-        for entry in entries
+    requests = (_request_of(tx, entry, refused.get(entry.number)) for entry in entries)
+    sent = [
+        Sent([request], SOURCE, entry.sent_at, sender=entry.sender)
+        for entry, request in zip(entries, requests, strict=True)
     ]
     usual = tx.reply_host_id
     tx.reply_host_id = EVERY_HOST
     results = submit(tx, validator, sent)
     tx.reply_host_id = usual
     rejected = [
-        (entry.id, entry.text, result)
+        (entry, result)
         for entry, result in zip(entries, results, strict=True)
         if isinstance(result, Rejection)
     ]
@@ -87,28 +90,35 @@ def _request_of(tx: Transaction, entry: Entry, cause: str | None) -> Request | R
     return request
 
 
-def _record(tx: Transaction, rejected: list[tuple[str, str | None, Rejection]]) -> None:
+def _ids_for(entry: Entry) -> tuple[str, str]:
+    """Its own, and one at which its sender looks in case that belongs to another job."""
+    try:
+        id = chosen_id(entry.id)
+    except ValueError:
+        id = new_id()
+    return id, f"{id}@rejected.x{entry.sent_in}"
+
+
+def _record(tx: Transaction, rejected: list[tuple[Entry, Rejection]]) -> None:
     """There is no file to hand back, so each becomes a failed job whose args are what was sent."""
-    used = set(tx.by_id(id[:200] for id, _, _ in rejected))
-    for sent_id, text, rejection in rejected:
-        try:
-            id = chosen_id(sent_id)
-        except ValueError:
-            id = new_id()
-        own_id = id not in used
-        used.add(id)
+    choices = [_ids_for(entry) for entry, _ in rejected]
+    used = set(tx.by_id(id for ids in choices for id in ids))
+    for (entry, rejection), ids in zip(rejected, choices, strict=True):
         seq = tx.numbers(1)
+        id = next((each for each in ids if each not in used), f"{ids[0]}@rejected.{seq}")
+        used.add(id)
         job = Job(
-            id=id if own_id else f"{id}@rejected.{seq}",
+            id=id,
             task=printable((rejection.task or "")[:200]),
             queue=DEFAULT_QUEUE,
             priority=0,
             source=SOURCE,
-            args=encode(None if text is None else text[:_LARGEST_KEPT]).decode(),
-            notes=Notes(reply=rejection.reply and own_id, host_id=EVERY_HOST, invalid=True),
+            args=encode(entry.text and entry.text[:_LARGEST_KEPT]).decode(),
+            notes=Notes(reply=rejection.reply and id == ids[0], host_id=EVERY_HOST, invalid=True),
             seq=seq,
             created_at=tx.now,
             due_at=tx.now,
+            sender=entry.sender,
         )
         tx.end(job, State.FAILED, Error("rejected", rejection.reason))
         tx.note(WARNING, "job rejected", job, reason=rejection.reason)

@@ -162,6 +162,18 @@ STEPS = [
     ALTER TABLE jobs ADD next_args TEXT;
     ALTER TABLE jobs ADD sender TEXT;
 
+    -- What submitters sent that came to nothing (see refusals.py).
+    CREATE TABLE refusals (
+        turn {key},
+        id TEXT NOT NULL,
+        sent_at DOUBLE PRECISION NOT NULL,
+        verb TEXT NOT NULL,
+        outcome TEXT NOT NULL,
+        source TEXT NOT NULL,
+        reason TEXT NOT NULL
+    );
+    CREATE INDEX refusals_by_id ON refusals (id);
+
     -- Only a schedule that was made at run time has these (see run_time.py).
     ALTER TABLE schedules ADD definition TEXT;
     ALTER TABLE schedules ADD next_at DOUBLE PRECISION;

@@ -1,14 +1,16 @@
 """Store new jobs: all that a job's validity owes to other jobs is decided here."""
 
+from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
 
 from workerd.core.errors import quoted
 from workerd.core.job import Job, State, WaitsFor, is_plain, noted
 from workerd.core.validate import same_options
 from workerd.store.db import rows
-from workerd.store.jobs import ready_queue, same_args, unique
+from workerd.store.jobs import ready_queue, refusals, replace, same_args, unique
 from workerd.store.jobs.gates import Need, admit, find_needs, needs_of
 from workerd.store.jobs.privacy import may_read
+from workerd.store.jobs.refusals import Refusal
 from workerd.store.jobs.transaction import Transaction
 
 
@@ -20,8 +22,11 @@ def accept(tx: Transaction, jobs: list[Job], hold_dependents: bool = False) -> d
     if not jobs:
         return {}
     refused: dict[int, str] = {}
-    kept = _drop_repeats(tx, jobs, refused)
-    if not all(map(is_plain, kept.values())):
+    all_plain = all(map(is_plain, jobs))
+    if not all_plain:
+        replace.make_room(tx, jobs, refused)
+    kept = drop_repeats(tx, jobs, refused)
+    if not all_plain:
         unique.merge(tx, kept, refused)
         held = {index for index, job in kept.items() if hold_dependents and _runs_after(job)}
         needs = _check_after(tx, kept, held, refused)
@@ -47,27 +52,46 @@ def _store_plain(tx: Transaction, jobs: list[Job]) -> None:
     tx.accepted += len(jobs)
 
 
-def _store(tx: Transaction, jobs: dict[int, Job], held: set[int], needs: dict[str, Need]) -> None:
-    for seq, job in enumerate(jobs.values(), tx.numbers(len(jobs))):
-        job.seq, job.created_at = seq, tx.now
+def number(tx: Transaction, jobs: Collection[Job]) -> None:
+    """Make new jobs ready for their first move, which stores them."""
+    for seq, job in enumerate(jobs, tx.numbers(len(jobs))):
+        job.seq = seq
+        job.created_at = tx.now
         job.due_at = job.due_at or tx.now
         if job.notes and (job.notes.reply or job.notes.gathers):  # children inherit the host
             job.notes.host_id = job.notes.host_id or tx.reply_host_id
         if job.notes and job.notes.reply:
             tx.stale_replies.append(job.id)
+
+
+def _store(tx: Transaction, jobs: dict[int, Job], held: set[int], needs: dict[str, Need]) -> None:
+    number(tx, jobs.values())
+    free = []
+    for index, job in jobs.items():
         if job.id in needs:
-            needs[job.id] = Need(seq, None, 0)
-    for index in sorted(held & jobs.keys()):
-        tx.wait(jobs[index], WaitsFor.SIBLINGS)
-    admit(tx, [job for index, job in jobs.items() if index not in held], needs)
+            needs[job.id] = Need(job.seq, None, 0)
+        if job.notes and job.notes.replaced:
+            tx.end(job, State.CANCELLED)
+        elif index in held:
+            tx.wait(job, WaitsFor.SIBLINGS)
+        else:
+            free.append(job)
+    admit(tx, free, needs)
+    for job in jobs.values():
+        if job.notes and job.notes.revision:  # its state file may be its predecessor's
+            tx.update_reply(job)
     tx.accepted += len(jobs)
 
 
-def _drop_repeats(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> dict[int, Job]:
+def drop_repeats(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> dict[int, Job]:
+    """The jobs whose ids are new, by index. Those that clash are added to `refused`."""
     by_id = tx.by_id(job.id for job in jobs)
     same_args.prepare(tx, by_id.values())
     kept = {}
+    too_late = []
     for index, job in enumerate(jobs):
+        if index in refused:
+            continue
         first = by_id.setdefault(job.id, job)
         if first is job:
             kept[index] = job
@@ -81,11 +105,17 @@ def _drop_repeats(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> 
                 _add_reply(tx, first)
             elif first.finished_at:  # the sender may have lost or removed the reply
                 tx.update_reply(first)
+            # One that had a head start may end before its own file is stored.
+            if first.finished_at and first.id not in tx.finished:
+                reason = f"it was sent again after it had ended as {first.state}; use `replace`"
+                too_late.append(Refusal((job.id,), job.task, "ignored", job.source, reason))
         else:
             refused[index] = (
-                f"the id {quoted(job.id)} belongs to a different job; use a new one, or repeat "
-                "that job's args and fields exactly"
+                f"the id {quoted(job.id)} belongs to a different job; use a new one, repeat "
+                "that job's args and fields exactly, or set `replace`"
             )
+    if too_late:
+        refusals.record(tx, too_late)
     return kept
 
 

@@ -2,12 +2,42 @@
 
 from graphlib import CycleError, TopologicalSorter
 
-from workerd.core.job import UNSUCCESSFUL, Chore, Job, WaitsFor, noted
+from workerd.core.events import INFO
+from workerd.core.job import UNSUCCESSFUL, Chore, Job, State, WaitsFor, noted
 from workerd.core.moves import Move
 from workerd.store.db import results
 from workerd.store.jobs import follow_ups
-from workerd.store.jobs.gates import Need
+from workerd.store.jobs.gates import Need, admit, admit_when_due, find_needs
 from workerd.store.jobs.transaction import Transaction
+
+RETRY_RULE = "only a job that failed, was cancelled, expired or waits for its retry can be retried"
+
+
+def can_be_retried(job: Job) -> bool:
+    return job.state in UNSUCCESSFUL or _backs_off(job)
+
+
+def _backs_off(job: Job) -> bool:
+    """A scheduled job that has never started waits for a time that its submitter chose."""
+    return job.state == State.SCHEDULED and job.attempts > 0
+
+
+def retry_jobs(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
+    """Each `can_be_retried`. Returns, by id, why some were not."""
+    ended = [job for job in jobs if job.state in UNSUCCESSFUL]
+    needs = find_needs(tx, (id for job in ended for id in _after(job)))
+    hopeless = obstacles(ended, needs)
+    jobs = [job for job in jobs if job.id not in hopeless]
+    ended = [job for job in ended if job.id not in hopeless]
+    for job in jobs:
+        tx.note(INFO, "job retried", job)
+    hurried = list(filter(_backs_off, jobs))
+    for job in hurried:
+        job.due_at = tx.now
+    admit_when_due(tx, hurried)
+    reopen(tx, ended)
+    admit(tx, ended, needs)
+    return hopeless
 
 
 def reopen(tx: Transaction, jobs: list[Job]) -> None:
@@ -19,6 +49,7 @@ def reopen(tx: Transaction, jobs: list[Job]) -> None:
         notes = noted(job)
         notes.failures = notes.crashes = notes.losses = 0
         notes.expires_at = notes.merged_into = notes.result_omitted = None
+        notes.replaced = False
         job.finished_at = job.error = None
         job.result = job.result_key = job.result_size = None
         job.due_at = tx.now

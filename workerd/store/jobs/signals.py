@@ -30,7 +30,7 @@ def send(
         value = _checked_value(tx, value)
     except ValueError as error:
         raise UsageError(f"the signal cannot be sent: {error}") from None
-    job = _receiver(tx, id)
+    job = receiver(tx, id)
     if signal_id and tx.db.rows(_HAS_ID, job.seq, signal_id):
         return False
     if job.state in ENDED:
@@ -56,7 +56,7 @@ def _checked_value(tx: Transaction, value: str) -> str:
         raise ValueError(f"its value is not JSON: {error}") from None
 
 
-def _receiver(tx: Transaction, id: str) -> Job:
+def receiver(tx: Transaction, id: str) -> Job:
     """A job that was merged into another never runs itself, so that one gets its signals."""
     for job in tx.by_id([printable(id)]).values():
         if job.notes and job.notes.merged_into:

@@ -36,6 +36,7 @@ class Transaction:
         self.tally: defaultdict[tuple[str, str], int] = defaultdict(int)  # by state and queue
         self.events: list[Event] = []
         self.accepted = 0
+        self.refusals: list[tuple[str, str]] = []  # each as its verb and its outcome
         self.finished: list[str] = []  # the id of every job that ended
         self.stale_replies: list[str] = []  # ids whose reply file speaks of an earlier job
         # Where the replies of the jobs that it accepts go:

@@ -16,7 +16,7 @@ _MERGED_INTO = "WHERE seq IN (SELECT job FROM edges WHERE needs IN ? AND met = 0
 
 def merge(tx: Transaction, jobs: dict[int, Job], refused: dict[int, str]) -> None:
     """Mark the new jobs that are merged, and refuse those that clash. Both are by index."""
-    keyed = {index: job for index, job in jobs.items() if job.unique_key}
+    keyed = {index: job for index, job in jobs.items() if job.unique_key and not _is_replaced(job)}
     if not keyed:
         return
     stored = tx.find("WHERE open_key IN ?", list({job.unique_key for job in keyed.values()}))
@@ -41,8 +41,12 @@ def merge(tx: Transaction, jobs: dict[int, Job], refused: dict[int, str]) -> Non
         else:
             refused[index] = (
                 f"unique: job {first.id} has the key {quoted(job.unique_key)} and has not started, "
-                "but its args, after or lock differ; use another key"
+                "but its args, after or lock differ; use another key, or set `replace`"
             )
+
+
+def _is_replaced(job: Job) -> bool:
+    return job.notes is not None and job.notes.replaced
 
 
 def _is_being_cancelled(job: Job, holder: Host | None) -> bool:

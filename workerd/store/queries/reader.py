@@ -11,12 +11,13 @@ from workerd.core.errors import printable, storable
 from workerd.core.job import Job, State, WaitsFor, noted
 from workerd.core.parsing.values import show_duration
 from workerd.core.record import Attempt, Record, raw, rfc3339
+from workerd.core.verbs import VERBS
 from workerd.store import open_database
 from workerd.store.cluster import leases, shared_catalogs
 from workerd.store.db import results, rows
-from workerd.store.jobs import ready_queue
+from workerd.store.jobs import ready_queue, refusals
 from workerd.store.jobs.hosts import Hosts
-from workerd.store.queries.schedule_status import ScheduleStatus, list_schedules
+from workerd.store.queries.schedule_status import FIRST_PAGE, Choice, ScheduleStatus, list_schedules
 from workerd.store.queries.tenants import TenantCounts, TenantStatus
 
 _LOCK_HOLDER = "SELECT id FROM jobs WHERE lock_key = ? AND lock_turn = 0"
@@ -144,6 +145,7 @@ class Reader:
                 "history": self._history(job),
                 "waiting_for": self._waiting_for(job, now, missing_code),
                 "children": children,
+                "refusals": refusals.of_job(self.db, job.id),
                 "callbacks": [
                     {
                         "id": each.id,
@@ -155,6 +157,16 @@ class Reader:
                     for each in deliveries
                 ],
             }
+
+    def refusals(self, id: str) -> list[dict[str, str | None]]:
+        """Of what was sent under this id or about it, whether or not there is such a job."""
+        with self.db.reading():
+            return refusals.of_job(self.db, printable(id))
+
+    def is_verb_of(self, id: str, sender: str | None) -> bool:
+        with self.db.reading():
+            job = self._job(id)
+        return job is not None and job.task in VERBS and job.sender == sender
 
     def _history(self, job: Job) -> list[Attempt]:
         stored = self.db.rows(
@@ -243,9 +255,11 @@ class Reader:
             printed = "SELECT number, output FROM attempts WHERE seq = ? AND output IS NOT NULL"
             return str(job.state), dict(self.db.rows(f"{printed} ORDER BY number", job.seq))
 
-    def schedules(self, count: int = 3, start: float | None = None) -> list[ScheduleStatus]:
-        """Each schedule, with its next `count` ticks after `start`, or else after now."""
-        return list_schedules(self.db, self.catalog, count, start)
+    def schedules(
+        self, count: int = 3, start: float | None = None, chosen: Choice = FIRST_PAGE
+    ) -> list[ScheduleStatus]:
+        """Each with its next `count` ticks after `start`, or else after now."""
+        return list_schedules(self.db, self.catalog, count, start, chosen)
 
     def identity(self) -> str:
         """Tells this store from every other, by whatever address it is reached."""

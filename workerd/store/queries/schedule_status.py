@@ -1,15 +1,19 @@
 """Schedules as people see them: in words, with the last outcome and the next ticks."""
 
 from itertools import islice
+from typing import Literal
 
 from msgspec import Struct
 
 from workerd.core import ticks
 from workerd.core.catalog import Catalog
+from workerd.core.errors import storable
 from workerd.core.record import rfc3339
 from workerd.store import cursors
-from workerd.store.cursors import ScheduleState
+from workerd.store.cursors import ScheduleState, Unended
 from workerd.store.db.database import Database
+from workerd.store.schedules import run_time
+from workerd.store.schedules.run_time import Entry
 from workerd.store.schedules.ticking import timetable_of
 
 
@@ -21,6 +25,7 @@ class ScheduledJob(Struct):
 
 class ScheduleStatus(Struct, kw_only=True):
     name: str
+    origin: Literal["catalog", "run_time"]
     task: str
     description: str
     timezone: str | None  # None is the host's
@@ -32,35 +37,67 @@ class ScheduleStatus(Struct, kw_only=True):
     skipped: dict[str, int]  # ticks, by reason
 
 
+class Choice(Struct, frozen=True):
+    """Which to list: the catalog's, and then by name a page of those made at run time."""
+
+    name: str | None = None  # just this one
+    after: str = ""  # only those made at run time whose names follow this
+    limit: int = 100  # of those made at run time
+
+
+FIRST_PAGE = Choice()
+
+
 def list_schedules(
-    db: Database, catalog: Catalog, count: int, start: float | None
+    db: Database, catalog: Catalog, count: int, start: float | None, chosen: Choice
 ) -> list[ScheduleStatus]:
     with db.reading() as now:
-        states = cursors.load(db)
-        unended = cursors.unended(db, states.values())
-    found = []
-    for name, schedule in catalog.schedules.items():
-        timetable = timetable_of(catalog, name)
+        if chosen.name is None:
+            entries = [] if chosen.after else _of_catalog(db, catalog, list(catalog.schedules), now)
+            entries += run_time.page(db, storable(chosen.after), chosen.limit)
+        elif chosen.name in catalog.schedules:
+            entries = _of_catalog(db, catalog, [chosen.name], now)
+        else:
+            entries = list(filter(None, run_time.named(db, [storable(chosen.name)]).values()))
+        unended = cursors.unended(db, (entry.state for entry in entries))
+    return [_status_of(entry, catalog, unended, now, count, start) for entry in entries]
+
+
+def _of_catalog(db: Database, catalog: Catalog, names: list[str], now: float) -> list[Entry]:
+    states = cursors.load(db)
+    entries = []
+    for name in names:
+        key, timetable = cursors.key_of(db, catalog, name), timetable_of(catalog, name)
         cursor = ticks.start_at(timetable, now)
-        state = states.get(cursors.key_of(db, catalog, name)) or ScheduleState(cursor)
-        if state.timing == ticks.timing_of(timetable):
-            cursor = state.cursor
-        after = max(now, cursor.at) if start is None else start
-        current, last = unended.get(state.newest_job), state.last_end
-        found.append(
-            ScheduleStatus(
-                name=name,
-                task=schedule.job.get("task", ""),
-                description=timetable.describe(),
-                timezone=schedule.timezone or catalog.timezone or None,
-                paused=state.paused,
-                next=list(
-                    map(ticks.show_tick, islice(ticks.upcoming(timetable, cursor, after), count))
-                ),
-                current=ScheduledJob(current.id, current.state) if current else None,
-                last=ScheduledJob(last.id, last.state, rfc3339(last.finished_at)) if last else None,
-                last_success_at=rfc3339(state.last_success),
-                skipped={reason.value: 0 for reason in ticks.Skip} | state.skipped,
-            )
-        )
-    return found
+        state = states.get(key) or ScheduleState(cursor)
+        if state.timing != ticks.timing_of(timetable):  # no daemon has seen the change yet
+            state.cursor = cursor
+        entries.append(Entry(name, key, catalog.schedules[name], timetable, state))
+    return entries
+
+
+def _status_of(
+    entry: Entry,
+    catalog: Catalog,
+    unended: dict[int, Unended],
+    now: float,
+    count: int,
+    start: float | None,
+) -> ScheduleStatus:
+    state, schedule = entry.state, entry.schedule
+    after = max(now, state.cursor.at) if start is None else start
+    upcoming = islice(ticks.upcoming(entry.timetable, state.cursor, after), count)
+    current, last = unended.get(state.newest_job), state.last_end
+    return ScheduleStatus(
+        name=entry.name,
+        origin="run_time" if entry.definition else "catalog",
+        task=schedule.job.get("task", ""),
+        description=entry.timetable.describe(),
+        timezone=schedule.timezone or (None if entry.definition else catalog.timezone) or None,
+        paused=state.paused,
+        next=list(map(ticks.show_tick, upcoming)),
+        current=ScheduledJob(current.id, current.state) if current else None,
+        last=ScheduledJob(last.id, last.state, rfc3339(last.finished_at)) if last else None,
+        last_success_at=rfc3339(state.last_success),
+        skipped={reason.value: 0 for reason in ticks.Skip} | state.skipped,
+    )

@@ -11,8 +11,8 @@ from workerd.core.catalog import CALLBACK_QUEUE, offered_tasks
 from workerd.core.errors import UsageError, unknown
 from workerd.core.parsing import values
 from workerd.core.status import BackgroundStatus, PoolStatus, WorkerStatus
-from workerd.store.queries.reader import QueueStatus, Reader
-from workerd.store.queries.schedule_status import ScheduleStatus
+from workerd.store.queries.reader import QueueStatus
+from workerd.store.queries.schedule_status import FIRST_PAGE, Choice, ScheduleStatus
 from workerd.store.queries.status import complete_status
 from workerd.web import answers
 from workerd.web.answers import Problem, Refusal
@@ -62,6 +62,20 @@ class Span(Struct):
     ] = 300
 
 
+class Page(Struct):
+    after: Annotated[
+        str, Parameter(str, {"type": "string"}, "The last name of the page before")
+    ] = ""
+    limit: Annotated[
+        int,
+        Parameter(
+            lambda text: min(values.positive(text), 1000),
+            {"type": "integer", "minimum": 1},
+            "How many of those made at run time; 100 by default, 1,000 at most",
+        ),
+    ] = FIRST_PAGE.limit
+
+
 @endpoint("GET /status", "read", {200: Status})
 async def get_status(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
     """Read the state of the pools, their workers and the queues."""
@@ -85,13 +99,6 @@ async def get_access(backend: Backend, request: web.Request, query: NoQuery) -> 
     return answers.json(access)
 
 
-def _named(kind: str, request: web.Request, known: dict[str, Any]) -> str:
-    name = request.match_info["name"]
-    if name not in known:
-        raise Refusal(404, unknown(kind, name, known))
-    return name
-
-
 async def _pause_queue(backend: Backend, request: web.Request, paused: bool) -> web.Response:
     try:
         await backend.link.ask("pause", queue=request.match_info["name"], paused=paused)
@@ -113,22 +120,34 @@ async def resume_queue(backend: Backend, request: web.Request, query: NoQuery) -
 
 
 @endpoint("GET /schedules", "read", {200: list[ScheduleStatus]})
-async def list_schedules(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
-    """List the schedules, with their next ticks and last outcomes."""
-    return answers.json(await backend.scan(Reader.schedules))
+async def list_schedules(backend: Backend, request: web.Request, query: Page) -> web.Response:
+    """List the schedules, with their next ticks and last outcomes.
+
+    The catalog's come first, and then by name a page of those that were made at run time.
+    """
+    chosen = Choice(after=query.after, limit=query.limit)
+    return answers.json(await backend.scan(lambda reader: reader.schedules(chosen=chosen)))
+
+
+@endpoint("GET /schedules/{name}", "read", {200: ScheduleStatus, 404: Problem})
+async def get_schedule(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
+    """Read one schedule."""
+    name = request.match_info["name"]
+    found = await backend.read(lambda reader: reader.schedules(chosen=Choice(name)))
+    if not found:
+        raise Refusal(404, unknown("schedule", name, backend.catalog.schedules))
+    return answers.json(found[0])
 
 
 @endpoint("POST /schedules/{name}/run", "operate", {202: Accepted, 404: Problem, 409: Problem})
 async def run_schedule(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
     """Make a schedule's job now."""
-    name = _named("schedule", request, backend.catalog.schedules)
-    id = await backend.link.ask("run_schedule", name=name)
+    id = await backend.link.ask("run_schedule", name=request.match_info["name"])
     return answers.json(Accepted(id=id, ids=[id]), 202)
 
 
 async def _pause_schedule(backend: Backend, request: web.Request, paused: bool) -> web.Response:
-    name = _named("schedule", request, backend.catalog.schedules)
-    await backend.link.ask("pause_schedule", name=name, paused=paused)
+    await backend.link.ask("pause_schedule", name=request.match_info["name"], paused=paused)
     return answers.json(Paused(paused))
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from aiohttp import web
 from msgspec import Struct
 
+from workerd.core import verbs
 from workerd.core.errors import WorkerdError, quoted
 from workerd.core.job import ENDED, State
 from workerd.core.parsing import values
@@ -14,17 +15,19 @@ from workerd.core.record import Attempt, Record
 from workerd.web import answers
 from workerd.web.answers import Problem, Refusal
 from workerd.web.api.queries import Wait
+from workerd.web.api.verbs import do_verb
 from workerd.web.backend import Backend
-from workerd.web.endpoint import NoQuery, Parameter, endpoint
+from workerd.web.endpoint import NoQuery, Parameter, endpoint, lack_of_right, rights_of, sender_of
 
 
 class Details(Record, kw_only=True):
-    """A job's record, with each attempt, why it waits, its children by state and its callbacks."""
+    """A job's record, with each attempt, why it waits, its children, callbacks and refusals."""
 
     history: list[Attempt]
     waiting_for: str | None
     children: dict[str, int] | None
     callbacks: list[dict[str, Any]]
+    refusals: list[dict[str, Any]]
 
 
 class LogQuery(Struct):
@@ -51,13 +54,19 @@ async def _details(backend: Backend, id: str, missing_code: str = "") -> dict[st
     return details
 
 
-@endpoint("GET /jobs/{id}", "read", {200: Details, 404: Problem})
+@endpoint("GET /jobs/{id}", None, {200: Details, 404: Problem})
 async def get_job(backend: Backend, request: web.Request, query: Wait) -> web.Response:
     """Read a job.
 
     With `wait`, the answer comes when the job has ended or the time is up; `state` tells which.
+    A token that may not read gets only the records of its own verbs.
     """
     id = request.match_info["id"]
+    rights = rights_of(request, backend.tokens)
+    if "read" not in rights:
+        sender = sender_of(request, backend.tokens)
+        if not await backend.read(lambda reader: reader.is_verb_of(id, sender)):
+            raise lack_of_right(rights)
     details = await _details(backend, id)
     if query.wait and details["state"] not in ENDED:
         await backend.link.wait_for_end(id, query.wait)
@@ -85,23 +94,28 @@ async def get_log(backend: Backend, request: web.Request, query: LogQuery) -> we
     return answers.text("".join(parts))
 
 
-@endpoint("POST /jobs/{id}/retry", "operate", {200: Details, 404: Problem, 409: Problem})
+@endpoint("POST /jobs/{id}/retry", "submit", {200: Details, 204: None, 404: Problem, 409: Problem})
 async def retry_job(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
     """Run a failed, cancelled or expired job again, or end the wait for its retry."""
-    return await _act(backend, "retry", request.match_info["id"])
+    return await _act(backend, request, "retry")
 
 
-@endpoint("POST /jobs/{id}/cancel", "operate", {200: Details, 404: Problem, 409: Problem})
+@endpoint("POST /jobs/{id}/cancel", "submit", {200: Details, 204: None, 404: Problem, 409: Problem})
 async def cancel_job(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
     """Cancel a job.
 
     One that is running stays `running` until its worker has let go of it. Of a job that has ended,
     this ends the processes that it left running.
     """
-    return await _act(backend, "cancel", request.match_info["id"])
+    return await _act(backend, request, "cancel")
 
 
-async def _act(backend: Backend, op: str, id: str) -> web.Response:
+async def _act(backend: Backend, request: web.Request, op: str) -> web.Response:
+    id = request.match_info["id"]
+    if sender_of(request, backend.tokens):
+        done = await do_verb(backend, request, verbs.PREFIX + op, {"job": id})
+        may_read = "read" in rights_of(request, backend.tokens)
+        return answers.json(await _details(backend, id)) if may_read else done
     skipped = (await backend.link.ask(op, ids=[id]))["skipped"]
     details = await _details(backend, id)
     if skipped:

@@ -13,6 +13,7 @@ from workerd.core.request import Request
 from workerd.web import answers
 from workerd.web.answers import PROBLEM_TYPE, Problem
 from workerd.web.api.submit import submit_jobs
+from workerd.web.api.verbs import put_schedule, signal_job
 from workerd.web.backend import Backend
 from workerd.web.endpoint import ENDPOINTS, Endpoint, NoQuery, endpoint, parameters_of
 
@@ -22,6 +23,14 @@ _JOBS = {
     "required": True,
     "content": {
         "application/json": {"schema": {"oneOf": [_JOB, {"type": "array", "items": _JOB}]}}
+    },
+}
+_BODIES: dict[object, object] = {
+    submit_jobs: _JOBS,
+    signal_job: {"content": {"application/json": {"schema": {}}}},
+    put_schedule: {
+        "required": True,
+        "content": {"application/json": {"schema": {"type": "object"}}},
     },
 }
 
@@ -71,11 +80,11 @@ def _operation(each: Endpoint, schemas: dict[Any, Any]) -> dict[str, Any]:
         "summary": summary,
         "description": description,
         "parameters": in_path + in_query,
-        **({"requestBody": _JOBS} if each.handler is submit_jobs else {}),
+        **({"requestBody": _BODIES[each.handler]} if each.handler in _BODIES else {}),
         "responses": {
             str(status): {
                 "description": HTTPStatus(status).phrase,
-                "content": {_media_type(status, body): {"schema": schemas[body]}},
+                "content": {_media_type(status, body): {"schema": schemas[body]}} if body else {},
             }
             for status, body in _answers(each).items()
         },

@@ -16,7 +16,7 @@ from workerd.web import answers
 from workerd.web.answers import Problem, Refusal
 from workerd.web.api.queries import Wait
 from workerd.web.backend import Backend
-from workerd.web.endpoint import endpoint
+from workerd.web.endpoint import endpoint, sender_of
 
 MOST_JOBS = 100_000  # a body is one transaction, and no job is dispatched during one
 
@@ -52,7 +52,10 @@ async def submit_jobs(backend: Backend, request: web.Request, query: Wait) -> we
     The body is what a job file may hold: one job, an array of them, or one a line. The answer
     comes after the commit. With `wait` and one job, it is the job's record if that ends in time.
     """
-    results = await _store(backend, await _read_body(backend, request))
+    body = await read_body(backend, request)
+    if not body or body.isspace():
+        raise Refusal(400, 'the body is empty; send a job, such as {"task": "NAME"}')
+    results = await _store(backend, body, sender_of(request, backend.tokens))
     ids = [each for each in results if type(each) is str]
     if len(ids) < len(results):
         rejected = [each for each in results if type(each) is not str]
@@ -68,7 +71,7 @@ async def submit_jobs(backend: Backend, request: web.Request, query: Wait) -> we
     return answers.json(Accepted(id=ids[0], ids=ids), 202)
 
 
-async def _read_body(backend: Backend, request: web.Request) -> bytes:
+async def read_body(backend: Backend, request: web.Request) -> bytes:
     http = backend.http
     stream = request.content
     if "Content-Encoding" in request.headers:
@@ -95,20 +98,17 @@ async def _read_body(backend: Backend, request: web.Request) -> bytes:
         raise Refusal(400, "the body was cut off, or its chunks are malformed") from None
     if size > http.max_body:
         raise Refusal(413, f"the body is over {show_size(http.max_body)} (http.max_body)")
-    body = b"".join(chunks)
-    if not body or body.isspace():
-        raise Refusal(400, 'the body is empty; send a job, such as {"task": "NAME"}')
-    return body
+    return b"".join(chunks)
 
 
-async def _store(backend: Backend, body: bytes) -> Any:
+async def _store(backend: Backend, body: bytes, sender: str | None) -> Any:
     """For each job, its id or why it was rejected."""
     if len(body) <= WINDOW:
-        return await backend.link.ask("submit", body=body, source="http")
+        return await backend.link.ask("submit", body=body, source="http", sender=sender)
     async with backend.large_body:  # so that they pile up here, not in the master
         if len(body) > MOST_JOBS:
             await asyncio.to_thread(_refuse_too_many, body, backend.catalog.limits.job)
-        return await backend.link.ask("submit", body=body, source="http")
+        return await backend.link.ask("submit", body=body, source="http", sender=sender)
 
 
 def _refuse_too_many(body: bytes, largest_job: int) -> None:

@@ -44,7 +44,7 @@ export async function schedules(context) {
     ],
   };
   return [
-    heading("Schedules", "Recurring jobs, from the catalog."),
+    heading("Schedules", "Recurring jobs: the catalog's, and the first 100 made at run time."),
     h(
       "section.card",
       all.length

@@ -19,6 +19,13 @@ ALTER TABLE leases
 -- When its host was last seen, once that has gone.
 ALTER TABLE outlines ADD left_at DOUBLE PRECISION;
 
+-- Who has called `enqueue`, unless that role has the rights of its owner; and in which transaction.
+ALTER TABLE inbox ADD sender TEXT, ADD sent_in TEXT;
+ALTER TABLE inbox
+    ALTER sender SET DEFAULT
+        CASE WHEN NOT pg_has_role(session_user, current_user, 'USAGE') THEN 'role ' || session_user END,
+    ALTER sent_in SET DEFAULT pg_current_xact_id()::text;
+
 -- The fraction is rounded apart from the seconds, and half to even, as Python does it.
 CREATE OR REPLACE FUNCTION rfc3339(seconds double precision) RETURNS text LANGUAGE sql STABLE
 RETURN to_char(
@@ -49,6 +56,7 @@ SELECT coalesce(
         'priority', workerd.json_field(job, 'priority'),
         'attempts', 0, 'result', NULL, 'result_omitted', NULL, 'error', NULL, 'progress', NULL,
         'background', NULL, 'pid', NULL, 'host', NULL, 'source', 'sql', 'merged_into', NULL,
+        'revision', workerd.json_field(job, 'revision') #>> '{}',
         'created_at', workerd.rfc3339(sent_at),
         'due_at', NULL, 'started_at', NULL, 'finished_at', NULL
     )::text
@@ -67,6 +75,7 @@ SELECT coalesce(
         'background', workerd.json_field(notes, 'background'),
         'pid', pid, 'host', host, 'source', source,
         'merged_into', workerd.json_field(notes, 'merged_into'),
+        'revision', workerd.json_field(notes, 'revision'),
         'created_at', workerd.rfc3339(created_at),
         'due_at', workerd.rfc3339(due_at),
         'started_at', workerd.rfc3339(started_at),

@@ -1,0 +1,157 @@
+"""Make room for jobs with `replace`: free their ids, and cancel the jobs that they outdate.
+
+It comes before all else that `accept` does, which then meets no clash of id or key.
+"""
+
+from collections import defaultdict
+
+from msgspec.json import encode
+
+from workerd.core.errors import quoted
+from workerd.core.events import INFO
+from workerd.core.job import ENDED, Error, Job, noted
+from workerd.store.db.database import ONE_LOOKUP
+from workerd.store.jobs.cancel import withdraw_jobs
+from workerd.store.jobs.gates import find_needs
+from workerd.store.jobs.privacy import may_change
+from workerd.store.jobs.transaction import Transaction
+
+_Name = str | tuple[str, str]  # an id, or a task and a `unique` key
+
+_IS_AWAITED = f"""
+    SELECT 1 FROM edges WHERE needs = ? AND EXISTS (
+        SELECT 1 FROM jobs WHERE seq = edges.job AND finished_at IS NULL {ONE_LOOKUP}
+    ) LIMIT 1
+"""
+_CHILDREN = "SELECT seq, id FROM jobs WHERE parent IN ?"
+
+
+def replaces(job: Job) -> bool:
+    return job.notes is not None and job.notes.revision is not None
+
+
+def is_repeat(first: Job, job: Job) -> bool:
+    """Whether `job` is the replacement `first`, sent again."""
+    return replaces(first) and replaces(job) and noted(first).revision == noted(job).revision
+
+
+def make_room(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> None:
+    """An outdated job that is itself among `jobs` is only marked, to be stored as cancelled."""
+    newer = list(filter(replaces, jobs))
+    if not newer:
+        return
+    holders = _stored_holders(tx, newer)
+    known = {job.id for job in jobs}
+    known.update(find_needs(tx, (id for job in newer for id in noted(job).after or ())))
+    outdated, renamed = [], []
+    for index, job in enumerate(jobs):
+        if replaces(job):
+            if any(is_repeat(first, job) for first in holders[job.id]):
+                continue
+            older = _outdated_by(tx, job, holders)
+            if reason := _obstacle(tx, job, older, known):
+                refused[index] = reason
+                continue
+            for name in _names_of(job):
+                holders[name].clear()
+            for old in older:
+                if old.state not in ENDED and not _is_on_its_way_out(tx, old):
+                    _mark(tx, old, job)
+                    outdated.append(old)
+                if old.id == job.id:
+                    _pass_id_on(tx, old, job)
+                    renamed.append((old, job.id))
+        for name in _names_of(job):
+            holders[name].append(job)
+    _store_new_ids(tx, [(old, id) for old, id in renamed if old.seq])
+    # One that a worker turns out to have started runs on, and its replacement runs too.
+    withdraw_jobs(tx, [old for old in outdated if old.seq])
+
+
+def _names_of(job: Job) -> list[_Name]:
+    return [job.id, (job.task, job.unique_key)] if job.unique_key else [job.id]
+
+
+def _stored_holders(tx: Transaction, jobs: list[Job]) -> defaultdict[_Name, list[Job]]:
+    holders: defaultdict[_Name, list[Job]] = defaultdict(list)
+    for id, job in tx.by_id(job.id for job in jobs).items():
+        holders[id].append(job)
+    if keys := list({job.unique_key for job in jobs if job.unique_key}):
+        for job in tx.find("WHERE open_key IN ?", keys):
+            holders[job.task, job.unique_key or ""].append(job)
+    return holders
+
+
+def _outdated_by(tx: Transaction, job: Job, holders: defaultdict[_Name, list[Job]]) -> list[Job]:
+    found = {id(old): old for name in _names_of(job) for old in holders[name]}
+    return [old for old in found.values() if old.id == job.id or not _is_on_its_way_out(tx, old)]
+
+
+def _is_on_its_way_out(tx: Transaction, job: Job) -> bool:
+    if job.notes and job.notes.replaced:
+        return True
+    host = tx.hosts.holder(job.queue, job.seq)
+    return host is not None and job.seq in host.cancelling
+
+
+def _obstacle(tx: Transaction, job: Job, older: list[Job], known: set[str]) -> str | None:
+    """Checked first, so that no job is lost to a replacement that is then refused."""
+    after = noted(job).after or []
+    for id in after:
+        if id == job.id:
+            return "after: it would wait for ever, for itself"
+        if id not in known:
+            return f"after: the job {quoted(id)} is unknown; send it first"
+    for old in older:
+        if not may_change(job, old):
+            return f"replace: job {old.id} belongs to another submitter"
+        if old.id != job.id:
+            continue
+        if old.attempts and old.state not in ENDED and not _is_on_its_way_out(tx, old):
+            return f"replace: job {old.id} has started; cancel it first, or wait for its end"
+        waits_for_more = not set(after) <= set((old.notes and old.notes.after) or ())
+        if waits_for_more and tx.db.rows(_IS_AWAITED, old.seq):
+            return f"replace: jobs wait for {old.id}, so more in its `after` could close a cycle"
+    return None
+
+
+def _mark(tx: Transaction, old: Job, job: Job) -> None:
+    noted(old).replaced = True
+    old.error = encode(Error("replaced", f"job {job.id} has taken its place")).decode()
+    if old.seq:
+        tx.touch(old)
+
+
+def _pass_id_on(tx: Transaction, old: Job, job: Job) -> None:
+    """Whoever follows the id now follows the new job, as do the jobs that run `after` it."""
+    job.dropped_by = old.dropped_by
+    job.sender = old.sender
+    old.id = f"{old.id}@replaced.{tx.numbers(1)}"
+    tx.note(INFO, "job replaced", job, former=old.id)
+    if old.notes and old.notes.reply:
+        notes = noted(job)
+        if old.state not in ENDED and not notes.reply:
+            notes.reply = True
+            notes.host_id = old.notes.host_id
+        old.notes.reply = False
+        if old.seq:
+            tx.touch(old)
+
+
+def _store_new_ids(tx: Transaction, renamed: list[tuple[Job, str]]) -> None:
+    """Children's ids begin with their parent's, and the new job's children will need them."""
+    rows = [(old.seq, old.id) for old, _ in renamed]
+    for old, former in renamed:
+        parents = [old.seq] if old.attempts else []
+        while parents:
+            children = tx.db.rows(_CHILDREN, parents)
+            parents = [seq for seq, _ in children]
+            rows += [
+                (seq, old.id + id.removeprefix(former))
+                for seq, id in children
+                if id.startswith(f"{former}@")
+            ]
+    tx.db.update("jobs", ("seq", "id"), rows)
+    for seq, id in rows:
+        if seq in tx.loaded:
+            tx.loaded[seq].id = id
