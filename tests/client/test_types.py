@@ -124,6 +124,7 @@ def test_a_value_travels_as_plain_json_and_arrives_as_its_type(annotation, value
     [
         (int, "7", "7"),
         (float, 7, 7),
+        ([int], [7], [7]),
         (list[int], (1, "x"), [1, "x"]),
         (dict[str, int], collections.OrderedDict(a=None), {"a": None}),
         (Any, {"subject": Promise()}, {"subject": "Hallo"}),

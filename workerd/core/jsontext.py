@@ -1,14 +1,13 @@
 """JSON as text, with the standard library alone, for clients and workers."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import accumulate, chain
 
 _WINDOW = 1 << 18
 _STEPS = bytes.maketrans(b"[{]},", b"\x01\x01\xff\xff\x00")  # as signed bytes
 _NO_STEPS = bytes(byte for byte in range(256) if byte not in b"[{]},")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_TEXT = frozenset({str})
 # Translations that are looked up when they are used: Django's, Babel's and Flask-Babel's.
 _LAZY_TEXT = frozenset({"Promise", "LazyProxy", "LazyString", "_LazyString"})
 _LAZY_PACKAGES = ("django.", "babel.", "flask_babel", "speaklater")
@@ -67,17 +66,18 @@ def is_plain(value: object) -> bool:
 
 
 def _holds_plain(value: object) -> bool:
+    """Plain loops, since this runs on every submit and they are faster than `all`."""
     if type(value) is dict:
-        if not _TEXT.issuperset(map(type, value)):
-            return False
-        items: Iterable[object] = value.values()
-    elif type(value) is list or type(value) is tuple:
-        items = value
-    else:
-        return False
-    if _SCALARS.issuperset(map(type, items)):
+        for key, each in value.items():
+            if type(key) is not str or not (type(each) in _SCALARS or _holds_plain(each)):
+                return False
         return True
-    return all(type(each) in _SCALARS or _holds_plain(each) for each in items)
+    if type(value) is list or type(value) is tuple:
+        for each in value:  # noqa: SIM110
+            if not (type(each) in _SCALARS or _holds_plain(each)):
+                return False
+        return True
+    return False
 
 
 def nested_deeper(text: str, limit: int) -> bool:

@@ -148,7 +148,7 @@ class TaskCode:
         elif isinstance(error, ModuleNotFoundError):
             cause = f"{error}; looked in path: {', '.join(self._setup['path'])}"
         else:
-            cause = str(error) if type(error) is ValueError else describe(error)
+            cause = str(error) if isinstance(error, ValueError) else describe(error)
         self.problems.append(f"{place}: {cause}")
 
 

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import sys
+from contextlib import suppress
 from dataclasses import is_dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -14,7 +15,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from workerd.core.jsontext import is_lazy_text, is_plain
+from workerd.core.jsontext import encode, is_lazy_text, is_plain
 
 SIMPLE = (date, time, timedelta, Decimal, UUID, bytes, bytearray, PurePath, Enum)
 _EXACTLY = {str: str.__str__, int: int, float: float, bytes: bytes, Decimal: str}
@@ -38,6 +39,8 @@ def to_json(value: Any) -> Any:
     """`value` in JSON's own types, whatever it will be read as. Raises Misfit."""
     if is_plain(value):
         return value
+    with suppress(ValueError):  # subclasses of JSON's types, and lazy text, need no library
+        return json.loads(encode(value))
     try:
         return msgspec().to_builtins(value, str_keys=True, enc_hook=_write_other)
     except Exception as error:  # the app's own serializers may raise anything

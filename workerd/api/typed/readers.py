@@ -30,6 +30,10 @@ def from_json(data: Any, annotation: Any) -> Any:
 
 def reader_of(annotation: Any) -> Reader | None:
     """None if values of this type arrive as JSON has them."""
+    try:
+        hash(annotation)
+    except TypeError:  # as for `[int]`, which is no type
+        return _reader(annotation, ())
     return _cached(annotation, repr(annotation))
 
 
