@@ -18,6 +18,11 @@ class Row(NamedTuple):
     peers: str
 
 
+ORDER = {
+    "id": "0b5c4f0e-6f0e-4c57-9a55-3f1f7d6c2a11",
+    "placed": "2031-05-06T07:08:09Z",
+    "prices": ["9.90", "19.00", "0.45"],
+}
 ROWS = {
     "rate100": Row(
         "`rate: 100/s`, beside a flood", partial(contests.rate, 100), "Celery Huey Dramatiq"
@@ -55,6 +60,11 @@ ROWS = {
     "queues": Row("1,000 queues", Pace(lambda n: job(n, queue=f"q{n % 1000}")), "PgQueuer Celery"),
     "arguments": Row(
         "2 KB of arguments", Pace(lambda n: job(n, 0, 0, "x" * 2100), most=30_000), "PgQueuer Huey"
+    ),
+    "typed": Row(
+        "A pydantic model as an argument",
+        Pace(lambda n: job(n, ORDER, task="typed")),
+        "Taskiq Celery",
     ),
     "printing": Row(
         "100 lines printed", Pace(lambda n: job(n, 0, 100), most=30_000), "PgQueuer Huey"

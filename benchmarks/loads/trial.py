@@ -15,6 +15,7 @@ RUNNERS = {
     "PgQueuer": Runner("rules.pgqueuer_pg", "postgres", 60_000, {"prefetch": 500}),
     "Huey": Runner("rules.huey_sqlite", None, 15_000, {"poll_ms": 1}),
     "Dramatiq": Runner("rules.dramatiq_redis", "redis", 12_000, {"prefetch": 1024, "threads": 1}),
+    "Taskiq": Runner("rules.taskiq_redis_stream", "redis", 12_000, {"prefetch": 100}),
     "Celery": Runner("rules.celery_redis", "redis", 3000, {"prefetch": 64}),
     "RQ": Runner("rules.rq_redis", "redis", 800, {"fork": 0}),
 }

@@ -21,6 +21,6 @@ def connect() -> Callable[[int], object]:
     return lambda n: loop.run_until_complete(task.kiq(n))
 
 
-def commands(workers: int) -> list[list[str]]:
-    worker = [sys.executable, "-m", "taskiq", "worker", f"{__name__}:broker", "-w", str(workers)]
+def commands(workers: int, module: str = __name__) -> list[list[str]]:
+    worker = [sys.executable, "-m", "taskiq", "worker", f"{module}:broker", "-w", str(workers)]
     return [[*worker, "--ack-type", "when_executed", "--no-parse", "--log-level", "ERROR"]]

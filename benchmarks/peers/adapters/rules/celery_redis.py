@@ -14,7 +14,12 @@ TASKS = {
     )(plan.run)
     for queue, limits in QUEUES.items()
     for task in _TASKS
+    if task != "typed"
 }
+if "typed" in _TASKS:
+    import typed_job
+
+    TASKS["default", "typed"] = app.task(name="typed", pydantic=True)(typed_job.run)
 
 
 def connect():

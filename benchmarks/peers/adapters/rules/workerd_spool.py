@@ -29,6 +29,8 @@ def commands(workers: int) -> list[list[str]]:
         name: {"call": "plan:run", "on_crash": "fail" if name == "once" else "rerun"}
         for name in names
     }
+    if "typed" in tasks:
+        tasks["typed"]["call"] = "typed_job:run"
     return workerd_spool.commands(
         workers, tasks=tasks, queues=queues, outbound={"allow": ["127.0.0.1"]}
     )
