@@ -10,6 +10,7 @@ from typing import BinaryIO
 from workerd.core.errors import quoted
 
 _FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW
+_PASSING = getattr(os, "O_PATH", os.O_RDONLY)  # only Linux can pass a folder that it may not read
 PARTIAL = ".workerd-partial-"  # starts the name of a file that is still being written
 
 
@@ -20,9 +21,9 @@ def trouble(verb: str, path: str, error: OSError) -> str:
 @contextmanager
 def opened(real_path: str, create: bool = False) -> Iterator[int]:
     """Open a folder one step at a time, following no symlink."""
-    folder = os.open("/", os.O_PATH)
+    folder = os.open("/", _PASSING)
     try:
-        steps = [(name, os.O_PATH) for name in real_path.split("/") if name]
+        steps = [(name, _PASSING) for name in real_path.split("/") if name]
         for name, access in [*steps, (".", os.O_RDONLY)]:
             if create and not os.access(name, os.F_OK, dir_fd=folder):
                 with suppress(FileExistsError):
@@ -88,7 +89,7 @@ def replacing(
     try:
         descriptor = os.open(".", os.O_WRONLY | os.O_TMPFILE, mode, dir_fd=folder)
         nameless = True
-    except OSError:  # NFS, for one
+    except (OSError, AttributeError):  # NFS, or a system that is not Linux
         descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
         nameless = False
     try:

@@ -4,6 +4,8 @@ import errno
 import os
 import struct
 
+from workerd.linux import IS_LINUX
+
 _DEFAULT = "system.posix_acl_default"  # of a folder: it takes the place of the umask there
 _ACCESS = "system.posix_acl_access"
 _VERSION = struct.pack("<I", 2)
@@ -16,6 +18,8 @@ _UNAVAILABLE = (errno.EOPNOTSUPP, errno.EINVAL)  # the second is a uid that is n
 
 def has_default(folder: str) -> bool | None:
     """None on a file system without ACLs."""
+    if not IS_LINUX:
+        return None
     try:
         os.getxattr(folder, _DEFAULT)
     except OSError as error:

@@ -6,7 +6,7 @@ import io
 import os
 from collections.abc import Iterator
 
-from workerd.linux import acls
+from workerd.linux import IS_LINUX, acls
 
 
 def exists(path: str | bytes) -> bool:
@@ -24,6 +24,11 @@ def sync_folder(folder: str | bytes) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def open_descriptors() -> list[int]:
+    """One of them was the listing's own, and is closed by now."""
+    return list(map(int, os.listdir("/proc/self/fd" if IS_LINUX else "/dev/fd")))
 
 
 def flush_open_files() -> None:
@@ -84,6 +89,9 @@ def create(path: str, mode: int, reader: int | None = None) -> int:
 @contextlib.contextmanager
 def socket_path(folder: str, name: str) -> Iterator[str]:
     """A name for a Unix socket in `folder` that fits the kernel's 108 bytes, however deep it is."""
+    if not IS_LINUX:
+        yield f"{folder}/{name}"
+        return
     descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
     try:
         yield f"/proc/self/fd/{descriptor}/{name}"

@@ -3,6 +3,7 @@
 import ctypes
 import os
 
+from workerd.linux import IS_LINUX
 from workerd.linux.files import write_all
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -89,3 +90,12 @@ def drop_capabilities() -> None:
 
 def _prctl(option: int, value: int) -> None:
     call("prctl", option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+if not IS_LINUX:
+    from workerd.linux import portable
+
+    memory_file = portable.memory_file
+    exit_notice = portable.exit_notice
+    has_children = portable.has_children
+    set_thread_name = become_subreaper = drop_capabilities = portable.do_without

@@ -5,11 +5,15 @@ import fcntl
 import os
 import signal
 
+from workerd.linux import IS_LINUX
+
 descriptors: list[int] = []  # of this process's lifeline: for its own group, then for a child's
 
 
 def hold(lifeline: int) -> None:
     """Tie this process's group to the pipe."""
+    if not IS_LINUX:
+        return
     descriptors[:] = [lifeline]
     _tie(lifeline, os.getpgrp())
     with contextlib.suppress(BlockingIOError):

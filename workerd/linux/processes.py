@@ -7,12 +7,16 @@ import signal
 import time
 from collections.abc import Collection
 
-from workerd.linux import libc
+from workerd.linux import IS_LINUX, libc
 
 _HAS_CHILDREN_FILE = os.path.exists("/proc/thread-self/children")
 
 
 def children(pid: int) -> list[int]:
+    if not IS_LINUX:
+        from workerd.linux import portable
+
+        return portable.children(pid)
     if not _HAS_CHILDREN_FILE:  # a kernel built without CONFIG_PROC_CHILDREN
         return [int(name) for name in os.listdir("/proc") if _parent(name) == pid]
     found: list[int] = []

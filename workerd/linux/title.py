@@ -6,6 +6,8 @@ The kernel shows the memory that held the command line, which Python has copied 
 import ctypes
 from functools import cache
 
+from workerd.linux import IS_LINUX
+
 _ARG_START, _ARG_END = 45, 46  # in /proc/PID/stat, counted from the field after the name
 
 
@@ -18,5 +20,6 @@ def _command_line() -> memoryview:
 
 
 def set_title(title: str) -> None:
-    line = _command_line()
-    line[:] = title.encode()[: len(line) - 1].ljust(len(line), b"\0")
+    if IS_LINUX:
+        line = _command_line()
+        line[:] = title.encode()[: len(line) - 1].ljust(len(line), b"\0")

@@ -8,7 +8,7 @@ from setproctitle import setproctitle, setthreadtitle
 
 from workerd.config.load import Loader
 from workerd.core.errors import WorkerdError
-from workerd.linux import libc
+from workerd.linux import IS_LINUX, libc
 from workerd.master.launchers import give_up_root
 from workerd.master.master import Master
 from workerd.master.systemd import Notifier
@@ -25,6 +25,10 @@ def run(
     """Be the daemon until it is stopped."""
     notifier = Notifier()
     try:
+        if not IS_LINUX:
+            raise WorkerdError(
+                "the daemon needs Linux; run it in a container, or use `workerd try`"
+            )
         loader = load(file)
         os.chdir("/")
         os.umask(0o022)

@@ -12,8 +12,13 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from workerd.linux import processes
+from workerd.linux import IS_LINUX, processes
 from workerd.protocol import wire
+
+if IS_LINUX:
+    from select import epoll  # whose masks are those of `poll`
+else:
+    from workerd.linux.portable import Poller as epoll  # type: ignore[assignment]
 
 Callback = Callable[[], object]
 
@@ -29,13 +34,15 @@ class Timer:
 class Loop:
     def __init__(self) -> None:
         self.children: dict[int, Callable[[int], object]] = {}  # by pid; gets the exit code
-        self._epoll = select.epoll()
+        self._epoll = epoll()
         self._readers: dict[int, Callback] = {}
         self._writers: dict[int, Callback] = {}
         self._timers: list[tuple[float, int, Timer]] = []
         self._order = itertools.count()
         self._calls: deque[Callback] = deque()
-        self._wake_read, self._wake_write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._wake_read, self._wake_write = os.pipe()
+        os.set_blocking(self._wake_read, False)
+        os.set_blocking(self._wake_write, False)
         signal.set_wakeup_fd(self._wake_write, warn_on_full_buffer=False)
         self.watch(self._wake_read, lambda: os.read(self._wake_read, 1 << 16))
         self.on_signal(signal.SIGCHLD, self.reap)
@@ -69,9 +76,9 @@ class Loop:
             table.pop(descriptor, None)
         mask = 0
         if descriptor in self._readers:
-            mask |= select.EPOLLIN
+            mask |= select.POLLIN
         if descriptor in self._writers:
-            mask |= select.EPOLLOUT
+            mask |= select.POLLOUT
         if mask and known:
             self._epoll.modify(descriptor, mask)
         elif mask:
@@ -104,9 +111,9 @@ class Loop:
             until = min(until, timers[0][0])
         wait = 0 if self._calls else min(max(until - time.monotonic(), 0), 3600)
         for descriptor, mask in self._epoll.poll(wait):
-            if mask & ~select.EPOLLOUT and (reader := self._readers.get(descriptor)):
+            if mask & ~select.POLLOUT and (reader := self._readers.get(descriptor)):
                 reader()
-            if mask & ~select.EPOLLIN and (writer := self._writers.get(descriptor)):
+            if mask & ~select.POLLIN and (writer := self._writers.get(descriptor)):
                 writer()
         for _ in range(len(self._calls)):
             self._calls.popleft()()

@@ -3,19 +3,21 @@
 import contextlib
 import os
 import socket
+import stat
 import threading
 
 from workerd.linux import processes
+from workerd.linux.files import open_descriptors
 
 _ADVICE = "make it in a function under @workerd.on_worker_start, or remove preload"
 
 
 def open_sockets() -> set[int]:
     found = set()
-    for name in os.listdir("/proc/self/fd"):
+    for descriptor in open_descriptors():
         with contextlib.suppress(OSError):
-            if os.readlink(f"/proc/self/fd/{name}").startswith("socket:"):
-                found.add(int(name))
+            if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                found.add(descriptor)
     return found
 
 

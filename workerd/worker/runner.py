@@ -109,7 +109,8 @@ class Runner:
         self, served: list[str], found: dict[str, Any], problems: list[str], found_all: bool
     ) -> None:
         """Say what became of the task code, and exit if none of it can run."""
-        self._channel.send(wire.LOADED, body=wire.dumps((served, found, problems, found_all)))
+        loaded = (served, found, problems, found_all, self._code.missed)
+        self._channel.send(wire.LOADED, body=wire.dumps(loaded))
         if problems and not served:
             os._exit(1)
         signal.signal(signal.SIGTERM, self._on_term)

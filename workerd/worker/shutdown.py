@@ -11,7 +11,7 @@ import threading
 import weakref
 
 from workerd.linux import libc, lifeline
-from workerd.linux.files import flush_open_files
+from workerd.linux.files import flush_open_files, open_descriptors
 from workerd.protocol.launch import python_command
 from workerd.worker.failures import format_traceback
 
@@ -65,7 +65,7 @@ def exit_like(code: int) -> NoReturn:
 def wait_for_processes(helpers: list[int], lock: int | None) -> NoReturn:
     """The lifeline and the workers' lock go on covering what was left running."""
     kept = {0, 1, 2, lock, *lifeline.descriptors}
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
+    for descriptor in open_descriptors():
         with contextlib.suppress(OSError):
             os.set_inheritable(descriptor, descriptor in kept)
     python, *rest = python_command("workerd.worker.background", ignore_environment=True)

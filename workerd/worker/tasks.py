@@ -71,6 +71,7 @@ class TaskCode:
         self.found: dict[str, dict[str, Any]] = {}  # by task, the options that the code declares
         self.problems: list[str] = []
         self.found_all = True
+        self.missed: dict[str, str] = {}  # variables that the app reads and lacks, with the places
 
     def load_commands(self) -> None:
         for name, settings in self._setup["tasks"].items():
@@ -104,6 +105,16 @@ class TaskCode:
         call = "workerd.api.hooks:run_failure_hooks"
         self.found[name] = {"call": call, "queue": queue, "retries": 0, "place": hooks.__file__}
         self._add(name, self._setup["tasks"].get(name, self._setup["blank_task"]))
+
+    def load_python_for_check(self, snapshot: Snapshot | None) -> None:
+        from workerd.worker.missed_variables import later_reads, noting_reads
+
+        folders = self._setup["path"]
+        with noting_reads(self.missed, folders):
+            self.load_python(snapshot)
+        for name, place in later_reads(folders).items():
+            if not any(name in task.env for task in self.tasks.values()):
+                self.missed.setdefault(name, place)
 
     def _discover(self, snapshot: Snapshot | None) -> None:
         from workerd.worker.discover import discover, list_modules

@@ -66,7 +66,10 @@ class _Forker:
         code, snapshot = TaskCode(self._setup, is_first), None
         if self._setup["runs_app"]:
             snapshot = Snapshot(self._setup["descriptors"]["snapshot"])
-        code.load_python(snapshot)
+        if snapshot and self._setup["only_load"]:
+            code.load_python_for_check(snapshot)
+        else:
+            code.load_python(snapshot)
         sys.stdout.flush()
         return code, snapshot
 

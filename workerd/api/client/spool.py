@@ -11,7 +11,7 @@ from _thread import allocate_lock, start_new_thread
 
 from workerd.api.client.errors import Unreachable
 from workerd.api.client.route import Route, queued_record
-from workerd.linux import acls
+from workerd.linux import IS_LINUX, acls
 from workerd.linux.files import publish
 
 TYPE_CHECKING = False
@@ -94,6 +94,8 @@ class Spool(Route):
             return None
 
     def wait(self, id: str, deadline: float) -> Record | None:
+        if not IS_LINUX:
+            return super().wait(id, deadline)
         record = super().wait(id, min(deadline, time.monotonic() + _POLL_FOR))
         if not record and time.monotonic() < deadline and _watching.acquire(blocking=False):
             try:

@@ -24,7 +24,7 @@ from workerd.builtins.program import check_exit, result_of, run_program
 from workerd.builtins.roots import Roots
 from workerd.core.errors import printable, quoted
 from workerd.core.jsontext import encode
-from workerd.linux.files import flush_open_files
+from workerd.linux.files import flush_open_files, open_descriptors
 
 
 def prepare(task: Settings, catalog: Settings) -> Run:
@@ -91,14 +91,14 @@ def _run_python(argv: list[str], stdin: bytes, output: _Output) -> int:
         sys.argv = list(argv)
         sys.stdin = io.TextIOWrapper(io.BytesIO(stdin), "utf-8")
         sys.stdout = io.TextIOWrapper(output, "utf-8", write_through=True)
-        descriptors = os.listdir("/proc/self/fd")
+        descriptors = open_descriptors()
         try:
             with _own_exit_functions():
                 code = _exit_code_of(argv[0])
                 threads.wait_for(current_job())
         finally:
             sys.stdout.flush()
-        if os.listdir("/proc/self/fd") != descriptors:  # it has left files open
+        if open_descriptors() != descriptors:  # it has left files open
             flush_open_files()
             gc.collect()
     if isinstance(code, int | None):

@@ -1,6 +1,7 @@
 """Validate the catalog, import each callable and find each command."""
 
 import re
+import sys
 from argparse import ArgumentParser, Namespace
 
 from workerd.account import operators_group
@@ -9,7 +10,7 @@ from workerd.config.find import find_catalog
 from workerd.config.http import check_files
 from workerd.config.load import Loader
 from workerd.core.catalog import offered_tasks
-from workerd.core.errors import CatalogError
+from workerd.core.errors import CatalogError, printable
 from workerd.doctor.users import unserved
 from workerd.master.launchers import launchers_of_a_command
 from workerd.master.pools.rollout import load_task_code
@@ -22,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     file = find_catalog(args.config)
     problems: list[str] = []
+    warnings: list[str] = []
     tasks: list[str] = []
     discovered: dict[str, str] = {}
     try:
@@ -43,17 +45,26 @@ def run(args: Namespace) -> int:
                 from workerd.notify import check_destinations
 
                 problems += check_destinations(loader.catalog)
-            load_task_code(loader, launchers)
+            load_task_code(loader, launchers, warn=warnings.extend)
         tasks = list(offered_tasks(loader.catalog))
         discovered = {name: loader.catalog.tasks[name].call for name in sorted({*tasks} - written)}
     except CatalogError as error:
         problems += error.problems
     problems = sorted(dict.fromkeys(problems), key=_place)
+    warnings = list(dict.fromkeys(warnings))
     if args.json:
         output.print_json(
-            {"file": file, "tasks": tasks, "discovered": discovered, "problems": problems}
+            {
+                "file": file,
+                "tasks": tasks,
+                "discovered": discovered,
+                "problems": problems,
+                "warnings": warnings,
+            }
         )
         return CatalogError.exit_status if problems else 0
+    for warning in warnings:
+        print(printable(f"warning: {warning}"), file=sys.stderr)
     if problems:
         raise CatalogError(*problems)
     noun = "task" if len(tasks) == 1 else "tasks"

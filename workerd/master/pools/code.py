@@ -2,11 +2,13 @@
 
 import copy
 import os
+import signal
 
 from workerd.config.worker_setup import worker_setup
 from workerd.core.catalog import Catalog
 from workerd.core.errors import WorkerdError
 from workerd.core.pools import Options, Runner, pools_of
+from workerd.linux import IS_LINUX
 from workerd.master.launchers import Launchers
 from workerd.master.loop import Loop
 from workerd.master.pools.template import Child, Template
@@ -68,6 +70,8 @@ class Code:
         """A template that has forked nothing yet may be the one that hangs."""
         template = self._templates.get(True)
         if template and not template.has_children:
+            if template.is_open and not IS_LINUX:  # where closing its lifeline kills nothing
+                self.launcher.signal(template.pid, signal.SIGKILL)
             template.close()
 
     def rest(self) -> None:

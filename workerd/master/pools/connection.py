@@ -28,7 +28,7 @@ class Connection:
             on_error.pop_all()
         self._messages = Sender(loop, messages)
         self._tokens = Sender(loop, tokens)
-        with contextlib.suppress(PermissionError):
+        with contextlib.suppress(PermissionError, AttributeError):  # only Linux can
             fcntl.fcntl(self._frames, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
         os.set_blocking(self._frames, False)
         their_tokens = os.dup(self._their_tokens.fileno())

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from workerd.config.environment import withheld
 from workerd.config.load import Loader
 from workerd.core.catalog import CALLBACK_TASK, OWN_POOL
 from workerd.core.errors import CatalogError, WorkerdError
@@ -26,6 +27,7 @@ class PoolLoad:
         self.served: set[str] = set()
         self.found: dict[str, dict[str, Any]] = {}  # by task, the options that the code declares
         self.found_all = True
+        self.missed: dict[str, str] = {}
         self.errors: list[WorkerdError] = []
         self.was_whole = False  # this release has loaded with no error, so it can again
 
@@ -106,6 +108,7 @@ class Rollout:
             others = worker.code.setup["tasks_of_others"]
             load.found |= {name: each for name, each in loaded.found.items() if name not in others}
             load.found_all &= loaded.found_all
+            load.missed |= loaded.missed
             if loaded.problems:
                 load.errors.append(CatalogError(*_problems_of(worker)))
         elif worker.role.runner is not Runner.COMMAND:
@@ -188,7 +191,12 @@ def boot_failure(worker: Worker, code: int) -> str:
     return printed or f"the process that imports the task code {describe_exit(code)}"
 
 
-def load_task_code(loader: Loader, launchers: Launchers, only_for: str = "") -> None:
+def load_task_code(
+    loader: Loader,
+    launchers: Launchers,
+    only_for: str = "",
+    warn: Callable[[list[str]], object] = lambda warnings: None,
+) -> None:
     """Import the tasks in throwaway workers, and add the discovered ones to the catalog.
 
     Raises for any problem; or, given a task, only if that one cannot run. If its pool is known,
@@ -206,6 +214,8 @@ def load_task_code(loader: Loader, launchers: Launchers, only_for: str = "") -> 
     rollout.abandon()
     while loop.children.keys() - lasting:
         loop.turn(math.inf)
+    for load in rollout.pools.values():
+        warn(withheld(load.missed))
     is_served = any(only_for in load.served for load in rollout.pools.values())
     if rollout.error and not is_served:
         raise rollout.error

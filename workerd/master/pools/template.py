@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from workerd.core.errors import WorkerdError
 from workerd.core.pools import Options
-from workerd.linux import processes
+from workerd.linux import IS_LINUX, processes
 from workerd.master.launchers import Launcher
 from workerd.master.loop import Loop, Receiver
 
@@ -28,6 +28,7 @@ class Template:
         self._launcher = launcher
         self._forking: deque[Child] = deque()
         self._children: dict[int, Child] = {}  # by pid
+        self._sent: list[int] = []
         self._socket, theirs = socket.socketpair()
         their_lifeline, self._lifeline = os.pipe()
         own = {"master": theirs.fileno(), "lifeline": their_lifeline}
@@ -53,6 +54,8 @@ class Template:
     def fork(self, request: bytes, descriptors: list[int], child: Child) -> None:
         try:
             self._launcher.share(descriptors)
+            if not IS_LINUX:  # macOS may drop a socket that only a message refers to
+                self._sent += map(os.dup, descriptors)
             socket.send_fds(self._socket, [request], descriptors)
         except OSError as error:
             self._loop.call(partial(child.on_exit, 1, f"it could not be forked: {error.strerror}"))
@@ -102,4 +105,5 @@ class Template:
         if self.is_open:
             self._loop.watch(self._socket.fileno(), None)
             self._socket.close()
-            os.close(self._lifeline)
+            for descriptor in (self._lifeline, *self._sent):
+                os.close(descriptor)

@@ -35,6 +35,7 @@ class Loaded(NamedTuple):
     found: dict[str, dict[str, Any]]  # the options of the tasks that the code declares
     problems: list[str]
     found_all: bool
+    missed: dict[str, str]  # for `check`: variables that the app lacks, and where it reads them
 
 
 class Owner(Protocol):
