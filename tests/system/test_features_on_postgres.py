@@ -19,6 +19,7 @@ FILES = [
     "tests/master/test_tenants.py",
     "tests/master/test_workflows.py",
     "tests/notify/test_events.py",
+    "tests/steps",
     "tests/web/test_operate.py",
     "tests/web/test_search.py",
     "tests/web/test_submit.py",

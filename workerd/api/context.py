@@ -11,11 +11,18 @@ from workerd.core.jsontext import encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
     from datetime import datetime, timedelta
-    from typing import Any, Protocol
+    from typing import Any, ParamSpec, Protocol, TypeVar
 
     from workerd.api.client import Handle
+    from workerd.api.steps.workflow import Workflow
 
+    P = ParamSpec("P")
+    T = TypeVar("T")
+    Later = Coroutine[Any, Any, T]
+    Jobs = Iterable[Mapping[str, Any]]
+    Duration = float | str | timedelta
     Delay = float | str | bytes | timedelta | datetime | None
     Args = dict[str, Any] | list[Any] | tuple[Any, ...] | None
 
@@ -28,6 +35,8 @@ if TYPE_CHECKING:
 
         def checkpoint(self, seq: int, saved: str) -> bool:
             """Keep `saved`, and say whether the turn goes on."""
+
+        def workflow_of(self, job: RunningJob) -> Workflow: ...
 
 
 def _seconds(delay: Delay) -> float | None:
@@ -55,7 +64,7 @@ class Fail(Exception):
 
 
 class TurnOver(BaseException):
-    """Unwinds a task whose checkpoint ended its turn. `except Exception` lets it pass."""
+    """Unwinds a task whose turn has ended, as at a wait. `except Exception` lets it pass."""
 
 
 class Snooze(TurnOver):
@@ -84,7 +93,7 @@ class Ended(Exception):
 class RunningJob:
     """The job that `current_job()` returns."""
 
-    __slots__ = ("_context", "_link", "_seq", "attempt", "id", "task")
+    __slots__ = ("_context", "_link", "_seq", "_workflow", "attempt", "id", "task")
 
     def __init__(
         self, link: Link, seq: int, id: str, task: str, attempt: int, context: dict[str, Any] | None
@@ -92,6 +101,7 @@ class RunningJob:
         self._link = link
         self._seq = seq
         self._context = context
+        self._workflow: Workflow | None = None
         self.id = id
         self.task = task
         self.attempt = attempt
@@ -128,16 +138,49 @@ class RunningJob:
 
     def checkpoint(self, value: Any) -> None:
         """Store `value` as `saved`, then end the turn if its slice is spent or the daemon stops."""
-        if connections := transactions.opened_by_job():
-            raise RuntimeError(
-                f'checkpoint() is inside atomic() on the database "{connections[0].alias}", so a '
-                "rollback would undo work that it counts as done; commit, then checkpoint"
-            )
+        transactions.refuse_inside_atomic("checkpoint")
         saved = encode(value)
         going_on = self._link.checkpoint(self._seq, saved)
         self._context = {**(self._context or {}), "saved": saved}
         if not going_on:
             raise TurnOver
+
+    def step(self, name: str, function: Callable[P, T], /, *args: P.args, **named: P.kwargs) -> T:
+        """Call `function` and store its value. In later attempts, give that value instead."""
+        value: T = self._steps.step(name, function, args, named)
+        return value
+
+    def sleep(self, name: str, duration: Duration) -> None:
+        """Go on once this much time has passed since the job first came here."""
+        self._steps.sleep(name, duration)
+
+    def wait_for(self, name: str, timeout: Duration | None = None, *, type: Any = None) -> Any:
+        """The value of the next signal with this name, as `type` if given. Or TimeoutError."""
+        return self._steps.wait_for(name, timeout, type)
+
+    def gather(self, name: str, jobs: Jobs, *, return_failures: bool = False) -> list[Any]:
+        """Run child jobs, and give their results in order. Raises JobFailed unless told not to."""
+        return self._steps.gather(name, jobs, return_failures)
+
+    def astep(
+        self, name: str, function: Callable[P, Awaitable[T]], /, *args: P.args, **named: P.kwargs
+    ) -> Later[T]:
+        return self._steps.branches.step(name, function, args, named)
+
+    def asleep(self, name: str, duration: Duration) -> Later[None]:
+        return self._steps.branches.sleep(name, duration)
+
+    def await_for(
+        self, name: str, timeout: Duration | None = None, *, type: Any = None
+    ) -> Later[Any]:
+        return self._steps.branches.wait_for(name, timeout, type)
+
+    def agather(self, name: str, jobs: Jobs, *, return_failures: bool = False) -> Later[list[Any]]:
+        return self._steps.branches.gather(name, jobs, return_failures)
+
+    @property
+    def _steps(self) -> Workflow:
+        return self._workflow or self._link.workflow_of(self)
 
     def submit(self, task: str, args: Any = None, **fields: Any) -> Handle:
         """Submit another job to the daemon that runs this one."""

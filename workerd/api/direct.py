@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Coroutine
 from inspect import iscoroutine
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from workerd.api.context import CURRENT, STAND_IN, RunningJob
 from workerd.core.ids import new_id
 
 R = TypeVar("R")
+
+if TYPE_CHECKING:
+    from workerd.api.steps.workflow import Workflow
 
 
 class _Nowhere:
@@ -20,6 +23,12 @@ class _Nowhere:
 
     def checkpoint(self, seq: int, saved: str) -> bool:
         return True
+
+    def workflow_of(self, job: RunningJob) -> "Workflow":
+        from workerd.api.steps.unstored import UnstoredSteps
+        from workerd.api.steps.workflow import workflow_of
+
+        return workflow_of(job, lambda: UnstoredSteps(skips_sleeps=False))
 
 
 def call_directly(task: str, call: Callable[[], R]) -> R:

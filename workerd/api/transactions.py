@@ -41,6 +41,15 @@ def opened_by_job() -> list[Connection]:
     return [each for each in in_atomic() if _depth(each) > submitters.get(each, 0)]
 
 
+def refuse_inside_atomic(action: str) -> None:
+    """For what is stored at once, whatever becomes of the job's own transaction."""
+    if "django.db" in sys.modules and (connections := opened_by_job()):
+        raise RuntimeError(
+            f'{action}() is inside atomic() on the database "{connections[0].alias}", so a '
+            f"rollback would undo work that it counts as done; commit, then {action}"
+        )
+
+
 @contextmanager
 def inline_job() -> Iterator[None]:
     """Around a job that runs within its submitter's transactions, which are not its own."""

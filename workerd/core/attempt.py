@@ -71,6 +71,7 @@ class Outcome(Struct, gc=False):
     result_omitted: str | None = None
     suspect: bool = False  # it shared a worker that died
     lost: bool = False  # its daemon died
+    waits: bool = False  # it has yielded at a sleep, a signal or a gather
 
 
 class ProgressReport(Struct):

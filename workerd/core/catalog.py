@@ -216,9 +216,11 @@ class Outbound(Struct, kw_only=True):
 
 class Limits(Struct, kw_only=True):
     job: Annotated[Size, "The largest job"] = 16 * MB
-    result: Annotated[Size, "The largest result or checkpoint"] = 16 * MB
+    result: Annotated[Size, "The largest result, checkpoint, step value or signal"] = 16 * MB
     children: Annotated[Positive, "The most children of a multi job, with theirs"] = 100_000
-    gathered: Annotated[Size, "The largest result of a multi job: its children's records"] = 64 * MB
+    gathered: Annotated[
+        Size, "The most of a multi job's records, or of the values of a job's steps"
+    ] = 64 * MB
     steps: Annotated[Positive, "The most steps of one job, and the most signals"] = 100_000
     file: Annotated[Size, "The largest job file"] = 1024 * MB
     nesting: Annotated[Positive, "The deepest nesting of arguments and results"] = 100

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 class State(StrEnum):
     SCHEDULED = "scheduled"  # not due yet, or between retries
-    WAITING = "waiting"  # on other jobs: see `WaitsFor`
+    WAITING = "waiting"  # on other jobs, or in a step: see `WaitsFor`
     QUEUED = "queued"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
@@ -24,6 +24,7 @@ class WaitsFor(StrEnum):
     LOCK = "lock"  # its turn at its lock
     CHILDREN = "children"  # a multi job's, to be made, to end and to be gathered
     SIBLINGS = "siblings"  # its parent, to make the other children: it may run after any of them
+    STEP = "step"  # the end of a sleep, a signal or a gather: see `Wait`
 
 
 class Chore(StrEnum):
@@ -44,7 +45,7 @@ class Chore(StrEnum):
 class Timer(StrEnum):
     """What happens to a job at its `wake_at`."""
 
-    DUE = "due"  # its delay or its back-off is over
+    DUE = "due"  # its delay, its back-off or its wait in a step is over
     EXPIRY = "expiry"  # it is too late for it to start
     TIMEOUT = "timeout"  # a multi job's children have had their time
 
@@ -54,6 +55,7 @@ PENDING = frozenset({State.SCHEDULED, State.WAITING, State.QUEUED})
 UNSUCCESSFUL = frozenset({State.FAILED, State.CANCELLED, State.EXPIRED})
 ENDED = UNSUCCESSFUL | {State.SUCCEEDED}
 
+StepKind = Literal["step", "sleep", "signal", "gather"]
 ErrorKind = Literal[
     "exception",
     "exit",
@@ -128,6 +130,17 @@ class Gathered(Struct):
     too_large: bool = False
 
 
+class Wait(Struct, omit_defaults=True):
+    """A sleep, a wait for a signal or a gather that a job has begun, and not yet finished."""
+
+    kind: StepKind
+    name: str
+    count: int  # which use of that name it is
+    since: float
+    until: float | None = None
+    attempt: int = 0  # the last that came to it; 0 if it is yet to be opened
+
+
 class Notes(Struct, omit_defaults=True, gc=False):
     """What few jobs have. It is stored as one JSON column, so that the others pay nothing."""
 
@@ -163,6 +176,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     background: list[Background] | None = None
     deliveries: list[str] | None = None  # the ids of the jobs that send its callback
     signals: int = 0  # how many it has been sent
+    waits: dict[str, Wait] | None = None
 
 
 class Job(Struct, gc=False):

@@ -57,6 +57,7 @@ MOVES: dict[State | None, dict[Move, State]] = {
         Move.EXPIRE: State.EXPIRED,
     },
     State.RUNNING: {
+        Move.WAIT: State.WAITING,
         Move.REQUEUE: State.QUEUED,
         Move.BACK_OFF: State.SCHEDULED,
         Move.SUCCEED: State.SUCCEEDED,

@@ -155,9 +155,13 @@ class Validator:
         if task.command:
             placeholders.fill(task.command, args, task.allow_options)
 
+    def check_gather(self, gather: Job, owner: Job) -> None:
+        """Raises ValueError if a child that `owner` wants to gather cannot run."""
+        self._check_children(gather, gather.args or "null", (owner,), self._limits.children)
+
     def _check_children(self, parent: Job, args: str, elders: Elders, room: int) -> int:
         """Check all that lies inside a multi job. Returns for how many more there is room."""
-        fixed = self._tasks[parent.task].args
+        fixed = self._tasks.get(parent.task, Task()).args
         if fixed and any(elder.task == parent.task for elder in elders):
             raise ValueError(f'the task "{parent.task}" would be nested in itself without end')
         elders = (*elders, parent)

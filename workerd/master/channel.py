@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -13,6 +13,9 @@ from workerd.core.catalog import Catalog
 from workerd.core.errors import WorkerdError
 from workerd.scheduling.demand import Demand
 from workerd.store.jobs.claim import Claim
+
+if TYPE_CHECKING:
+    from workerd.store.jobs.steps import StepCall
 
 
 class Call(Struct):
@@ -66,6 +69,9 @@ class Channel:
         self._demand: tuple[int, Demand | None] = (0, None)
         self._deliveries = 0
         self._owed = False
+        self._is_rung = False
+        self.steps: list[StepCall] = []
+        self.answer_steps: Callable[[Any], None]  # in the loop; set by whoever posts steps
 
     def post(self, changes: Changes | None, seen: int, demand: Demand | None, ring: bool) -> None:
         """`demand` takes account of the first `seen` deliveries of tickets."""
@@ -78,13 +84,29 @@ class Channel:
         if ring:
             self.ring()
 
+    def post_steps(self, calls: "list[StepCall]") -> None:
+        """This wakes the writer, but does not ask it for a whole transaction."""
+        with self._lock:
+            self.steps += calls
+        os.eventfd_write(self.bell, 1)
+
+    def take_steps(self) -> "list[StepCall]":
+        with self._lock:
+            calls, self.steps = self.steps, []
+        return calls
+
     def ring(self) -> None:
+        self._is_rung = True
         os.eventfd_write(self.bell, 1)
 
     def hear(self) -> bool:
+        """If so, a transaction must follow."""
         with contextlib.suppress(BlockingIOError):
-            return bool(os.eventfd_read(self.bell))
-        return False
+            os.eventfd_read(self.bell)
+        if not self._is_rung:
+            return False
+        self._is_rung = False
+        return True
 
     def take(self) -> Changes:
         with self._lock:

@@ -17,7 +17,7 @@ LENGTH = struct.Struct("=I")
 GRACE = 2.0  # between the master's TERM and its KILL
 
 # Messages to a worker
-BATCH, GO_ON, CANCEL = range(3)
+BATCH, GO_ON, CANCEL, STEP_ANSWERS = range(4)
 
 # A frame is a marker, this head, and a body. Each fits in PIPE_BUF, so it is written whole.
 HEAD = struct.Struct("=BHqdd")  # kind, length of the body, seq, started, ended
@@ -33,6 +33,8 @@ MAX_BODY = 4096 - MARKER_SIZE - HEAD.size
     # About a running job:
     PROGRESS,
     CHECKPOINT,
+    STEP,  # a request about its steps
+    SUSPEND,  # it is unwinding at a step, so it has yielded, however it ends
     OUTPUT,
     BACKGROUND,  # it leaves these processes running; its outcome follows
     # About the worker:
@@ -42,7 +44,7 @@ MAX_BODY = 4096 - MARKER_SIZE - HEAD.size
     QUIT,  # and has no more to finish
     ALIVE,  # its event loop is turning
     PART,  # the start of the next frame's body
-) = range(15)
+) = range(17)
 
 _MARSHAL_VERSION = 4  # a pool's Python may be older or newer than the master's
 

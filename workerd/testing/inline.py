@@ -17,6 +17,7 @@ from workerd.api import transactions
 from workerd.api.client.batch import Batch
 from workerd.api.client.route import Route
 from workerd.api.context import CURRENT, RunningJob
+from workerd.api.steps.workflow import Workflow, workflow_of
 from workerd.config.load import Loader
 from workerd.config.worker_setup import worker_setup
 from workerd.core import catalog
@@ -27,6 +28,7 @@ from workerd.core.pools import pools_of
 from workerd.master.pools.run import Run
 from workerd.store.jobs import outcomes
 from workerd.testing.jobs import Jobs
+from workerd.testing.steps import InlineSteps
 from workerd.testing.store import MemoryStore
 from workerd.worker.attempt import Attempts
 from workerd.worker.tasks import Task, TaskCode
@@ -127,7 +129,7 @@ class Inline(Route):
         run = Run(ticket, now, task.timeout, os.getpid(), output_limit=0)
         with self.store.transaction() as tx:
             outcomes.record_reports(tx, [run.report(now)])
-        link = _Link(self.store, run, self._catalog.spool)
+        link = _Link(self.store, run, self._catalog)
         job = RunningJob(
             link, ticket.seq, ticket.id, task.name, ticket.attempts + 1, ticket.context
         )
@@ -157,10 +159,11 @@ class Inline(Route):
 class _Link:
     """What the master does for one running job."""
 
-    def __init__(self, store: MemoryStore, run: Run, spool: str) -> None:
+    def __init__(self, store: MemoryStore, run: Run, loaded: catalog.Catalog) -> None:
         self._store = store
         self._run = run
-        self.spool = spool
+        self._limits = loaded.limits
+        self.spool = loaded.spool
 
     def progress(self, seq: int, report: str) -> None:
         self._run.set_progress(report)
@@ -169,6 +172,9 @@ class _Link:
         with self._store.transaction() as tx:
             outcomes.record_reports(tx, [self._run.report_checkpoint(saved)])
         return True
+
+    def workflow_of(self, job: RunningJob) -> Workflow:
+        return workflow_of(job, lambda: InlineSteps(self._store, self._run, self._limits))
 
 
 class InlineJobs(Jobs):

@@ -94,6 +94,8 @@ class Attempts:
         deciding = deciding_error(error)
         if issubclass(type(deciding), Terminated):
             raise deciding
+        if workflow := CURRENT.get()._workflow:
+            workflow.on_failure(error)
         if task.python and type(error) is TypeError:
             error = task.python.explain(_scan(args, 0)[0], error)
         try:

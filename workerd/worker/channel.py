@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
+    from workerd.api.context import RunningJob
+    from workerd.api.steps.workflow import Workflow
+    from workerd.worker.steps import WireSteps
+
     # seq, id, task, args, attempt, context, shares
     Order = tuple[int, str, str, str, int, dict[str, Any] | None, bool]
     Report = tuple[int, int, bytes, float]  # the frame's kind, seq and body, and when it started
@@ -40,6 +44,8 @@ class Channel:
         self.spool: str = setup["spool"]
         self.cancelled: set[int] = set()
         self.on_cancel: Callable[[], object] = lambda: None  # a checkpoint may be what reads one
+        self.is_listened_to = False  # by an event loop
+        self._steps: WireSteps | None = None
         self._limits = setup["limits"]
         self._marker: bytes = setup["marker"]
         self._buffer = bytearray()
@@ -64,7 +70,7 @@ class Channel:
         if not token:
             raise Closed
         while token != self._token:  # what is left of earlier batches was taken back
-            self._read_until(lambda: self._batches)
+            self.read_until(lambda: self._batches)
             self._token, orders = self._batches.popleft()
             self._orders = iter(orders)
         return next(self._orders)
@@ -77,7 +83,7 @@ class Channel:
             finally:
                 self._reading.release()
 
-    def _read_until(self, has_come: Callable[[], object]) -> None:
+    def read_until(self, has_come: Callable[[], object]) -> None:
         while not has_come():
             with self._reading:
                 if not has_come():
@@ -98,6 +104,9 @@ class Channel:
                 self._batches.append((key, value))
             elif kind == wire.GO_ON:
                 self._answers[key] = value
+            elif kind == wire.STEP_ANSWERS:
+                assert self._steps
+                self._steps.hear(value)
             else:
                 self.cancelled.add(key)
                 self.on_cancel()
@@ -134,5 +143,16 @@ class Channel:
         """Send a frame about a running job, and wait for the value of the master's `GO_ON`."""
         with self._asking:
             self.send(kind, seq, body)
-            self._read_until(lambda: seq in self._answers)
+            self.read_until(lambda: seq in self._answers)
             return self._answers.pop(seq)
+
+    def workflow_of(self, job: RunningJob) -> Workflow:
+        from workerd.api.steps.workflow import workflow_of
+
+        return workflow_of(job, self._step_link)
+
+    def _step_link(self) -> WireSteps:
+        from workerd.worker.steps import WireSteps
+
+        self._steps = self._steps or WireSteps(self, self._limits)
+        return self._steps

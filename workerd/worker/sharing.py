@@ -60,6 +60,7 @@ class Sharing:
         channel.on_cancel = lambda: loop.call_soon_threadsafe(self._cancel)
         loop.add_reader(channel.tokens, self._take)
         loop.add_reader(channel.messages, self._listen)
+        channel.is_listened_to = True
         channel.make_blocking()  # uvloop has just undone that
         self._next_pulse = loop.call_later(_PULSE, self._pulse)
         self._begin(first)
@@ -75,6 +76,7 @@ class Sharing:
             channel.on_cancel = lambda: None
             self._next_pulse.cancel()
             loop.remove_reader(channel.messages)
+            channel.is_listened_to = False
             for stream in streams:
                 del stream.write
 

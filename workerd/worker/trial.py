@@ -10,6 +10,8 @@ import sys
 
 from workerd.api import hooks, threads
 from workerd.api.context import RunningJob
+from workerd.api.steps.unstored import UnstoredSteps
+from workerd.api.steps.workflow import Workflow, workflow_of
 from workerd.linux import libc, lifeline, processes
 from workerd.linux.files import write_all
 from workerd.protocol import wire
@@ -30,8 +32,9 @@ if TYPE_CHECKING:
 
 
 class _Terminal:
-    def __init__(self, spool: str) -> None:
-        self.spool = spool
+    def __init__(self, setup: dict[str, Any]) -> None:
+        self.spool: str = setup["spool"]
+        self._limits = setup["limits"]
 
     def progress(self, seq: int, report: str) -> None:
         done, total, message = json.loads(report).values()
@@ -39,6 +42,9 @@ class _Terminal:
 
     def checkpoint(self, seq: int, saved: str) -> bool:
         return True
+
+    def workflow_of(self, job: RunningJob) -> Workflow:
+        return workflow_of(job, lambda: UnstoredSteps(skips_sleeps=True, limits=self._limits))
 
 
 def main() -> None:
@@ -62,7 +68,7 @@ def main() -> None:
     threads.track()
     children, surroundings = Children(not runs_commands), Surroundings(os.dup(1), setup["umask"])
     surroundings.enter(task)
-    job = RunningJob(_Terminal(setup["spool"]), 0, id, name, 1, None)
+    job = RunningJob(_Terminal(setup), 0, id, name, 1, None)
     ending = attempts.run(task, job, args)
     threads.wait_for(job)
     attempts.loop.reset()
@@ -77,7 +83,7 @@ def main() -> None:
 def _try_in_program(setup: dict[str, Any], order: Order) -> NoReturn:
     try:
         program = Program(setup)
-        session = Session(program, _Terminal(setup["spool"]), setup)
+        session = Session(program, _Terminal(setup), setup)
         children = Children(has_libraries=False)
         session.begin(order)
         while session.running:

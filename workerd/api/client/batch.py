@@ -50,7 +50,8 @@ SUBMIT_HOOKS: list[Callable[[dict[str, str]], object]] = []  # filled by `on_sub
 class Batch:
     """What one call submits. It is sent whole or not at all."""
 
-    def __init__(self) -> None:
+    def __init__(self, gives_ids: bool = True) -> None:
+        self._gives_ids = gives_ids  # the children of a job are named for it instead
         self.name = new_id()
         self.ids: list[str] = []
         self.lines: list[str] = []
@@ -75,7 +76,9 @@ class Batch:
         if fields.get("replace"):  # so that a request which is repeated replaces nothing again
             fields.setdefault("revision", self.name)
         chosen = fields.get("id")
-        id = fields["id"] = chosen or f"{self.name}{len(self.ids):05x}"
+        id = chosen or f"{self.name}{len(self.ids):05x}"
+        if self._gives_ids:
+            fields["id"] = id
         try:
             line = encode(fields)
         except ValueError as error:

@@ -1,4 +1,4 @@
-"""Show one job: its record, each attempt, what it waits for and what it left running."""
+"""Show one job: its record, its steps, each attempt, what it waits for and what it left running."""
 
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from workerd.cli import output
+from workerd.cli import output, time_line
 from workerd.cli.locate import running_catalog_of
 from workerd.core.catalog import Catalog
 from workerd.core.errors import WorkerdError, printable, quoted
@@ -48,6 +48,7 @@ def run(args: Namespace) -> int:
         return 0
     error = _decode_error(details["error"])
     parts: list[Any] = [output.table(("", ""), _facts(details, error))]
+    parts += time_line.parts(details)
     if details["history"]:
         parts += ["", output.table(_ATTEMPT, map(_attempt_row, details["history"]))]
     if details["background"]:

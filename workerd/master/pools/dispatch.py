@@ -30,6 +30,7 @@ from workerd.scheduling.demand import Demand
 
 if TYPE_CHECKING:
     from workerd.master.monitoring.job_output import JobOutput
+    from workerd.master.pools.steps import StepRelay
 
 
 class Dispatcher:
@@ -48,6 +49,8 @@ class Dispatcher:
         self._job_output: JobOutput | None = None
         self._catalog = catalog
         self._routes = Routes(pools, catalog)
+        self._channel = channel
+        self._steps: StepRelay | None = None
         self._outbox = Outbox(channel)
         self._holdings = Holdings(self._outbox)
         self._deadlines = deadlines.Deadlines(loop, self)
@@ -159,9 +162,12 @@ class Dispatcher:
         ticket = report.ticket
         if report.saved is not None and (waiting := self._checkpoints.pop(ticket.seq, None)):
             worker, run = waiting
-            turn = worker.code.catalog.tasks[ticket.task].slice or math.inf
-            in_turn = time.monotonic() - run.started < turn and not self._pools.stopping
-            worker.tell(wire.GO_ON, ticket.seq, is_stored and in_turn and run.ending is None)
+            worker.tell(wire.GO_ON, ticket.seq, is_stored and self._may_go_on(worker, run))
+
+    def _may_go_on(self, worker: Worker, run: Run) -> bool:
+        turn = worker.code.catalog.tasks[run.ticket.task].slice or math.inf
+        in_turn = time.monotonic() - run.started < turn and not self._pools.stopping
+        return in_turn and run.ending is None
 
     # From the workers
 
@@ -189,6 +195,14 @@ class Dispatcher:
     def on_checkpoint(self, worker: Worker, run: Run, saved: str) -> None:
         self._checkpoints[run.ticket.seq] = (worker, run)
         self.on_reports(worker, [run.report_checkpoint(saved)])
+
+    def on_steps(self, worker: Worker, frames: list[tuple[int, bytes]]) -> None:
+        if not self._steps:
+            from workerd.master.pools.steps import StepRelay  # few daemons need it
+
+            self._steps = StepRelay(self._channel, self._may_go_on)
+        self._steps.pass_on(worker, frames)
+        self._polling.review(worker)
 
     def on_reports(self, worker: Worker, reports: list[ProgressReport]) -> None:
         self._outbox.add_reports(reports)

@@ -27,6 +27,8 @@ class Run:
         self.timeout = timeout
         self.ending: Ending | None = None  # what the master is ending it as
         self.ending_since = math.inf
+        self.has_saved_step = False
+        self._waits: bool | None = None  # once it is unwinding at a step: whether to wait there
         self._pid = pid
         self._output = Output(output_limit)
         self._progress: str | None = None  # not yet reported
@@ -74,6 +76,15 @@ class Run:
         self._reported_at = self._reported_at or 0.0
         return report
 
+    def report_step(self, saves: bool) -> ProgressReport:
+        """A job is stored as running with its first step, so that a crash counts the attempt."""
+        self.has_saved_step = saves
+        return self._report()
+
+    def suspend(self, attempt: int, waits: bool) -> None:
+        if attempt == self.ticket.attempts + 1 and self._waits is not False:
+            self._waits = bool(waits)
+
     def _report(self) -> ProgressReport:
         progress, self._progress = self._progress, None
         return ProgressReport(self.ticket, self.started, self._pid, progress=progress)
@@ -87,6 +98,8 @@ class Run:
         return outcome
 
     def outcome_of_frame(self, kind: int, body: bytes, started: float, ended: float) -> Outcome:
+        if self._waits is not None:  # it may have caught that, but has not done its work
+            kind, body = wire.YIELDED, b""
         if kind == wire.SUCCEEDED:
             outcome = self.outcome(Ending.SUCCEEDED, started, ended)
             outcome.result = body.decode() or None
@@ -97,6 +110,7 @@ class Run:
             outcome = self.outcome(self.ending, started, ended)
         elif kind == wire.YIELDED:
             outcome = self.outcome(Ending.YIELDED, started, ended)
+            outcome.waits = bool(self._waits)
             if body:
                 _, outcome.retry, outcome.delay, outcome.next_args = _decode_body(body)
         else:

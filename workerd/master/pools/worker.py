@@ -52,6 +52,7 @@ class JobListener(Protocol):
     def on_too_late(self, worker: "Worker", ticket: Ticket) -> None: ...
     def on_news(self, worker: "Worker") -> None: ...
     def on_checkpoint(self, worker: "Worker", run: Run, saved: str) -> None: ...
+    def on_steps(self, worker: "Worker", frames: list[tuple[int, bytes]]) -> None: ...
     def on_background(self, worker: "Worker", run: Run, pids: list[int]) -> None: ...
 
 
@@ -81,6 +82,7 @@ class Worker:
         self._has_quit = False  # so a job whose token it took was not started
         self._succeeded = 0  # the seq of its last job, if that succeeded
         self._parts: list[bytes] = []
+        self._steps: list[tuple[int, bytes]] = []  # the requests of one read, by job
         self._unsent: list[Ticket] = []
         self._connection = Connection(loop, self.read)
         self._deadline = loop.later(code.settings.start_timeout, self._start_timed_out)
@@ -253,6 +255,9 @@ class Worker:
                     self.since = ended
                 if len(frame) > end:
                     self._printed(frame[end:])
+            if self._steps:
+                steps, self._steps = self._steps, []
+                self._listener.on_steps(self, steps)
         except (KeyError, ValueError, TypeError, EOFError, struct.error):
             self.kill()  # a task has tampered with the pipe
         if outcomes:
@@ -279,6 +284,8 @@ class Worker:
         self._parts = []
         if kind >= wire.LOADED:
             self._hear_of_itself(kind, seq, body)
+        elif kind == wire.STEP:
+            self._steps.append((seq, body))
         elif seq not in self.jobs:  # from a thread or a task that has outlived its job
             if kind == wire.CHECKPOINT:
                 self.tell(wire.GO_ON, seq, False)
@@ -315,6 +322,8 @@ class Worker:
         if kind == wire.CHECKPOINT:
             self.heard_at = time.monotonic()
             self._listener.on_checkpoint(self, run, body.decode())
+        elif kind == wire.SUSPEND:
+            run.suspend(*marshal.loads(body))
         elif kind == wire.BACKGROUND:
             self.move(WorkerEvent.RETIRE, Reason.LEFTOVERS)
             self._listener.on_background(self, run, marshal.loads(body))

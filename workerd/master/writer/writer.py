@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from workerd.core.catalog import Catalog
 from workerd.core.errors import StoreError, StoreFull
@@ -32,6 +33,9 @@ from workerd.store.jobs import outcomes
 from workerd.store.jobs.after_end import settle
 from workerd.store.jobs.claim import Claimer
 from workerd.store.jobs.transaction import Transaction
+
+if TYPE_CHECKING:
+    from workerd.master.writer.job_steps import JobSteps
 
 _LONGEST_PAUSE = 0.5
 
@@ -59,6 +63,7 @@ class Writer:
         self._intake, self._calls, others = steps
         self._head_start = HeadStart(channel, loop, deliver)
         self._outcomes = Outcomes()
+        self._job_steps: JobSteps | None = None
         self._steps: list[Step] = [self._outcomes, self._intake, self._head_start, self._calls]
         self._steps += [*others, Cycles(), StoredChores()]
         self._other_steps = [step for step in self._steps if step is not self._intake]
@@ -97,12 +102,16 @@ class Writer:
             stopping = self.stopping
             rung = ready != [(events, select.POLLIN)] and self._channel.hear()
             ready = []
+            if self._channel.steps:
+                self._collect_steps()
             takes_files = not (self._failing or self._is_short_of_space)
             files = takes_files and self._intake.prepare()
             if files and not rung and not self._backlog:
                 self._offer_head_start()
             if rung or files or stopping or not takes_files or self._wait(self._other_steps) <= 0:
                 self._cycle()
+            elif self._job_steps and self._job_steps.wait() <= 0:
+                self._serve_steps(self._job_steps)
             self.busy_since = None
             if self._failing and stopping and not self._outcomes.waiting:  # nothing to lose
                 return
@@ -166,6 +175,29 @@ class Writer:
         elif self.problem and not self._intake.backed_up:
             self._log.info("the store works again")
             self.problem = ""
+
+    def _collect_steps(self) -> None:
+        if not self._job_steps:
+            from workerd.master.writer.job_steps import JobSteps  # few daemons need it
+
+            self._job_steps = JobSteps(self._channel, self._loop)
+            self._job_steps.isolation = self._isolation
+            self._steps.insert(0, self._job_steps)
+        self._job_steps.collect()
+
+    def _serve_steps(self, job_steps: "JobSteps") -> None:
+        """Most steps only add a row, which needs none of a transaction's other work."""
+        if job_steps.changes_jobs or not self._db:
+            self._cycle()
+            return
+        try:
+            with self._db.writing() as now:
+                job_steps.before_claim(Transaction(self._db, self.catalog, now, self._host_id))
+        except Exception as error:
+            self._recover_from(error)
+        else:
+            self._isolation.committed()
+            job_steps.committed()
 
     def _recover_from(self, error: Exception) -> None:
         if is_outage(error) or isinstance(error, OSError):

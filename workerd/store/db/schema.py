@@ -209,6 +209,21 @@ STEPS = [
         PRIMARY KEY (seq, id)
     );
     CREATE INDEX signals_unused ON signals (seq, name, turn) WHERE value IS NOT NULL;
+
+    -- The steps that jobs have finished (see steps.py).
+    CREATE TABLE steps (
+        seq BIGINT NOT NULL,
+        position BIGINT NOT NULL,
+        kind TEXT NOT NULL,
+        name TEXT NOT NULL,
+        count INTEGER NOT NULL,
+        state TEXT NOT NULL,
+        attempt INTEGER NOT NULL,
+        started_at DOUBLE PRECISION NOT NULL,
+        finished_at DOUBLE PRECISION NOT NULL,
+        value TEXT NOT NULL,
+        PRIMARY KEY (seq, position)
+    );
     """,
 ]
 VERSION = len(STEPS)

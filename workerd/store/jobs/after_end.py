@@ -6,7 +6,16 @@ from collections.abc import Callable
 from workerd.core.attempt import Ticket
 from workerd.core.job import Chore, Job, WaitsFor, noted
 from workerd.store import cursors
-from workerd.store.jobs import cancel, chores, dependents, follow_ups, gather, multi, retention
+from workerd.store.jobs import (
+    cancel,
+    chores,
+    dependents,
+    follow_ups,
+    gather,
+    multi,
+    retention,
+    waits,
+)
 from workerd.store.jobs.abandon import abandon, reason_for
 from workerd.store.jobs.chores import Allowance, Stored
 from workerd.store.jobs.gates import start
@@ -87,10 +96,12 @@ def _follow_ends(tx: Transaction) -> None:
         if ended:
             cursors.record_ends(tx.db, ended)
             dependents.stop_waiting(tx, ended)
+            waits.cancel_gathers(tx, ended)
         if dependents.any_job_waits(tx):
             tx.chores.add(Chore.WAKE, [each.seq for each in both])
         if parents := Counter([each.parent for each in both if each.parent]):
             multi.count_ends(tx, parents)
+            waits.wake(tx, tx.load(parents))
 
 
 def _pass_locks(tx: Transaction, holders: list[int]) -> None:

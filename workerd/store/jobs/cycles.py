@@ -18,7 +18,8 @@ _PARENTS = "SELECT seq FROM jobs WHERE waits_for = 'children'"
 _WITH_TARGETS = """
     reached CROSS JOIN jobs AS waiter
     LEFT JOIN edges ON edges.job = waiter.seq AND edges.met = 0
-    LEFT JOIN jobs AS child ON waiter.waits_for = 'children' AND child.awaited_by = waiter.seq
+    LEFT JOIN jobs AS child
+        ON waiter.waits_for IN ('children', 'step') AND child.awaited_by = waiter.seq
     LEFT JOIN jobs AS holder
         ON waiter.waits_for = 'lock' AND holder.lock_key = waiter.lock_key AND holder.lock_turn = 0
     CROSS JOIN jobs AS target
@@ -27,7 +28,7 @@ _WITH_TARGETS = """
 """
 _WAITS = f"""
     WITH RECURSIVE reached (seq) AS ({_PARENTS} UNION SELECT target.seq FROM {_WITH_TARGETS})
-    SELECT waiter.seq, target.seq, waiter.waits_for = 'children' FROM {_WITH_TARGETS}
+    SELECT waiter.seq, target.seq, child.seq IS NOT NULL FROM {_WITH_TARGETS}
 """
 
 
@@ -83,7 +84,7 @@ def break_up(tx: Transaction, deadlocks: list[Deadlock]) -> None:
     tx.load({seq for link in deadlocks for seq in link})
     for deadlock in deadlocks:
         job, target = tx.loaded.get(deadlock.waiter), tx.loaded.get(deadlock.target)
-        if not job or job.waits_for in (None, WaitsFor.CHILDREN):
+        if not job or job.waits_for in (None, WaitsFor.CHILDREN, WaitsFor.STEP):
             continue
         if not target or not target.waits_for:  # an operator has stepped in
             continue

@@ -20,6 +20,7 @@ from workerd.core.job import (
     noted,
 )
 from workerd.core.moves import Move
+from workerd.core.steps import GATHER_TASK
 from workerd.store.db import results
 from workerd.store.jobs.privacy import may_read
 from workerd.store.jobs.transaction import Transaction
@@ -181,7 +182,8 @@ def start(tx: Transaction, job: Job) -> None:
     job.notes.expires_at = None
     job.notes.closing = ""
     tx.wait(job, WaitsFor.CHILDREN)
-    job.timer, job.wake_at = Timer.TIMEOUT, tx.now + timeout_of(tx, job)
+    if job.task != GATHER_TASK:
+        job.timer, job.wake_at = Timer.TIMEOUT, tx.now + timeout_of(tx, job)
     if job.attempts:
         tx.begin_stage(job, Chore.RETRY_CHILDREN)
     else:

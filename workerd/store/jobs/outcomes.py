@@ -14,7 +14,7 @@ from workerd.core.moves import Move
 from workerd.core.parsing.values import show_duration
 from workerd.store.db import results, rows
 from workerd.store.db.database import Row
-from workerd.store.jobs import background, unique
+from workerd.store.jobs import background, unique, waits
 from workerd.store.jobs.gates import expire
 from workerd.store.jobs.hosts import Host
 from workerd.store.jobs.rate_limits import give_back_starts
@@ -157,7 +157,9 @@ def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: f
     if outcome.next_args:  # apart from `args`, which a repeat of the job is compared with
         tx.db.update("jobs", ("seq", "next_args"), [(job.seq, outcome.next_args)])
     job.error = encode(outcome.error).decode() if outcome.error else None
-    if state is State.QUEUED or state is State.SCHEDULED:
+    if outcome.waits and state is State.QUEUED:
+        waits.suspend(tx, job)
+    elif state is State.QUEUED or state is State.SCHEDULED:
         rerun = outcome.ending in (Ending.CRASH, Ending.INTERRUPTED)
         if not rerun:
             job.due_at = tx.now + wait

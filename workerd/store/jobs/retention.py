@@ -26,7 +26,10 @@ _CANDIDATE = f"""
     seq, state, queue, parent, result_key,
     coalesce(size, 0) + {results.SIZE} + coalesce(octet_length(saved), 0)
         + coalesce(octet_length(next_args), 0)
-        + coalesce((SELECT sum(octet_length(output)) FROM attempts WHERE seq = jobs.seq), 0),
+        + coalesce((SELECT sum(octet_length(output)) FROM attempts WHERE seq = jobs.seq), 0)
+        + CASE WHEN notes IS NULL THEN 0 ELSE coalesce(
+            (SELECT sum(octet_length(value) + 1000) FROM steps WHERE seq = jobs.seq), 0
+        ) END,
     notes IS NOT NULL,
     notes IS NOT NULL
         AND EXISTS (SELECT 1 FROM jobs AS child WHERE child.parent = jobs.seq {ONE_LOOKUP})
@@ -153,7 +156,8 @@ def _remove(tx: Transaction, candidates: list[_Candidate]) -> None:
         tx.db.run(f"DELETE FROM {table} WHERE seq IN ?", seqs)
     if noted_seqs := [each.seq for each in gone if each.has_notes]:
         tx.db.run("DELETE FROM edges WHERE job IN ?", noted_seqs)
-        tx.db.run("DELETE FROM signals WHERE seq IN ?", noted_seqs)
+        for table in ("steps", "signals"):
+            tx.db.run(f"DELETE FROM {table} WHERE seq IN ?", noted_seqs)
     results.drop_unused(tx.db, [each.result_key for each in gone if each.result_key])
     for each in gone:
         tx.tally[each.state, each.queue] -= 1

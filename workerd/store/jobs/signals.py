@@ -10,6 +10,7 @@ from workerd.core.events import INFO
 from workerd.core.ids import check_step_name, chosen_id
 from workerd.core.job import ENDED, Job, noted
 from workerd.core.jsontext import check_limits
+from workerd.store.jobs import waits
 from workerd.store.jobs.transaction import Transaction
 
 _COLUMNS = ("seq", "id", "turn", "name", "sent_at", "value")
@@ -43,6 +44,7 @@ def send(
     turn = tx.numbers(1)
     row = (job.seq, signal_id or f"@{turn}", turn, name, tx.now, value)
     tx.db.insert("signals", _COLUMNS, [row])
+    waits.wake(tx, [job])
     tx.note(INFO, "signal stored", job, name=name)
     return True
 

@@ -17,6 +17,7 @@ from workerd.store.cluster import leases, shared_catalogs
 from workerd.store.db import results, rows
 from workerd.store.jobs import ready_queue, refusals
 from workerd.store.jobs.hosts import Hosts
+from workerd.store.queries import steps
 from workerd.store.queries.schedule_status import FIRST_PAGE, Choice, ScheduleStatus, list_schedules
 from workerd.store.queries.tenants import TenantCounts, TenantStatus
 
@@ -128,7 +129,7 @@ class Reader:
             after = found[-1][0]
 
     def details(self, id: str, missing_code: str = "") -> dict[str, Any] | None:
-        """The record, with `history`, `waiting_for`, `children` and `callbacks`.
+        """The record, with `history`, `waiting_for`, `children`, `callbacks` and its steps.
 
         `missing_code` is why this host's daemon cannot load the job's task, if it cannot.
         """
@@ -146,6 +147,7 @@ class Reader:
                 "waiting_for": self._waiting_for(job, now, missing_code),
                 "children": children,
                 "refusals": refusals.of_job(self.db, job.id),
+                **steps.time_line(self.db, job),
                 "callbacks": [
                     {
                         "id": each.id,
@@ -202,6 +204,8 @@ class Reader:
                 return f'the lock "{job.lock_key}", held by job {id}'
             case WaitsFor.CHILDREN:
                 return "its children"
+            case WaitsFor.STEP:
+                return steps.waiting_for(job, now)
             case WaitsFor.SIBLINGS:
                 return "its parent, to make the other children"
             case WaitsFor.MERGE:

@@ -1,0 +1,193 @@
+"""Workflows for the tests. Each function that a step runs notes that in the ledger."""
+
+import asyncio
+import contextlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+
+import workerd
+
+
+class Declined(Exception):
+    def __init__(self, code, *, card):
+        super().__init__(f"declined with {code}")
+        self.code, self.card = code, card
+
+
+@dataclass
+class Approval:
+    by: str
+    on: date
+
+
+def note(word):
+    with open("ledger", "a") as ledger:
+        print(word, file=ledger)
+    return word
+
+
+async def anote(word):
+    await asyncio.sleep(0)
+    return note(word)
+
+
+def unless_mended(word):
+    note(word)
+    if not os.path.exists("mended"):
+        raise Declined(51, card="visa")
+    return word
+
+
+@workerd.task
+def script(steps):
+    """Each is a method of the job, with its arguments. `step` notes its name."""
+    job, values = workerd.current_job(), []
+    for method, name, *args in steps:
+        values.append(getattr(job, method)(name, *([note, name] if method == "step" else args)))
+    return values
+
+
+@workerd.task
+def deployed():
+    with open("plan") as plan:
+        return script([line.split() for line in plan])
+
+
+@workerd.task
+def dies_after_each_step(count):
+    job = workerd.current_job()
+    for number in range(count):
+        job.step("work", note, number)
+        if job.attempt == number + 1:
+            os._exit(1)
+
+
+@workerd.task
+def price(cents: int) -> Decimal:
+    return Decimal(cents) / 100
+
+
+@workerd.task
+def typed():
+    job = workerd.current_job()
+    seen = [job.step("price", price, 250), job.step("pair", lambda: (1, {"a": (2,)}))]
+    seen += job.gather("prices", [price.job(125)])
+    note(repr(seen))
+    return repr(job.wait_for("approved", type=Approval))
+
+
+@workerd.task
+def pay(caught=False):
+    job = workerd.current_job()
+    job.step("reserve", note, "reserve")
+    try:
+        return job.step("charge", unless_mended, "charge")
+    except Declined as error:
+        note(f"{error} {error.code} {error.card}")
+        if not caught:
+            raise
+    finally:
+        job.step("release", note, "release")
+    return job.wait_for("go")
+
+
+@workerd.task(retries=1, backoff=0)
+def escalate():
+    job = workerd.current_job()
+    try:
+        job.wait_for("approved", timeout=0)
+    except TimeoutError:
+        job.step("escalate", unless_mended, "escalate")
+
+
+@workerd.task
+def swallows():
+    job = workerd.current_job()
+    with contextlib.suppress(BaseException):
+        job.wait_for("approved")
+    with contextlib.suppress(BaseException):
+        return job.step("ship", note, "ship")
+
+
+@workerd.task
+def child(word, fails=False):
+    return unless_mended(word) if fails else note(word)
+
+
+@workerd.task
+def family(jobs, **options):
+    results = workerd.current_job().gather("all of them", jobs, **options)
+    return [each.record["state"] if isinstance(each, Exception) else each for each in results]
+
+
+@workerd.task
+def misuse(how):
+    job = workerd.current_job()
+    if how == "nested":
+        job.step("outer", lambda: job.step("inner", int))
+    elif how == "unannotated":
+        job.step("today", lambda: date(2027, 1, 4))
+    elif how == "async":
+        job.step("later", anote, "x")
+    elif how == "large":
+        job.step("text", lambda: "x" * 20_000)
+    elif how == "name":
+        job.step("", int)
+    while True:
+        job.step("again", lambda: "x" * 9000 if how == "total" else 0)
+
+
+@workerd.task
+def long(rounds, steps):
+    job, total = workerd.current_job(), 0
+    for _ in range(rounds):
+        total += sum(job.step("one", lambda: 1) for _ in range(steps))
+        job.sleep("pause", 0.001)
+    return total
+
+
+@workerd.task
+def threaded(count):
+    job = workerd.current_job()
+    with ThreadPoolExecutor(4) as pool:
+        values = list(pool.map(lambda n: job.step(f"s{n}", note, n), range(count)))
+    job.sleep("replay", 0.001)
+    return values
+
+
+async def _branches(count):
+    job = workerd.current_job()
+
+    async def chain():
+        return [await job.astep("chain", anote, f"c{n}") for n in range(3)]
+
+    many = [job.astep("many", anote, f"m{n}") for n in range(count)]
+    values = await asyncio.gather(job.await_for("go"), job.asleep("nap", 0.001), chain(), *many)
+    return [*values, *await job.agather("kids", [child.job("kid")])]
+
+
+@workerd.task
+async def branches(count):
+    return await _branches(count)
+
+
+@workerd.task(concurrency=10)
+async def shared_branches(count):
+    return await _branches(count)
+
+
+@workerd.task
+async def same_names():
+    job = workerd.current_job()
+
+    async def branch(word):
+        await job.astep("first", anote, word)
+        await job.astep("second", anote, word)
+
+    await job.astep("second", anote, "before")
+    await asyncio.create_task(branch("alone"))
+    await job.astep("second", anote, "after")
+    await asyncio.gather(branch("a"), branch("b"))

@@ -1,0 +1,36 @@
+"""The steps of an inline job, which the store's own rules answer."""
+
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from workerd.api.steps.history import HistoryCache
+from workerd.core.catalog import Limits
+from workerd.master.pools.run import Run
+from workerd.store.jobs import steps
+from workerd.testing.store import MemoryStore
+
+if TYPE_CHECKING:
+    from workerd.core.steps import Answer, Request
+
+
+class InlineSteps:
+    def __init__(self, store: MemoryStore, run: Run, limits: Limits) -> None:
+        self._store = store
+        self._run = run
+        self.limits: dict[str, int] = msgspec.to_builtins(limits)
+        self.histories = HistoryCache()
+
+    def ask(self, seq: int, request: "Request") -> "Answer":
+        asked = steps.StepRequest(*request)
+        if asked.action != "wait":
+            asked.seconds = 0  # the jobs' time stands still
+        call = steps.StepCall(self._run.ticket, asked, self._run.report_step(saves=True))
+        with self._store.transaction() as tx:
+            return steps.serve(tx, [call])[0]
+
+    async def aask(self, seq: int, request: "Request") -> "Answer":
+        return self.ask(seq, request)
+
+    def suspend(self, seq: int, attempt: int, waits: bool) -> None:
+        self._run.suspend(attempt, waits)
