@@ -146,3 +146,21 @@ def test_a_command_reads_the_results_that_it_waited_for(shared):
 def test_a_bad_request_fails_the_job_and_says_what_to_write(shared, request_):
     job = shell(shared, f"echo '{request_}' >&3; read answer <&3; sleep 600")
     assert job["state"] == "failed" and "descriptor 3" in job["error"]["message"]
+
+
+@pytest.mark.parametrize("name", ["report.PHP", "report.py"])
+def test_a_configured_interpreter_runs_a_script_with_no_execute_bit(site, name):
+    (site.folder / "bin").mkdir()
+    (site.folder / "bin" / name).write_text('echo "$1 in $0"')
+    task = {
+        "builtin": "script",
+        "roots": ["bin"],
+        "interpreters": {"php": "sh", ".py": ["sh", "-e"]},
+    }
+    ran = site.configure({"run": task}).cli("try", "run", f"path=bin/{name}", "args=sales")
+    assert ran.stdout == f"sales in {site.folder}/bin/{name}\n"
+
+
+def test_check_names_an_interpreter_that_is_missing(site):
+    task = {"builtin": "script", "roots": ["."], "interpreters": {"php": ["php99"]}}
+    assert '"php99" was not found' in site.configure({"run": task}).cli("check", status=2).stderr

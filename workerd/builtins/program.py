@@ -75,6 +75,22 @@ def run_program(
     return result_of(session.stdout, form, limits)
 
 
+def find_program(name: str, folders: list[str], env: dict[str, str]) -> str:
+    """In `folders` if the name has a slash, and else on PATH. Raises ValueError."""
+    search = env.get("PATH", "")
+    where = f"in {folders[0]}"
+    if "/" not in name:
+        folders = search.split(":")
+        where = f"on PATH ({search}); give its path, or set env.PATH"
+    files = [path for each in folders if os.path.isfile(path := os.path.join(each, name))]
+    for path in files:
+        if os.access(path, os.X_OK):
+            return path
+    if files:
+        raise ValueError(f"{files[0]} is not executable; chmod +x it, or name its interpreter")
+    raise ValueError(f'the command "{name}" was not found {where}')
+
+
 def spawn(file: str, argv: list[str], env: dict[str, str], descriptors: list[int]) -> int:
     """In a process group of its own, so that its `kill 0` spares the worker."""
     actions = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in enumerate(descriptors)]

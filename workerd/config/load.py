@@ -264,8 +264,7 @@ class Loader:
         ]
         if len(kinds) > 1 or (complete and not kinds and key not in builder.faulty):
             complain(key, "it needs exactly one of call, command and builtin")
-        pool = catalog.pool if pool_of(task) == DEFAULT_POOL else catalog.pools.get(task.pool)
-        if pool and pool.worker:
+        if self._is_foreign(task):
             self._check_for_worker(key, task)
         elif task.call and ("\\" in task.call or "::" in task.call):
             complain(f"{key}.call", "a PHP class needs a pool with `worker: [php, worker.php]`")
@@ -308,6 +307,8 @@ class Loader:
             complain(f"{key}.retry_on", "it has no effect here: only Python tasks raise exceptions")
         if task.mail and not catalog.notify:
             complain(f"{key}.mail", "it has no effect without `notify:` in the catalog")
+        if task.interpreters and task.builtin != "script":
+            complain(f"{key}.interpreters", "it has no effect here: only `script` runs files")
         if task.roots and not task.builtin and kinds:
             complain(f"{key}.roots", "it has no effect here: only built-ins check their paths")
         if task.result == "none" and kinds and not (task.command or task.builtin == "script"):
@@ -332,7 +333,8 @@ class Loader:
                 self._builder.complain(f"{key}.{name}", problem)
 
     def _is_foreign(self, task: Task) -> bool:
-        return bool(self.catalog.pools.get(task.pool, self.catalog.pool).worker)
+        pool = self.catalog.pools.get(task.pool, self.catalog.pool)
+        return bool(pool.worker) and pool_of(task) == task.pool
 
     def _check_schedules(self, complete: bool) -> None:
         from workerd.core.schedules import check_schedule

@@ -89,6 +89,9 @@ class Task(Struct, kw_only=True):
     slice: Annotated[Period | None, "How long a turn lasts before a checkpoint ends it"] = None
     result: Annotated[Literal["text", "json", "none"], "What a command's stdout holds"] = "text"
     allow_options: Annotated[bool, "Let a job's value start a command's argument with `-`"] = False
+    interpreters: Annotated[
+        dict[str, list[str]], "For `script`: what runs a file, by its ending, as in `{php: [php]}`"
+    ] = {}
     roots: Annotated[list[Path], "Folders that paths given to a built-in must lie in"] = []
     env: Annotated[dict[str, str], "Environment variables, over the pool's"] = {}
     cwd: Annotated[Path, "The working folder; default: the pool's"] = ""

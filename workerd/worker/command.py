@@ -5,28 +5,12 @@ from __future__ import annotations
 import os
 
 from workerd.api.context import Ended
-from workerd.builtins.program import run_program
+from workerd.builtins.program import find_program, run_program
 from workerd.core import placeholders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-
-def find_program(name: str, folders: list[str], env: dict[str, str]) -> str:
-    """In `folders` if the name has a slash, and else on PATH. Raises ValueError."""
-    search = env.get("PATH", "")
-    where = f"in {folders[0]}"
-    if "/" not in name:
-        folders = search.split(":")
-        where = f"on PATH ({search}); give its path, or set env.PATH"
-    files = [path for each in folders if os.path.isfile(path := os.path.join(each, name))]
-    for path in files:
-        if os.access(path, os.X_OK):
-            return path
-    if files:
-        raise ValueError(f"{files[0]} is not executable; chmod +x it, or name its interpreter")
-    raise ValueError(f'the command "{name}" was not found {where}')
 
 
 class Command:

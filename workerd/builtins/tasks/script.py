@@ -20,7 +20,7 @@ from workerd.api import threads
 from workerd.api.context import Ended, Fail, current_job
 from workerd.builtins import Run, Settings
 from workerd.builtins.arguments import Arguments, as_text, text
-from workerd.builtins.program import check_exit, result_of, run_program
+from workerd.builtins.program import check_exit, find_program, result_of, run_program
 from workerd.builtins.roots import Roots
 from workerd.core.errors import printable, quoted
 from workerd.core.jsontext import encode
@@ -31,6 +31,7 @@ def prepare(task: Settings, catalog: Settings) -> Run:
     arguments = Arguments(task, {"path": text, "args": lambda value: value}, required=("path",))
     roots = Roots(task, catalog, arguments.fixed)
     options_allowed = task["allow_options"] or "args" in arguments.fixed
+    interpreters = _interpreters(task, catalog)
 
     def script(args: Any) -> Any:
         given = arguments.merged(args)
@@ -39,9 +40,15 @@ def prepare(task: Settings, catalog: Settings) -> Run:
             raise Fail(f"args.path: there is no file {quoted(path, 300)}")
         argv = [path, *_words(given.get("args"), options_allowed)]
         data, form, limits = given.get("args", {}), task["result"], catalog["limits"]
+        if interpreter := interpreters.get(os.path.splitext(path)[1].lower()):
+            argv[:0] = interpreter
+            return run_program(argv[0], argv, dict(os.environ), data, form, limits)
         if not path.lower().endswith(".py"):
             if not os.access(path, os.X_OK):
-                raise Fail(f"{quoted(path, 300)} is not named *.py, so it needs execute permission")
+                raise Fail(
+                    f"{quoted(path, 300)} needs execute permission, or an entry for its ending "
+                    "in the task's `interpreters`, such as {php: [php]}"
+                )
             return run_program(path, argv, dict(os.environ), data, form, limits)
         output = _Output(limits["result"], keep=form != "none")
         if status := _run_python(argv, encode(data).encode(), output):
@@ -51,6 +58,18 @@ def prepare(task: Settings, catalog: Settings) -> Run:
         return result_of(output.getvalue(), form, limits)
 
     return script
+
+
+def _interpreters(task: Settings, catalog: Settings) -> dict[str, list[str]]:
+    """By ending, with its dot."""
+    found = {}
+    for ending, words in task["interpreters"].items():
+        if not words:
+            raise ValueError(f"interpreters.{ending}: name a program, as in [php]")
+        folders = [task["cwd"] or catalog["cwd"], catalog["release_folder"]]
+        program = find_program(words[0], folders, os.environ | task["env"])
+        found[f".{ending.lower().lstrip('.')}"] = [program, *words[1:]]
+    return found
 
 
 def _words(args: Any, options_allowed: bool) -> list[str]:

@@ -6,10 +6,9 @@ import os
 import select
 import socket
 
-from workerd.builtins.program import spawn
+from workerd.builtins.program import find_program, spawn
 from workerd.linux import libc, processes
 from workerd.protocol import wire
-from workerd.worker.command import find_program
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
