@@ -12,7 +12,7 @@ import pytest
 from tests.rig import Site, alive, moment, outcomes, until
 from tests.system.languages import NODE, PHP, PYTHON
 
-NAMES = "echo about process say boom again infinite hold crash leave delegate"
+NAMES = "echo about process say boom again snooze infinite hold crash leave delegate"
 
 
 @pytest.fixture(scope="module", params=[PYTHON, PHP, NODE], ids=["python", "php", "node"])
@@ -99,10 +99,12 @@ def test_an_exception_keeps_its_class_message_and_trace_though_a_hook_swallows_i
     assert f"error {job['id']}" in app.lines("hooks")
 
 
-def test_retry_waits_its_delay(app):
-    job = app.run("again", {"delay": -1})
-    assert outcomes(job) == ["failed", "succeeded"]
-    job = app.wait(app.submit("again", {"delay": "2h"}), "scheduled")
+@pytest.mark.parametrize(("task", "outcome"), [("again", "failed"), ("snooze", "yielded")])
+def test_retry_and_snooze_choose_the_next_attempts_time_and_arguments(app, task, outcome):
+    job = app.run(task, {"delay": -1, "left": 2})
+    assert outcomes(job) == [outcome, outcome, "succeeded"]
+    assert (f"error {job['id']}" in app.lines("hooks")) == (outcome == "failed")
+    job = app.wait(app.submit(task, {"delay": "2h", "left": 1}), "scheduled")
     assert moment(job["due_at"]) - time.time() == pytest.approx(7200, abs=120)
 
 

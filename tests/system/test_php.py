@@ -209,6 +209,12 @@ def test_popen_page_does_what_it_shows(site):
     assert follow("from-popen.md", site)
 
 
+def test_protocol_page_has_a_whole_worker_in_under_60_lines(site):
+    assert follow("protocol.md", site)
+    assert len(site.lines("worker.pl")) < 60
+    assert site.run("shout")["error"]["message"] == "there is no text\n"
+
+
 @pytest.fixture
 def open_site():
     """In a folder that other users can reach."""

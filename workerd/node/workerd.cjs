@@ -1,5 +1,5 @@
 /**
- * workerd for Node 18 and later, in one file with no dependencies. Both `require` and `import` load it.
+ * workerd for Node, in one file with no dependencies. Both `require` and `import` load it.
  *
  * Client submits jobs, and Handle follows one. serve() runs jobs in a long-lived process,
  * and Job is one that is running.
@@ -54,11 +54,12 @@ class ResultOmitted extends WorkerdError {
   }
 }
 
-/** A task throws this to be tried again, after `delay` or else its back-off. */
+/** A task throws this to be tried again, after `delay` or else its back-off, and with `args` if given. */
 class Retry extends Error {
-  constructor(message, { delay, ...options } = {}) {
+  constructor(message, { delay, args, ...options } = {}) {
     super(message || 'the task asked to be tried again', options);
     this.delay = delay;
+    this.args = args;
   }
 }
 
@@ -67,6 +68,15 @@ class Fail extends Error {}
 
 /** Unwinds a task whose turn is over. A task that catches it must throw it again. */
 class TurnOver extends Error {}
+
+/** As Retry, but it is no error, and spends no retry. */
+class Snooze extends TurnOver {
+  constructor(delay, { args } = {}) {
+    super('the task asked to go on later');
+    this.delay = delay;
+    this.args = args;
+  }
+}
 
 // The client
 
@@ -370,7 +380,7 @@ class Worker {
     this.#running.set(number, attempt);
     this.#pulse ??= setInterval(() => this.#showLife(), PULSE_MS);
     try {
-      attempt.end('result', await current.run(attempt, () => this.#runInHook(attempt.job, order.call)));
+      attempt.end(...await current.run(attempt, () => this.#runInHook(attempt.job, order.call)));
     } catch (error) {
       attempt.end('error', JSON.stringify(describe(error)));
     }
@@ -399,16 +409,17 @@ class Worker {
     return outcome;
   }
 
-  /** The result, as JSON. */
+  /** The verb and the value of the line that ends it, unless it throws. */
   async #run(job, call) {
     let result;
     try {
       result = await this.#tasks[call](job.args, job);
     } catch (error) {
+      if (error instanceof Snooze) return ['snooze', JSON.stringify(nextAttempt(error))];
       if (!(error instanceof TurnOver)) throw error;
     }
     try {
-      return encode(result, 'result');
+      return ['result', encode(result, 'result')];
     } catch (error) {
       throw new Fail(`the task ran, but its result cannot be kept: ${error.message}`);
     }
@@ -436,6 +447,14 @@ function giveOutputToJobs(stream) {
   };
 }
 
+function nextAttempt({ delay, args }) {
+  try {
+    return JSON.parse(encode({ delay, args }, 'its next attempt'));
+  } catch (error) {
+    throw new Fail(error.message);
+  }
+}
+
 /** Anything can be thrown, and any look at it may throw in turn. */
 function describe(error) {
   try {
@@ -443,11 +462,11 @@ function describe(error) {
     const name = error.constructor.name;
     const message = String(error.message);
     const where = { class: name, trace: util.inspect(error) };
-    if (error instanceof Retry) return { message, retry: true, delay: error.delay, ...where };
+    if (error instanceof Retry) return { message, retry: true, ...nextAttempt(error), ...where };
     if (error instanceof Fail) return { message, retry: false, ...where };
     return { message: message ? `${name}: ${message}` : name, ...where };
-  } catch {
-    return { message: 'the task threw something that cannot be shown' };
+  } catch (failure) {
+    return failure instanceof Fail ? describe(failure) : { message: 'the task threw something that cannot be shown' };
   }
 }
 
@@ -721,6 +740,6 @@ function now() {
 }
 
 module.exports = {
-  Client, Handle, serve, currentJob, Retry, Fail, TurnOver,
+  Client, Handle, serve, currentJob, Retry, Snooze, Fail, TurnOver,
   WorkerdError, InvalidJob, Unreachable, Timeout, Rejected, JobFailed, ResultOmitted,
 };

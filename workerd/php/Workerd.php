@@ -51,15 +51,27 @@ final class ResultOmitted extends WorkerdException
     }
 }
 
-/** A task throws this to be tried again, after $delay or else its back-off. */
+/** A task throws this to be tried again, after $delay or else its back-off, and with $args if given. */
 class Retry extends \RuntimeException
 {
     public function __construct(
         string $message = '',
-        public readonly int|float|string|null $delay = null,
+        public readonly int|float|string|\DateTimeInterface|null $delay = null,
+        public readonly ?array $args = null,
         ?\Throwable $previous = null,
     ) {
-        parent::__construct($message ?: 'the task asked to be tried again', 0, $previous);
+        parent::__construct($message ?: ($previous ? '' : 'the task asked to be tried again'), 0, $previous);
+    }
+}
+
+/** As Retry, but it is no error, and spends no retry. `catch (Exception)` lets it pass. */
+final class Snooze extends \Error
+{
+    public function __construct(
+        public readonly int|float|string|\DateTimeInterface|null $delay = null,
+        public readonly ?array $args = null,
+    ) {
+        parent::__construct('the task asked to go on later');
     }
 }
 
@@ -458,18 +470,18 @@ final class Worker
             $this->lastOutput = '';
             ob_start($noteOutput, 1);
             try {
-                $ending = "result $number " . $this->attempt(Json::decode($order));
+                [$ending, $value] = $this->attempt(Json::decode($order));
             } catch (\Throwable $error) {
-                $ending = "error $number " . Json::lossy(self::describe($error));
+                [$ending, $value] = ['error', Json::lossy(self::describe($error))];
                 unset($error); // its trace may hold the job's objects
             }
             self::flushOutput();
             if (getmypid() !== $this->pid) { // the task forked, and its child came back here
-                exit(str_starts_with($ending, 'result') ? 0 : 1);
+                exit($ending === 'error' ? 1 : 0);
             }
             $this->running = Job::$current = null;
-            $this->link->write($ending);
-            chdir($folder);
+            $this->link->write("$ending $number $value");
+            @chdir($folder); // a deploy may have removed it
             clearstatcache();
             if ($timeLimit || ini_get('max_execution_time')) {
                 set_time_limit((int) $timeLimit);
@@ -477,8 +489,8 @@ final class Worker
         }
     }
 
-    /** The result, as JSON. */
-    private function attempt(array $order): string
+    /** The verb and the value of the line that ends it, unless it throws. */
+    private function attempt(array $order): array
     {
         $job = Job::$current = new Job(
             $order['id'],
@@ -492,7 +504,7 @@ final class Worker
         return $this->runWithin(self::$aroundJob, $job, $order['call']);
     }
 
-    private function runWithin(array $hooks, Job $job, string $call): string
+    private function runWithin(array $hooks, Job $job, string $call): array
     {
         if (!$hooks) {
             return $this->run($job, $call);
@@ -505,34 +517,59 @@ final class Worker
                 throw $outcome = $error;
             }
         });
-        return is_string($outcome) ? $outcome : throw $outcome ?? new Fail('an aroundJob hook did not run the job');
+        return is_array($outcome) ? $outcome : throw $outcome ?? new Fail('an aroundJob hook did not run the job');
     }
 
-    private function run(Job $job, string $call): string
+    private function run(Job $job, string $call): array
     {
         try {
             $result = $this->tasks->run($call, $job->args);
         } catch (Finished $ending) {
             $result = $ending->result;
+        } catch (Snooze $snooze) {
+            return ['snooze', Json::lossy(self::nextAttempt($snooze))];
         }
         try {
-            return $result === null ? 'null' : Json::encode($result, 'result');
+            return ['result', $result === null ? 'null' : Json::encode($result, 'result')];
         } catch (InvalidJob $error) {
             throw new Fail("the task ran, but its result cannot be kept: {$error->getMessage()}");
         }
     }
 
+    private static function nextAttempt(Retry|Snooze $wish): array
+    {
+        $delay = $wish->delay instanceof \DateTimeInterface ? $wish->delay->format('Y-m-d\TH:i:s.uP') : $wish->delay;
+        try {
+            Json::encode($wish->args, 'args');
+        } catch (InvalidJob $error) {
+            throw new Fail("the args for its next attempt cannot be used: {$error->getMessage()}");
+        }
+        return ['delay' => $delay, 'args' => $wish->args];
+    }
+
     private static function describe(\Throwable $error): array
     {
+        if ($error instanceof UnfitArguments) {
+            return ['message' => $error->getMessage(), 'rejected' => true];
+        }
+        try {
+            $wish = match (true) {
+                $error instanceof Retry => ['retry' => true] + self::nextAttempt($error),
+                $error instanceof Fail => ['retry' => false],
+                default => [],
+            };
+        } catch (Fail $misfit) {
+            return self::describe($misfit);
+        }
         $class = get_debug_type($error);
         $message = $error->getMessage();
-        $where = ['class' => $class, 'trace' => (string) $error];
-        return match (true) {
-            $error instanceof UnfitArguments => ['message' => $message, 'rejected' => true],
-            $error instanceof Retry => ['message' => $message, 'retry' => true, 'delay' => $error->delay] + $where,
-            $error instanceof Fail => ['message' => $message, 'retry' => false] + $where,
-            default => ['message' => $message === '' ? $class : "$class: $message"] + $where,
-        };
+        if ($wish && $message === '' && $error->getPrevious()) {
+            return $wish + self::describe($error->getPrevious());
+        }
+        if (!$wish) {
+            $message = $message === '' ? $class : "$class: $message";
+        }
+        return $wish + ['message' => $message, 'class' => $class, 'trace' => (string) $error];
     }
 
     /** What die() prints is all that PHP says about it. */

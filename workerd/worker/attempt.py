@@ -107,8 +107,12 @@ class Attempts:
         args = next_args(error)
         if args is None or not task.python:
             return None
+        return self.checked_args(args, task.python.written)
+
+    def checked_args(self, args: Any, written: Callable[[Any], Any] = lambda args: args) -> str:
+        """The JSON of the arguments for a job's next attempt."""
         try:
-            text = encode(task.python.written(args))
+            text = encode(written(args))
             check_limits(text, self._size, self._nesting)
         except (TypeError, ValueError) as misfit:
             message = f"the args for its next attempt cannot be used: {misfit}"

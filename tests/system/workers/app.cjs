@@ -3,7 +3,7 @@
 const { execSync } = require('node:child_process');
 const fs = require('node:fs');
 const { setTimeout: sleep } = require('node:timers/promises');
-const { Client, Fail, Retry, currentJob, serve } = require('./workerd.cjs');
+const { Client, Fail, Retry, Snooze, currentJob, serve } = require('./workerd.cjs');
 
 const RELEASE = 'first';
 const kept = [];
@@ -34,8 +34,12 @@ const tasks = {
     throw new Broke(message);
   },
 
-  again({ delay }, job) {
-    if (job.attempt === 1) throw new Retry('not yet', { delay });
+  again({ delay, left }) {
+    if (left) throw new Retry('not yet', { delay, args: { delay, left: left - 1 } });
+  },
+
+  snooze({ delay, left }) {
+    if (left) throw new Snooze(delay, { args: { delay, left: left - 1 } });
   },
 
   refuse() {

@@ -4,7 +4,7 @@
 
 require __DIR__ . '/Workerd.php';
 
-use Workerd\{Client, Fail, Job, Retry, Worker};
+use Workerd\{Client, Fail, Job, Retry, Snooze, Worker};
 
 const RELEASE = 'first';
 
@@ -57,10 +57,17 @@ class App
         throw new Broke($message);
     }
 
-    public function again($delay)
+    public function again($delay, $left)
     {
-        if (Job::current()->attempt === 1) {
-            throw new Retry('not yet', delay: $delay);
+        if ($left) {
+            throw new Retry('not yet', delay: $delay, args: ['delay' => $delay, 'left' => $left - 1]);
+        }
+    }
+
+    public function snooze($delay, $left)
+    {
+        if ($left) {
+            throw new Snooze($delay, args: ['delay' => $delay, 'left' => $left - 1]);
         }
     }
 

@@ -56,9 +56,14 @@ def boom(message):
     raise Broke(message)
 
 
-def again(delay):
-    if workerd.current_job().attempt == 1:
-        raise workerd.Retry("not yet", delay=delay)
+def again(delay, left):
+    if left:
+        raise workerd.Retry("not yet", delay=delay, args={"delay": delay, "left": left - 1})
+
+
+def snooze(delay, left):
+    if left:
+        raise workerd.Snooze(delay, args={"delay": delay, "left": left - 1})
 
 
 def refuse():

@@ -5,11 +5,12 @@ from argparse import ArgumentParser, Namespace
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """It takes none."""
+    parser.add_argument("--laravel", action="store_true", help="the queue driver for Laravel")
 
 
 def run(args: Namespace) -> int:
     from importlib.resources import files
 
-    sys.stdout.buffer.write((files("workerd") / "php" / "Workerd.php").read_bytes())
+    name = "Laravel.php" if args.laravel else "Workerd.php"
+    sys.stdout.buffer.write((files("workerd") / "php" / name).read_bytes())
     return 0

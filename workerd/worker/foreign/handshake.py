@@ -41,8 +41,9 @@ class Offer:
         self.found_all = not refused
 
     def _add_found(self, call: str) -> None:
-        name = task_name(re.split(r"\W", call)[-1])
-        if name is None or name in self._setup["tasks_of_others"]:
+        word = re.split(r"\W", call)[-1]
+        name = task_name(word) or word
+        if name in self._setup["tasks_of_others"]:
             return
         other = self.found.setdefault(name, {"call": call, "place": self._setup["file"]})["call"]
         if other != call:

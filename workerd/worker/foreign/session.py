@@ -7,14 +7,14 @@ import math
 from json.encoder import encode_basestring
 from time import monotonic
 
-from workerd.api.context import Ended, RunningJob
+from workerd.api.context import Ended, Retry, RunningJob, Snooze
 from workerd.builtins.requests import VERBS, Requests
 from workerd.core.arguments import pack, spread
 from workerd.core.jsontext import encode
 from workerd.core.parsing import values
 from workerd.protocol import lines, wire
 from workerd.worker.attempt import Attempts
-from workerd.worker.failures import failure
+from workerd.worker.failures import end_of_turn, failure
 from workerd.worker.foreign.handshake import Offer
 from workerd.worker.foreign.program import BrokenProtocol, Program
 
@@ -25,14 +25,9 @@ if TYPE_CHECKING:
     from workerd.api.context import Link
     from workerd.worker.channel import Order, Report
 
-_ERROR = {
-    "message": str,
-    "class": str,
-    "trace": str,
-    "retry": bool,
-    "delay": int | float | str,
-    "rejected": bool,
-}
+_ENDINGS = ("result", "error", "snooze")
+_NEXT_ATTEMPT = {"delay": int | float | str, "args": dict | list}
+_ERROR = {"message": str, "class": str, "trace": str, "retry": bool, "rejected": bool}
 
 
 def broke_protocol(cause: object) -> Ended:
@@ -104,7 +99,7 @@ class Session:
                 return wire.RETIRING, 0, b"", 0
             if seq not in self.running:
                 raise ValueError(f"no job with the number {seq} is running")
-            if verb in ("result", "error"):
+            if verb in _ENDINGS:
                 return self._end(seq, verb, rest)
             if verb == "output":
                 return wire.OUTPUT, seq, str(lines.value(rest)).encode(errors="backslashreplace"), 0
@@ -114,45 +109,50 @@ class Session:
             if seq not in self.running or len(self.running) == 1:
                 raise BrokenProtocol(cause) from None
             self.running[seq].broken = broke_protocol(cause)  # its neighbours can go on
-            if verb in ("result", "error"):
+            if verb in _ENDINGS:
                 return self._end(seq, "result", "null")
             self.cancel(seq)
         return None
 
     def _serve(self, seq: int, verb: str, rest: str) -> None:
         if verb not in VERBS:
-            raise ValueError(f"use result, error, output, {', '.join(VERBS)}, alive or retire")
+            raise ValueError(f"use {', '.join([*_ENDINGS, *VERBS])}, output, alive or retire")
         answer = self.running[seq].requests.serve(verb, rest)
         if answer is not None:
             self._program.send("answer", seq, answer)
 
     def _end(self, seq: int, verb: str, rest: str) -> Report:
         attempt = self.running[seq]
-        if attempt.broken:
-            kind, body = failure(attempt.broken)
-        elif verb == "error":
-            kind, body = failure(attempt.timed_out or _error(rest))
-        elif attempt.requests.turn_over:
-            kind, body = wire.YIELDED, b""
-        elif rest == "null":
-            kind, body = wire.SUCCEEDED, b""
-        else:
-            try:
-                kind, body = self._attempts.success(lines.value(rest))
-            except Ended as error:
-                kind, body = failure(error)
+        try:
+            kind, body = self._outcome(attempt, verb, rest)
+        except Ended as error:
+            kind, body = failure(error)
         del self.running[seq]
         return kind, seq, body, attempt.started
 
+    def _outcome(self, attempt: Attempt, verb: str, rest: str) -> tuple[int, bytes]:
+        if attempt.broken:
+            return failure(attempt.broken)
+        if verb == "result":
+            if attempt.requests.turn_over:
+                return end_of_turn(attempt.requests.turn_over, None)
+            if rest == "null":
+                return wire.SUCCEEDED, b""
+            return self._attempts.success(lines.value(rest))
+        if attempt.timed_out:
+            return failure(attempt.timed_out)
+        given = lines.fields(rest, _ERROR | _NEXT_ATTEMPT)
+        args = self._attempts.checked_args(given["args"]) if "args" in given else None
+        if verb == "snooze":
+            return end_of_turn(Snooze(given.get("delay")), args)
+        return failure(_error(given), args=args)
 
-def _error(text: str) -> Ended:
-    given = lines.fields(text, _ERROR)
+
+def _error(given: dict[str, Any]) -> Ended:
     message = given.get("message") or "the task failed, and gave no message"
     if given.get("rejected"):
         return Ended("rejected", message, retry=False)
     where = {"exception_class": given.get("class"), "traceback": given.get("trace")}
     error = Ended("exception", message, given.get("retry"), **where)
-    if "delay" in given:
-        delay = given["delay"]
-        error.delay = values.duration(delay if isinstance(delay, str) else max(delay, 0))
+    error.delay = Retry(delay=given.get("delay")).delay
     return error

@@ -1,0 +1,209 @@
+<?php
+
+/**
+ * A queue driver that sends Laravel's jobs to workerd, and the task that runs them there.
+ * It needs Workerd.php.
+ */
+
+declare(strict_types=1);
+
+namespace Workerd\Laravel;
+
+use Illuminate\Contracts\Debug\ExceptionHandler;
+use Illuminate\Contracts\Foundation\Application;
+use Illuminate\Contracts\Queue\Job as JobContract;
+use Illuminate\Contracts\Queue\Queue as QueueContract;
+use Illuminate\Queue\Connectors\ConnectorInterface;
+use Illuminate\Queue\Jobs\Job as BaseJob;
+use Illuminate\Queue\MaxAttemptsExceededException;
+use Illuminate\Queue\Queue as BaseQueue;
+use Illuminate\Queue\WorkerOptions;
+use Illuminate\Support\Facades\Facade;
+use Illuminate\Support\ServiceProvider;
+use Workerd\Client;
+use Workerd\Fail;
+use Workerd\Finished;
+use Workerd\Job;
+use Workerd\Retry;
+use Workerd\Snooze;
+
+/** Adds the queue connection `workerd`. */
+final class Provider extends ServiceProvider implements ConnectorInterface
+{
+    public function boot(): void
+    {
+        $key = 'queue.connections.workerd';
+        $this->app['config']->set($key, $this->app['config']->get($key, []) + ['driver' => 'workerd']);
+        $this->callAfterResolving('queue', fn ($queues) => $queues->addConnector('workerd', fn () => $this));
+    }
+
+    public function connect(array $config): Queue
+    {
+        $isInATask = getenv('WORKERD_SPOOL') || getenv('WORKERD_SOCKET');
+        $client = isset($config['url'])
+            ? Client::http($config['url'], $config['token'] ?? '')
+            : Client::spool($config['spool'] ?? ($isInATask ? null : $this->app->basePath('spool')));
+        return new Queue($client, $config);
+    }
+}
+
+final class Queue extends BaseQueue implements QueueContract
+{
+    public function __construct(private readonly Client $client, private readonly array $config)
+    {
+        $this->dispatchAfterCommit = $config['after_commit'] ?? false;
+    }
+
+    public function push($job, $data = '', $queue = null)
+    {
+        return $this->later(0, $job, $data, $queue);
+    }
+
+    public function later($delay, $job, $data = '', $queue = null)
+    {
+        $submit = fn ($payload, $queue, $delay) => $this->pushRaw($payload, $queue, ['delay' => $delay]);
+        return $this->enqueueUsing($job, $this->createPayload($job, $queue, $data), $queue, $delay, $submit);
+    }
+
+    public function pushRaw($payload, $queue = null, array $options = [])
+    {
+        $queue ??= $this->config['queue'] ?? null;
+        $class = json_decode($payload, true)['displayName'] ?? '';
+        return $this->client->submit(
+            $this->config['tasks'][$class] ?? 'laravel',
+            ['payload' => $payload, 'connection' => $this->connectionName, 'queue' => $queue],
+            queue: $queue,
+            delay: max($this->secondsUntil($options['delay'] ?? 0), 0) ?: null,
+        )->id;
+    }
+
+    public function pop($queue = null)
+    {
+        throw new \LogicException('workerd runs these jobs itself, so queue:work is not needed');
+    }
+
+    public function size($queue = null)
+    {
+        throw new \LogicException('`workerd status` tells how many jobs wait');
+    }
+}
+
+/** The task. Laravel's own worker runs the job, so its events, middleware and $tries all apply. */
+final class RunJob
+{
+    public function __construct(private readonly Application $app) {}
+
+    public function run(string $payload, string $connection = 'workerd', ?string $queue = null): void
+    {
+        $job = new QueuedJob($this->app, Job::current(), $payload, $connection, $queue ?? 'default');
+        $worker = $this->app['queue.worker']->setCache($this->app['cache.store']);
+        $error = null;
+        try {
+            $worker->process($connection, $job, new WorkerOptions());
+        } catch (\Throwable $error) {
+            $this->app[ExceptionHandler::class]->report($error);
+        } finally {
+            $this->forgetJobsState();
+        }
+        $job->tellWorkerd($error);
+    }
+
+    /** As queue:work does. */
+    private function forgetJobsState(): void
+    {
+        if (method_exists($this->app['log']->driver(), 'withoutContext')) {
+            $this->app['log']->withoutContext();
+        }
+        $this->app->forgetScopedInstances();
+        Facade::clearResolvedInstances();
+    }
+}
+
+/** Notes what Laravel decides about one attempt. */
+final class QueuedJob extends BaseJob implements JobContract
+{
+    private int $delay = 0;
+    private ?\Throwable $failure = null;
+    private Finished|Snooze|null $turnOver = null;
+    private ?array $decoded = null;
+
+    public function __construct(
+        Application $app,
+        private readonly Job $job,
+        private readonly string $body,
+        string $connection,
+        string $queue,
+    ) {
+        $this->container = $app;
+        $this->connectionName = $connection;
+        $this->queue = $queue;
+    }
+
+    public function getJobId()
+    {
+        return $this->job->id;
+    }
+
+    public function getRawBody()
+    {
+        return $this->body;
+    }
+
+    public function payload()
+    {
+        return $this->decoded ??= parent::payload();
+    }
+
+    /** Never above $tries, or Laravel would not run a job again after a stop or `workerd retry`. */
+    public function attempts()
+    {
+        return min($this->job->attempt, $this->mostAttempts());
+    }
+
+    public function fire()
+    {
+        try {
+            parent::fire();
+        } catch (Finished | Snooze $turnOver) { // Laravel would take it for an error
+            $this->turnOver = $turnOver;
+        }
+    }
+
+    public function release($delay = 0)
+    {
+        parent::release($delay);
+        $this->delay = $this->secondsUntil($delay);
+    }
+
+    public function fail($e = null)
+    {
+        $this->failure ??= $e;
+        parent::fail($e);
+    }
+
+    /** Returns only if the job has succeeded. */
+    public function tellWorkerd(?\Throwable $error): void
+    {
+        if ($this->isReleased() && !$this->hasFailed()) {
+            if ($this->job->attempt < $this->mostAttempts()) {
+                throw $error ? new Retry(delay: $this->delay, previous: $error) : new Snooze($this->delay);
+            }
+            $this->fail(new MaxAttemptsExceededException("{$this->resolveName()} has been attempted too many times"));
+        }
+        if ($cause = $this->failure ?? $error) {
+            throw new Fail(previous: $cause);
+        }
+        if ($this->hasFailed()) {
+            throw new Fail('the job called fail()');
+        }
+        if ($this->turnOver) {
+            throw $this->turnOver;
+        }
+    }
+
+    private function mostAttempts(): int
+    {
+        $tries = (int) ($this->maxTries() ?? 1);
+        return $tries && !$this->retryUntil() ? $tries : PHP_INT_MAX;
+    }
+}
