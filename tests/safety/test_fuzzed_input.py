@@ -19,6 +19,11 @@ def test_a_broken_catalog_gives_only_catalog_errors(site):
     fuzz.fuzz_catalog(site, 500, Random(1))
 
 
+def test_a_workers_broken_lines_touch_only_their_own_job(site):
+    fuzz.fuzz_protocol(site, 50, Random(1))
+    assert site.counts()["failed"] > 10
+
+
 def test_files_past_a_limit_are_refused_in_bounded_memory(site):
     fuzz.start(site)
     for name in [*list(fuzz.PAST_A_LIMIT)[:5], "a million unknown fields", "an id of 15 MB"]:

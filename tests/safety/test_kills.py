@@ -18,7 +18,7 @@ def work(name, task="work", **args):
 
 
 def test_one_kill_of_each_kind_under_mixed_load_loses_nothing(site):
-    assert kills.run(site, len(kills.VICTIMS), seed=1)["jobs"] > 0
+    assert kills.run(site, len(kills.VICTIMS), seed=1, with_php=False)["jobs"] > 0
 
 
 def test_the_audit_notices_each_limit_that_the_daemon_does_not_know(site):

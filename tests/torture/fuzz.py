@@ -1,4 +1,4 @@
-"""Feed broken job files, control requests and catalogs to the real readers."""
+"""Feed broken job files, control requests, catalogs and workers' lines to the real readers."""
 
 import contextlib
 import json
@@ -7,8 +7,10 @@ from random import Random
 
 import msgspec
 
-from tests.rig import until
+from tests.rig import outcomes, until
 from tests.torture import gauges
+from tests.worker import puppet
+from workerd.builtins.requests import VERBS
 from workerd.config.load import Loader
 from workerd.core.errors import CatalogError
 from workerd.operate import connect
@@ -139,6 +141,34 @@ def fuzz_catalog(site, count, random):
     assert 0 < loaded < count
 
 
+def worker_line(random):
+    """The puppet puts the job's number in place of JOB."""
+    fields = random.sample(["message", "class", "trace", "retry", "delay", "args", "rejected"], 2)
+    error = {field: random.choice(VALUES) for field in fields}
+    value = random.choice([error, random.choice(VALUES)])
+    verb = random.choice([*VERBS, "result", "error", "error", "output", "alive", "ready"])
+    line = f"{verb} JOB {json.dumps(value)}".encode()
+    return mutate(random, line) if random.random() < 0.5 else line
+
+
+def fuzz_protocol(site, count, random):
+    """Each line ends its own job, one way or another, and no other job notices."""
+    site.start({"say": puppet.TASK}, pools={"puppet": puppet.pool()})
+    jobs = []
+    for number in range(count):
+        lines = worker_line(random).decode("latin-1") + "\nresult JOB 0\n"
+        jobs.append({"id": f"fuzzed-{number}", "task": "say", "args": {"write": lines}})
+        jobs.append({"id": f"sound-{number}", "task": "say", "args": {"write": "result JOB 1\n"}})
+    site.drop(jobs)
+    for number in range(count):
+        job = site.wait(f"fuzzed-{number}")
+        assert outcomes(job) in (["succeeded"], ["failed"]), job
+        assert job["state"] == "succeeded" or job["error"]["message"]
+        job = site.wait(f"sound-{number}")
+        assert (outcomes(job), job["result"]) == (["succeeded"], 1), job
+    assert "Traceback" not in site.log()
+
+
 def _job(args, task=b"echo"):
     return b'{"task": "%s", "args": %s}' % (task, args)
 
@@ -182,10 +212,13 @@ def run(site, count, seed):
     fuzz_daemon(site, count, Random(seed))
     site.stop()
     fuzz_catalog(site, count // 10, Random(seed))
+    fuzz_protocol(site, count // 10, Random(seed))
+    site.stop()
     return {
         "job_files": count,
         "control_requests": count,
         "catalogs": count // 10,
+        "workers_lines": count // 10,
         "seconds_fuzzing": round(time.monotonic() - began),
         "cpu_seconds_and_peak_mb_to_refuse": {name: str(cost) for name, cost in costs.items()},
     }

@@ -21,13 +21,15 @@ WORKERS = {
     "named pool's worker": ("preloaded", "plain", "pooled"),
     "built-ins' worker": ("workerd", "plain", "builtin"),
     "callbacks' worker": ("workerd", "async", "callback"),
+    "PHP worker": ("php", "plain", "php"),
 }
 TEMPLATES = {
     "template": "plain worker",
     "template with preload": "named pool's worker",
     "built-ins' template": "built-ins' worker",
+    "PHP template": "PHP worker",
 }
-VICTIMS = (*WORKERS, *TEMPLATES, "command", "background", "web", "master", "all", "step")
+VICTIMS = (*WORKERS, *TEMPLATES, "PHP", "command", "background", "web", "master", "all", "step")
 
 
 def title_of(pid):
@@ -79,6 +81,8 @@ class Trial:
             began = self._kill_worker(*WORKERS[victim])
         elif victim in TEMPLATES:
             began = self._kill_template(*WORKERS[TEMPLATES[victim]])
+        elif victim == "PHP":
+            began = self._kill_worker(*WORKERS["PHP worker"], only_its_program=True)
         elif victim == "command":
             began = self._kill_command()
         elif victim == "background":
@@ -118,10 +122,10 @@ class Trial:
 
         until(is_full, what=f"the pool {pool} to be full")
 
-    def _kill_worker(self, pool, runs, task):
+    def _kill_worker(self, pool, runs, task, only_its_program=False):
         pid = self._choose_worker(pool, runs, task)
         began, below = time.monotonic(), tree(pid)
-        _kill(pid)
+        _kill(below[-1] if only_its_program else pid)
         until(lambda: not any(map(alive, below)), what="the worker's processes to end")
         self.kills.append(ledger.Kill(time.monotonic(), {pid}))
         self._wait_for_a_full_pool(pool, [pid])
@@ -221,17 +225,18 @@ def die_at(site, step, nth=1, *faults):
     assert site.process.wait(60) == -signal.SIGKILL, site.log()
 
 
-def run(site, count, seed):
+def run(site, count, seed, with_php=True):
+    kinds = [victim for victim in VICTIMS if with_php or "PHP" not in victim]
     random = Random(seed)
     with (
-        contextlib.closing(Load(ledger.install(site), Random(seed))) as load,
+        contextlib.closing(Load(ledger.install(site), Random(seed), with_php)) as load,
         contextlib.closing(Trial(site, load, random)) as trial,
     ):
         site.start()
         load.start()
         victims = []
         for _ in range(count):
-            victims = victims or random.sample(VICTIMS, len(VICTIMS))
+            victims = victims or random.sample(kinds, len(kinds))
             time.sleep(random.uniform(0, 0.1))
             trial.kill(victims.pop())
         figures = load.audit(trial.kills)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.rig import ENDED, until
+from tests.system.languages import PHP_FILE
 
 _LONGEST_COMMIT = 10  # seconds, on a machine that is busy with much else
 _LONGEST_START = 2  # the same, from a worker's look at the clock to the task's first line
@@ -41,7 +42,9 @@ class Run(NamedTuple):
 
 
 def install(site):
-    shutil.copy(Path(__file__).with_name("witness.py"), site.folder)
+    for file in (Path(__file__).with_name("witness.py"), Path(__file__).with_name("witness.php")):
+        shutil.copy(file, site.folder)
+    shutil.copy(PHP_FILE, site.folder)
     shutil.copy(Path(__file__).with_name("tasks.py"), site.folder / "ledgered.py")
     return site
 

@@ -12,7 +12,7 @@ from tests.torture.receiver import Receiver
 from tests.web.rig import Api
 
 SLOTS, RATE = 2, 10
-POOL_SIZES = {"default": 3, "preloaded": 2}
+POOL_SIZES = {"default": 3, "preloaded": 2, "php": 2}
 QUEUES = {
     "narrow": {"slots": SLOTS},
     "paced": {"rate": f"{RATE}/s"},
@@ -27,11 +27,14 @@ TASKS = {
     "pooled": {"call": "ledgered:work", "pool": "preloaded"},
     "builtin": {"builtin": "test"},
 }
+PHP_TASKS = {"php": {"call": "work", "pool": "php"}}
+PHP_POOLS = {"php": {"size": POOL_SIZES["php"], "worker": ["php", "witness.php"]}}
 
 
 class Load:
-    def __init__(self, site, random):
+    def __init__(self, site, random, with_php=False):
         self.site = site
+        self._with_php = with_php
         self.api = Api(site)
         self.receiver = Receiver()
         self.sent = {}  # the task of each job, by name
@@ -44,10 +47,11 @@ class Load:
         self.configure(schedules={"beat": {"task": "tick", "every": "1s"}})
 
     def configure(self, **settings):
+        pools = {"preloaded": {"size": POOL_SIZES["preloaded"], "preload": True}}
         self.site.configure(
-            TASKS,
+            TASKS | (PHP_TASKS if self._with_php else {}),
             workers=POOL_SIZES["default"],
-            pools={"preloaded": {"size": POOL_SIZES["preloaded"], "preload": True}},
+            pools=pools | (PHP_POOLS if self._with_php else {}),
             queues=QUEUES,
             outbound={"allow": [self.receiver.address]},
             **settings,
@@ -113,6 +117,7 @@ class Load:
             self._async: 6,
             self._command: 2,
             self._builtin: 4,
+            self._php: 8 if self._with_php else 0,
             self._leaving_a_process: 1,
             self._under_a_lock: 2,
             self._short_ones_under_a_lock: 2,
@@ -161,6 +166,10 @@ class Load:
 
     def _builtin(self):
         self.site.drop(self.job("builtin", seconds=self._random.choice([0, 0.05])))
+
+    def _php(self):
+        seconds = self._random.choices([0, 0.02], [9, 1], k=self._random.choice([1, 30]))
+        self.site.drop([self.job("php", seconds=each) for each in seconds])
 
     def _leaving_a_process(self):
         self.site.drop(self.job("leave", seconds=0.5))
