@@ -163,3 +163,12 @@ def test_a_job_goes_on_with_the_args_that_it_left_and_keeps_its_own_on_record(sh
 def test_args_that_the_next_attempt_could_not_use_fail_the_job(shared, kind, args):
     job = shared.run("patient", f"raise workerd.{kind}(args={args})")
     assert outcomes(job) == ["failed"] and "next attempt cannot be used" in job["error"]["message"]
+
+
+def test_retry_on_is_refused_for_a_command_and_as_a_default_passes_it_over(site):
+    site.configure({"shell": {"command": ["false"], "retry_on": ["OSError"]}})
+    assert "tasks.shell.retry_on: it has no effect" in site.cli("check", status=2).stderr
+    defaults = {"retries": 1, "backoff": 0, "retry_on": ["OSError"]}
+    site.start({"shell": {"command": ["false"]}}, defaults=defaults)
+    attempts = [site.run(*job)["attempts"] for job in (["shell"], ["boom"], ["flaky", 1])]
+    assert attempts == [2, 1, 2]

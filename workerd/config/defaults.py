@@ -8,11 +8,12 @@ from workerd.core.catalog import Task
 OWN_KEYS = frozenset(
     {"call", "command", "builtin", "args", "pool", "env", "cwd", "roots", "result", "concurrency"}
 )
-_NOT_FOR_MULTI = ("retries", "retry_on")  # its children are retried, each by its own task
 
 
 def with_defaults(task: Task, defaults: Task) -> Task:
     keys = [key for key in defaults.stated if key not in task.stated and key not in OWN_KEYS]
-    if task.builtin == "multi":
-        keys = [key for key in keys if key not in _NOT_FOR_MULTI]
+    if task.builtin == "multi":  # its children are retried, each by its own task
+        keys = [key for key in keys if key != "retries"]
+    if task.command or task.builtin:  # which raise none of the app's exceptions
+        keys = [key for key in keys if key != "retry_on"]
     return replace(task, defaulted=keys, **{key: getattr(defaults, key) for key in keys})

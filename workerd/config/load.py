@@ -303,7 +303,7 @@ class Loader:
             complain(f"{key}.on_failure", unknown("task", task.on_failure, catalog.tasks))
         if catalog.tasks.get(task.on_failure, Task()).builtin == "multi":
             complain(f"{key}.on_failure", "it cannot be a multi task; name one that does the work")
-        if task.retry_on and (task.command or task.builtin or self._is_foreign(task)):
+        if "retry_on" in task.stated and (task.command or task.builtin or self._is_foreign(task)):
             complain(f"{key}.retry_on", "it has no effect here: only Python tasks raise exceptions")
         if task.mail and not catalog.notify:
             complain(f"{key}.mail", "it has no effect without `notify:` in the catalog")
