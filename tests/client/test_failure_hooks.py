@@ -50,12 +50,12 @@ def run_jobs(site):
     for job in JOBS:
         site.wait(job["id"])
     until(lambda: site.counts()["succeeded"] + site.counts()["failed"] >= 17)
-    site.stop()
+    return site
 
 
 def test_hooks_run_once_for_each_job_that_fails_for_good_however_it_does(site):
     (site.folder / "hooked.py").write_text(HOOKS)
-    run_jobs(site.start(TASKS, discover=["hooked"]))
+    run_jobs(site.start(TASKS, discover=["hooked"])).stop()
     heard = dict(line.split()[1:] for line in site.lines())
     [alert] = heard.keys() - {*FAILED, "next"}
     assert len(site.lines()) == 8 and alert.startswith("boom@failure.")
@@ -87,7 +87,8 @@ def sentry():
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
-            bodies.put(gzip.decompress(body))
+            if b'"exception"' in (body := gzip.decompress(body)):
+                bodies.put(body)
             self.send_response(200)
             self.end_headers()
 
@@ -100,6 +101,8 @@ def sentry():
 def test_sentry_gets_one_event_for_each_failed_job_and_none_for_one_that_recovers(site, sentry):
     dsn, bodies = sentry
     run_jobs(site.configure(TASKS, discover=["workerd.sentry"], env={"SENTRY_DSN": dsn}).start())
+    until(lambda: bodies.qsize() >= 7)
+    site.stop()
     items = [line for _ in range(bodies.qsize()) for line in bodies.get().splitlines()]
     events = [each for each in map(json.loads, items) if "exception" in each]
     by_job = {each["tags"]["job"].replace("boom@", "alert@")[:6]: each for each in events}

@@ -1,5 +1,6 @@
 """Find out in the sender whether a value will arrive as what it is."""
 
+from collections.abc import Iterable
 from enum import Enum
 from pathlib import PurePath
 from typing import Any
@@ -35,25 +36,42 @@ def _change(sent: Any, arrived: Any, is_annotated: bool) -> str:
         return ""
     if not _is_same_type(sent, arrived, is_annotated):
         return f"its {_name(sent)} would arrive as {_name(arrived)}"
-    parts = _parts(sent), _parts(arrived)
-    if parts[0] is None or parts[1] is None:
-        if isinstance(sent, SIMPLE + _JSON) or isinstance(arrived, _JSON) or sent == arrived:
-            return ""
-        raise Misfit(f"its {_name(sent)} would arrive with another value")  # as a SecretStr does
-    if len(parts[0]) != len(parts[1]):
-        return f"its {_name(sent)} would arrive with fewer items"
-    if isinstance(sent, _SETS):  # in no order, so only a set of one type can be compared by item
-        if sent == arrived:
-            return ""
-        parts = [sorted(each, key=_name) for each in (sent, arrived)]  # type: ignore[assignment]
-    if isinstance(sent, dict):
-        for key, other in zip(sent, arrived, strict=True):
-            if is_plain(key) and not isinstance(key, str) and isinstance(other, str):
-                return f"its {_name(key)} keys would arrive as str"
-    for one, other in zip(*parts, strict=True):  # type: ignore[arg-type]
-        if change := _change(one, other, is_annotated):
-            return change
+    if isinstance(sent, dict) and isinstance(arrived, dict):
+        return _change_of_dict(sent, arrived, is_annotated)
+    if isinstance(sent, _SETS):  # which have no order, so items are compared by their types
+        sent, arrived = sorted(sent, key=_name), sorted(arrived, key=_name)
+        return _first_change(zip(sent, arrived, strict=False), is_annotated)
+    if isinstance(sent, list | tuple) and isinstance(arrived, list | tuple):
+        return _first_change(zip(sent, arrived, strict=False), is_annotated)
+    if isinstance(sent, SIMPLE + _JSON):
+        return ""
+    if (fields := fields_of(type(sent))) is None:
+        if sent != arrived:  # as for a SecretStr
+            raise Misfit(f"its {_name(sent)} would arrive with another value")
+        return ""
+    for field in fields:
+        value = getattr(sent, field, None)
+        if change := _change(value, getattr(arrived, field, None), is_annotated):
+            advice = f"annotate {_name(sent)}.{field} as `{_annotation_for(value)}`"
+            raise Misfit(f"{change}; {advice}")
     return ""
+
+
+def _change_of_dict(sent: dict[Any, Any], arrived: dict[Any, Any], is_annotated: bool) -> str:
+    others = {type(key) for key in sent if not isinstance(key, str)}
+    is_mixed = any(isinstance(key, str) for key in sent) and bool(others)
+    if is_mixed or others & {bool, type(None)} or len(sent) != len(arrived):
+        raise Misfit("its keys would not arrive as they are; use only text, or only numbers")
+    for key, other in zip(sent, arrived, strict=True):
+        if type(key) in (int, float) and isinstance(other, str):
+            return f"its {_name(key)} keys would arrive as str"
+    pairs = zip([*sent, *sent.values()], [*arrived, *arrived.values()], strict=True)
+    return _first_change(pairs, is_annotated)
+
+
+def _first_change(pairs: Iterable[tuple[Any, Any]], is_annotated: bool) -> str:
+    changes = (_change(sent, arrived, is_annotated) for sent, arrived in pairs)
+    return next(filter(None, changes), "")
 
 
 def _is_same_type(sent: Any, arrived: Any, is_annotated: bool) -> bool:
@@ -67,16 +85,6 @@ def _is_same_type(sent: Any, arrived: Any, is_annotated: bool) -> bool:
         if isinstance(sent, family):
             return isinstance(arrived, family)
     return isinstance(arrived, SIMPLE) and isinstance(sent, type(arrived))
-
-
-def _parts(value: Any) -> list[Any] | None:
-    """The values within a container or a record."""
-    if isinstance(value, dict):
-        return [*value, *value.values()]
-    if isinstance(value, (list, tuple, *_SETS)):
-        return list(value)
-    names = None if isinstance(value, Enum) else fields_of(type(value))
-    return None if names is None else [getattr(value, name, None) for name in names]
 
 
 def _name(value: Any) -> str:
