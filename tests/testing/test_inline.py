@@ -117,6 +117,24 @@ def test_multi_jobs_run_and_rates_and_callbacks_do_not(workerd_inline):
     assert RAN == list(range(600))
     assert states(workerd_inline) == ["succeeded"] * 601 + ["queued"]
 
+def test_a_job_can_be_replaced_cancelled_and_retried(workerd_inline):
+    later = note.using(id="remind", delay="1d", replace=True, reply=True)
+    later.submit("old")
+    handle = later.submit("new")
+    handle.cancel().result()
+    workerd_inline.advance("2d")
+    assert RAN == []
+    handle.retry()
+    assert handle.result() == "new" and RAN == ["new"]
+
+def test_a_schedule_that_the_test_makes_ticks_as_time_moves(workerd_inline):
+    schedules = workerd.Client().schedules
+    schedules.put("digest", task="note", args=["tick"], cron="0 9 * * *", timezone="UTC")
+    workerd_inline.advance("3d")
+    schedules.delete("digest")
+    workerd_inline.advance("3d")
+    assert RAN == ["tick"] * 3
+
 def test_a_job_can_wait_for_another(workerd_inline):
     assert waits.using(reply=True).submit().result() == "child"
 

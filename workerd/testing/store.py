@@ -1,6 +1,7 @@
 """The daemon's store and its rules, in memory, on a clock that moves only when it is told to."""
 
 import json
+import math
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -22,6 +23,8 @@ from workerd.store.db.sqlite import IN_MEMORY, Sqlite
 from workerd.store.jobs import after_end, chores, timers
 from workerd.store.jobs.claim import Claimer
 from workerd.store.jobs.transaction import Transaction
+from workerd.store.schedules import run_time
+from workerd.store.schedules.ticking import Schedules
 
 HOST = "inline"
 
@@ -41,6 +44,7 @@ class MemoryStore:
         routes = {name: "" for name in runnable if name != CALLBACK_TASK}
         self._demand = Demand({"": Route(1)}, routes, knows_all_tasks=False)
         self._validator = Validator(self._catalog)
+        self._schedules = Schedules(self._catalog, names=[])  # only those that the test makes
         self._claimer = Claimer()
         self._db = Sqlite(IN_MEMORY, write=True)
         self._lock = threading.Lock()
@@ -89,10 +93,12 @@ class MemoryStore:
             with self.transaction() as tx:
                 due = timers.due_timers(tx)
                 timers.fire_timers(tx, due)
+                if ticks := list(map(run_time.entry_of, run_time.due(tx.db, tx.now).values())):
+                    self._schedules.tick(tx, ticks, 0, 0, {})
                 if stored := chores.oldest(tx.db):
                     after_end.resume(tx, stored, list(stored.turns), chores.Allowance())
                 after_end.settle(tx)
-                if due or stored or tx.chores:
+                if due or ticks or stored or tx.chores:
                     continue
                 claim = self._claimer.claim(tx, self._demand)
             if claim.tickets:
@@ -103,7 +109,8 @@ class MemoryStore:
 
     def next_timer(self) -> float | None:
         with self.transaction() as tx:
-            return timers.next_timer(tx)
+            moment = min(timers.next_timer(tx) or math.inf, run_time.next_due(tx.db))
+        return None if moment == math.inf else moment
 
     def record(self, id: str) -> dict[str, Any] | None:
         found = self._records("WHERE id = ?", id) or _as_dicts([self._rejected.get(id)])
