@@ -125,6 +125,15 @@ def invoice(context: TaskContext, day: date, total: Decimal, note="") -> tuple[d
     return day + timedelta(days=30), total * 2, note
 
 
+@task
+def collect(amounts: list[Decimal]) -> Decimal:
+    if len(amounts) == 3:
+        raise workerd.Retry(delay=0, args=[amounts[1:]])
+    if len(amounts) == 2:
+        raise BaseExceptionGroup("busy", [workerd.Snooze(0, args={"amounts": amounts[1:]})])
+    return amounts[0]
+
+
 @task(takes_context=True, priority=3)
 def introspect(context):
     result = context.task_result

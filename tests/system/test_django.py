@@ -61,6 +61,7 @@ print(django.__version__)
 """
 TASKS = {
     "reports.more.flaky": {"retries": 1, "backoff": 0},
+    "reports.more.misbehave": {"retry_on": ["OSError"]},
     "reports.more.count_together": {"concurrency": 3},
     "reports.more.hold": {"priority": 7},
     "reports.more.overrun": {"timeout": 1, "retries": 0},
@@ -200,6 +201,10 @@ def test_backend_keeps_djangos_contract(project, programs_of, version, way, requ
         assert (retried.return_value, retried.attempts) == ([2, retried.id], 2)
         (error,) = reach(flaky.enqueue(5)).errors
         assert error.exception_class is OutOfStock and "none left" in error.traceback
+        collected = reach(collect.enqueue([Decimal(1), Decimal(2), Decimal("3.30")]))
+        assert collected.return_value == Decimal("3.30")
+        ends = [line for line in open("ledger") if collected.id in line and "RUNNING" not in line]
+        assert [line.split()[1] for line in ends] == ["FAILED", "SUCCESSFUL"]
         misfit = reach(flaky.enqueue(wrong=1))
         assert misfit.attempts == 1 and "args do not fit" in misfit.errors[0].traceback
 
@@ -436,7 +441,7 @@ def test_task_sees_and_ends_as_under_djangos_own_backend(project):
         for how, kind in kinds.items():
             result = reach(misbehave.enqueue(how))
             assert [each.exception_class for each in result.errors] == [kind]
-            assert f"{result.id} FAILED" in open("ledger").read()
+            assert f"{result.id} FAILED" in open("ledger").read() and result.attempts == 1
 
         for result in (overrun.enqueue(), overrun_async.enqueue()):
             assert reach(result).errors[0].exception_class is workerd.JobFailed

@@ -67,7 +67,9 @@ def runnable(task: Task) -> Callable[..., Any]:
             if result.is_finished:
                 await signals.task_finished.asend(sender, task_result=result)
 
-    return run_async if inspect.iscoroutinefunction(task.func) else run
+    function = run_async if inspect.iscoroutinefunction(task.func) else run
+    function.write_call = values.write_call  # type: ignore[union-attr]  # for a Retry's `args`
+    return function
 
 
 def _started(task: Task, args: Any) -> TaskResult:
@@ -101,13 +103,18 @@ def _keep(result: TaskResult, value: Any) -> Any:
 def _noting_end(result: TaskResult) -> Iterator[None]:
     try:
         yield
-    except TurnOver:  # the job goes on in another turn
-        raise
     except BaseException as error:
-        result.errors.append(error_of(_details(error)))
-        update(result, status=TaskResultStatus.FAILED, finished_at=timezone.now())
+        if not _ends_only_the_turn(error):
+            result.errors.append(error_of(_details(error)))
+            update(result, status=TaskResultStatus.FAILED, finished_at=timezone.now())
         raise
     update(result, status=TaskResultStatus.SUCCESSFUL, finished_at=timezone.now())
+
+
+def _ends_only_the_turn(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_ends_only_the_turn, error.exceptions))
+    return isinstance(error, TurnOver)
 
 
 def _details(error: BaseException) -> dict[str, Any]:

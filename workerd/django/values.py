@@ -15,7 +15,7 @@ from workerd.django.framework import Task, normalize_json
 
 class Values:
     def __init__(self, function: Callable[..., Any], takes_context: bool) -> None:
-        is_decorated = hasattr(function, "__wrapped__")
+        is_decorated = hasattr(function, "__wrapped__")  # which a partial would hide
         as_called = functools.partial(function, None) if takes_context else function
         self._parameters = Parameters(as_called, is_decorated)
         self._has_typed_call = self._parameters.converts

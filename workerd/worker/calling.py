@@ -72,7 +72,8 @@ class PythonCall:
         positional, named = spread(list(args) if type(args) is tuple else args)
         signature = signature_of(self._as_written, follow_wrapped=False)
         signature.bind(*positional, **named, **self._fixed)
-        return pack(*Parameters(self._as_written).write(positional, named))
+        write = getattr(self._function, "write_call", None)  # as a Django task's runner has
+        return pack(*(write or Parameters(self._as_written).write)(positional, named))
 
     def _rejection(self, signature: Signature, error: BaseException) -> Ended:
         message = f"args do not fit {self._name}({', '.join(signature.parameters)}): {error}"
