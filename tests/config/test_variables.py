@@ -38,7 +38,7 @@ def test_variable_is_read_as_the_type_of_its_key(load, tmp_path):
           a: {<<: *shared, command: [echo, !env ODD], args: {deep: [{n: !env COUNT}]}}
         """,
         OFF="false",
-        URL="postgresql://app:p%40ss@db/shop",
+        URL="postgresql://app:p%40ss@db/shop\n",
         WORD="null",
         COUNT="3",
         TIME="5m",

@@ -111,6 +111,17 @@ def test_job_commits_or_rolls_back_with_sqlalchemys_transaction(url, kind):
     assert not exists(url, dropped) and not exists(url, undone)
 
 
+def test_cancel_joins_an_async_transaction_too(url):
+    async def main():
+        async with opened("asyncpg", url) as (connection, transaction):
+            later = await workerd.Client(connection=connection).asubmit("echo", [1], delay="1d")
+            async with transaction():
+                await later.acancel()
+            assert (await later.await_end(30))["state"] == "cancelled"
+
+    asyncio.run(main())
+
+
 def test_submit_that_is_cancelled_writes_nothing_after_the_rollback(url):
     async def main():
         loop = asyncio.get_running_loop()

@@ -150,14 +150,17 @@ class Builder:
             raise CatalogError(f"{self._at(node)}: its aliases expand without end, or too far")
 
     def _resolve(self, node: Node, key: str, depth: int = 0) -> Node:
-        """What `!env NAME` or `!env [NAME, DEFAULT]` stands for; null after a mistake."""
+        """What `!env NAME` or `!env [NAME, DEFAULT]` stands for; null after a mistake.
+
+        An empty variable counts as unset. A secret that was made from a file ends in a line break.
+        """
         if node.tag != _ENV:
             return node
         self._visit(node, depth)
         name, *default = node.value if isinstance(node, SequenceNode) and node.value else [node]
         if len(default) > 1 or not isinstance(name, ScalarNode) or not _NAME.fullmatch(name.value):
             self._complain_at(node, key, "write `!env NAME`, or `!env [NAME, DEFAULT]`")
-        elif value := os.environb.get(name.value.encode()):  # so an empty one counts as unset
+        elif value := os.environb.get(name.value.encode(), b"").rstrip(b"\r\n"):
             self._variables[key] = name.value
             try:
                 return ScalarNode(_TEXT, value.decode(), node.start_mark, node.end_mark)
