@@ -25,6 +25,9 @@ Load the catalog and the task code anew.
 .TP
 .B USR1
 Open the log file again.
+.TP
+.B USR2
+As soon as no job is running, exit with status 75, so that the supervisor starts it anew.
 """,
     "files": """
 .TP

@@ -20,6 +20,8 @@ pip() {
 libraries=$(echo "$root$home"/lib/python*/site-packages)
 pip --target "$libraries" '.[notify,postgres]'
 rm -rf "${libraries:?}/bin" "$libraries"/workerd-*.dist-info/direct_url.json "$root$home/include"
+rm -rf "$libraries/apsw/sqlite_extra_binaries" # SQLite's tools, which workerd does not use
+find "$libraries" -name '*.py' -exec chmod 644 {} +
 sed -i '/^command = /d' "$root$home/pyvenv.cfg"
 # Package tools change the times of files, which would make ordinary bytecode look stale.
 "$python" -m compileall -q -j 0 --invalidation-mode unchecked-hash -s "$root" -p / "$libraries"
@@ -38,6 +40,8 @@ from workerd.cli import main
 raise SystemExit(main())
 END
 chmod 755 "$root/usr/bin/workerd"
+install packaging/run-service.sh "$root$home/run-service"
+install packaging/after-install.sh "$root$home/after-install"
 
 put() { install -D -m 644 "$1" "$root$2"; }
 put etc/workerd.yaml /etc/workerd/workerd.yaml

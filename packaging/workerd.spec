@@ -33,8 +33,8 @@ mv %{buildroot}/usr/share/zsh/vendor-completions %{buildroot}/usr/share/zsh/site
 gzip -9n %{buildroot}/usr/share/man/man1/workerd.1
 
 %pre
-# Daemons drain before their code is replaced. Meanwhile jobs wait in the spool.
-if [ "$1" -gt 1 ] && [ -d /run/systemd/system ]; then
+# Version 0.1.0 runs from the files that are about to be replaced.
+if [ "$1" -gt 1 ] && [ -d /run/systemd/system ] && [ ! -d /usr/lib/workerd/running ]; then
     systemctl list-units --state=active,reloading,activating --plain --no-legend \
         workerd.service 'workerd@*.service' | cut -d ' ' -f 1 >>/run/workerd.upgrading
     xargs -r systemctl stop </run/workerd.upgrading
@@ -43,14 +43,15 @@ fi
 %post
 systemd-sysusers workerd.conf
 systemd-tmpfiles --create workerd.conf
-if [ -d /run/systemd/system ]; then
-    systemctl daemon-reload
-fi
 
 %preun
-if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then
-    systemctl stop workerd.service 'workerd@*.service'
-    systemctl disable workerd.service
+if [ "$1" = 0 ]; then
+    if [ -d /run/systemd/system ]; then
+        systemctl stop workerd.service 'workerd@*.service'
+    fi
+    rm -rf /usr/lib/workerd/running
+    cd /etc/systemd/system
+    rm -f ./*.wants/workerd.service ./*.wants/workerd@*.service workerd.service.d/allow-users.conf
 fi
 
 %postun
@@ -59,10 +60,7 @@ if [ "$1" = 0 ]; then
 fi
 
 %posttrans
-if [ -f /run/workerd.upgrading ]; then
-    xargs -r systemctl start </run/workerd.upgrading || true
-    rm /run/workerd.upgrading
-fi
+/usr/lib/workerd/after-install
 
 %files
 %license LICENSE

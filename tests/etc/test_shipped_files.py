@@ -43,7 +43,8 @@ def test_histograms_resolve_a_millisecond_and_an_hour(seconds):
 def test_a_sites_unit_differs_from_the_main_one_only_in_names():
     different = settings("systemd/workerd.service") ^ settings("systemd/workerd@.service")
     keys = {line.partition("=")[0] for line in different}
-    assert keys == {"Description", "User", "Environment", "StateDirectory", "SyslogIdentifier"}
+    names = {"Description", "User", "Environment", "StateDirectory", "SyslogIdentifier"}
+    assert keys == names | {"RemoveIPC"}  # a site's user has other programs, with shared memory
 
 
 def test_package_makes_the_submitters_folders_as_the_daemon_would():

@@ -232,3 +232,24 @@ def test_the_default_pool_has_a_worker_for_each_cpu_that_it_may_use(site):
     command = [*WORKERD, "start", "-c", site.catalog]
     subprocess.run(command, check=True, preexec_fn=lambda: os.sched_setaffinity(0, cpu))
     assert len(site.workers()) == 1
+
+
+def test_restart_waits_for_running_jobs_and_holds_up_no_other(site):
+    site.start()
+    held = site.submit("hold")
+    site.wait(held, "running")
+    site.process.send_signal(signal.SIGUSR2)
+    until(lambda: site.status()["restart_waits_for"])
+    assert "It waits for a moment when no job is running" in site.cli("status").stdout
+    assert site.run("echo")["state"] == "succeeded"
+    site.release()
+    assert site.process.wait(30) == 75
+    assert outcomes(site.show(held)) == ["succeeded"]
+
+
+def test_restart_does_not_run_into_a_broken_catalog(site):
+    site.start()
+    site.catalog.write_text("taks:")
+    site.process.send_signal(signal.SIGUSR2)
+    assert "workerd.yaml:1" in until(lambda: site.status()["restart_waits_for"])
+    assert site.process.poll() is None

@@ -1,7 +1,6 @@
 """Installing, upgrading and removing the .deb and the RPM in a booted system."""
 
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -11,40 +10,46 @@ from workerd.cli import command_names
 
 pytestmark = pytest.mark.timeout(900)  # the first test builds the image and a package
 
+FIND_DANGLING = "find /etc /usr/bin /usr/lib/systemd /var/lib -xtype l | sort"
+WHERE_FROM = "result = workerd.__file__"
+
 
 @pytest.mark.parametrize(("kind", "purge"), [("rpm", "rpm -e"), ("deb", "dpkg --purge")])
-def test_upgrade_keeps_every_job_and_a_purge_says_what_it_leaves(tmp_path, kind, purge):
+def test_upgrade_holds_up_no_job_and_a_purge_says_what_it_leaves(tmp_path, kind, purge):
     package(kind)
     with Host(tmp_path) as host:
+        dangling = host.run(FIND_DANGLING)
         host.install(kind)
         host.add_app()
         assert host.unit("ActiveState") == "inactive"
         host.run("/usr/lib/workerd/bin/workerd-python -c 'import psycopg'")
-        host.run(f"echo 'pool: {{size: 1}}' >>{CATALOG}; systemctl start workerd")
+        host.run(f"echo 'pool: {{size: 2, stop_timeout: 0}}' >>{CATALOG}")
+        host.run("workerd allow-users; systemctl enable --now workerd; systemctl enable workerd@a")
         old, catalog = host.unit("MainPID"), host.run(f"cat {CATALOG}")
+        old_code = host.evaluate(WHERE_FROM)["result"]
         host.hold()
-        host.drop([{"task": "mark", "args": "queued"}])
         host.drop([{"task": "mark", "args": "tomorrow", "delay": "1d"}])
-        until(lambda: host.status()["jobs"]["scheduled"] == 1)
 
-        with ThreadPoolExecutor() as pool:
-            upgrade = pool.submit(host.install, kind)
-            until(lambda: host.unit("ActiveState") == "deactivating", 60)
-            host.drop([{"task": "mark", "args": "meanwhile"}])
-            host.release()
-            upgrade.result()
+        host.install(kind)
+        until(lambda: "when no job is running" in host.run("workerd status"))
+        host.run("systemctl reload workerd")  # so that it has to start new workers
+        assert host.evaluate(WHERE_FROM)["result"] == old_code
+        assert host.unit("MainPID") == old
 
-        assert host.unit("ActiveState") == "active"
-        assert host.unit("MainPID") != old
+        host.release()
+        until(lambda: host.unit("MainPID") not in (old, "0"))
+        until(lambda: host.unit("ActiveState") == "active")
+        assert host.evaluate(WHERE_FROM)["result"] != old_code
         assert host.run(f"cat {CATALOG}") == catalog
-        until(lambda: host.status()["jobs"]["succeeded"] == 3)
-        assert host.ledger() == ["start held", "end held", "queued", "meanwhile"]
-        assert host.status()["jobs"]["scheduled"] == 1
+        assert host.ledger() == ["start held", "end held"]
+        status = host.status()
+        assert (status["jobs"]["scheduled"], status["restart_waits_for"]) == (1, None)
 
         said = host.run(f"{purge} workerd")
         assert "/var/lib/workerd" in said
         assert SPOOL in said
         assert host.processes() == []
+        assert host.run(FIND_DANGLING) == dangling
         host.run(
             f"test -s /var/lib/workerd/jobs.db; test ! -e {CATALOG}; test ! -e /usr/lib/workerd"
         )

@@ -192,6 +192,37 @@ def test_setgid_programs_such_as_sendmail_work_until_the_strict_drop_in(host):
     assert "Read-only" in host.evaluate("open('/var/www/shop/b', 'w')")["error"]["message"]
 
 
+def test_setuid_programs_gain_what_a_mail_server_needs_and_not_the_machine(host):
+    host.run("""
+        install -m 4755 /usr/bin/setpriv /usr/bin/unshare /usr/local/bin
+        systemctl start workerd
+    """)
+    assert shell(host, "setpriv --reuid mail --regid mail --clear-groups id -un") == "mail"
+    assert shell(host, "unshare --mount true") is None
+    host.run("rm /usr/local/bin/setpriv /usr/local/bin/unshare")
+
+
+def test_one_command_lets_pools_have_users_and_check_says_when_it_is_needed(host):
+    catalog = {
+        "pools": {"web": {"user": "www-data", "size": 1}, "root": {"user": "root", "size": 1}},
+        "tasks": {
+            "who": {"command": ["id", "-un"], "pool": "web"},
+            "renew": {"command": ["touch", "/etc/renewed"], "pool": "root"},
+        },
+    }
+    host.write("/etc/workerd/conf.d/users.yaml", json.dumps(catalog))
+    assert "run `workerd allow-users`" in host.refuses("workerd check")
+    host.run("systemctl start workerd")
+    assert {finding["fix"] for finding in host.findings()} == {"workerd allow-users"}
+    host.run("workerd allow-users; workerd check")
+    assert host.run("workerd submit who --wait", "alice") == "www-data"
+    host.run("workerd submit renew --wait; rm /etc/renewed")
+    assert host.run(f"ps -o user= -p {host.unit('MainPID')}") == "workerd"
+    assert host.findings() == []
+    host.run("workerd allow-users --undo")
+    assert not host.succeeds("pgrep -f '^workerd: spawner'")
+
+
 def test_reloads_under_load_run_every_job_once_and_bring_the_new_code(host):
     host.run("systemctl start workerd")
     pid, names = host.unit("MainPID"), []

@@ -45,6 +45,12 @@ class NotRunning(WorkerdError):
     exit_status = 3
 
 
+class Restarting(WorkerdError):
+    """The daemon has stopped, and wants its supervisor to start it anew."""
+
+    exit_status = 75
+
+
 class StoreError(WorkerdError):
     """The store cannot be opened, read or written now."""
 

@@ -12,7 +12,7 @@ import workerd
 from workerd.account import operators_group
 from workerd.config.load import Loader
 from workerd.core.catalog import DEFAULT_POOL, Catalog
-from workerd.core.errors import WorkerdError
+from workerd.core.errors import Restarting, WorkerdError
 from workerd.core.pools import pools_of
 from workerd.linux import processes
 from workerd.linux.fence import Fence
@@ -35,6 +35,7 @@ from workerd.master.pools.pools import Done, Pools, Purpose
 from workerd.master.pools.worker_state import Reason
 from workerd.master.recovery import Recovery
 from workerd.master.reload import Reloader
+from workerd.master.restart import Restart
 from workerd.master.systemd import Notifier
 from workerd.master.writer.calls import Calls
 from workerd.master.writer.file_thread import FileThread
@@ -92,12 +93,14 @@ class Master:
         self.pools.crew = self._dispatcher = Dispatcher(
             loop, log, self.pools, self._channel, AttemptStats(log, metrics, streaks.enter), catalog
         )
+        restart = Restart(loop, log, catalog.file, self._is_busy, self._stop_to_restart)
         self._status = status = Status(
             catalog.host,
             self.pools,
             self._dispatcher.background,
             metrics,
             lambda: self._intake.lingering(),
+            restart,
             {
                 "store": self._store_problem,
                 "spool": self._spool_problem,
@@ -136,6 +139,7 @@ class Master:
         loop.on_signal(signal.SIGINT, self.stop)
         loop.on_signal(signal.SIGHUP, self._reloader.request)
         loop.on_signal(signal.SIGUSR1, log.reopen)
+        loop.on_signal(signal.SIGUSR2, restart.request)
 
     def _make_writer(self) -> None:
         catalog, loop, log, metrics = self.catalog, self.loop, self.log, self.metrics
@@ -277,6 +281,16 @@ class Master:
         """Only root can start another, so the daemon ends, and its supervisor starts it anew."""
         if not self.pools.stopping:
             self._failure = WorkerdError(f"the spawner {processes.describe_exit(code)}")
+            self.stop()
+
+    def _is_busy(self) -> bool:
+        background = self._dispatcher.background
+        at_work = any(worker.jobs or worker in background for worker in self.pools.workers)
+        return at_work or self.pools.is_loading or not self._status.ready
+
+    def _stop_to_restart(self) -> None:
+        if not self.pools.stopping:
+            self._failure = Restarting("workerd has stopped, to be started anew")
             self.stop()
 
     def _announce(self) -> None:

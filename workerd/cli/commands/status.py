@@ -44,6 +44,10 @@ def describe(status: dict[str, Any]) -> list[Any]:
     for part, problem in status["problems"].items():
         for line in problem.splitlines():
             parts.append(Text.assemble((f"{part}: ", "red"), output.cell(line)))
+    if waits_for := status.get("restart_waits_for"):
+        parts.append(
+            output.cell(f"A restart is due, as after an upgrade. It waits for {waits_for}")
+        )
     if missing := status["missing_code"]:
         parts.append(output.cell(f"Jobs of these tasks wait for their code: {', '.join(missing)}"))
     background = msgspec.convert(status["background"], list[BackgroundStatus])

@@ -16,6 +16,7 @@ from workerd.master.pools.pool import Pool
 from workerd.master.pools.pools import Pools
 from workerd.master.pools.worker import Worker
 from workerd.master.pools.worker_state import COUNTED
+from workerd.master.restart import Restart
 
 Check = Callable[[], str]  # what is wrong, one thing a line; empty if nothing is
 
@@ -28,6 +29,7 @@ class Status:
         background: BackgroundProcesses,
         metrics: Metrics,
         lingering: Callable[[], list[str]],
+        restart: Restart,
         checks: dict[str, Check],
     ) -> None:
         self._host = host
@@ -35,6 +37,7 @@ class Status:
         self._background = background
         self._metrics = metrics
         self._lingering = lingering
+        self._restart = restart
         self.checks = {**checks, "pool": self._check_pools}  # by part
         self.ready = False
 
@@ -68,6 +71,8 @@ class Status:
         busy = sum(bool(worker.jobs) for worker in pools.workers)
         attempts = f"{metrics.attempts.total():,} attempts, {metrics.totals().failed:,} failed"
         problems = [line for problem in self.health().values() for line in problem.splitlines()]
+        if self._restart.waits_for:
+            problems.append(f"a restart waits for {self._restart.waits_for}")
         return "; ".join([f"{busy} of {pools.target} workers busy", attempts, *problems])
 
     def details(self) -> dict[str, Any]:
@@ -75,6 +80,7 @@ class Status:
             "pid": os.getpid(),
             "version": workerd.__version__,
             "host": self._host,
+            "restart_waits_for": self._restart.waits_for or None,
             "allows_users": self._pools.launchers.spawner is not None,
             "state": self._state(),
             "problems": {part: problem for part, problem in self.health().items() if problem},
