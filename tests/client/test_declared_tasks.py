@@ -117,6 +117,7 @@ def test_check_names_a_bad_option_and_its_place(app, options, message):
 
 def test_options_are_the_catalogs_keys_for_a_function():
     others = {"call", "command", "builtin", "result", "allow_options", "roots", "stated", "place"}
+    others.add("interpreters")
     others.add("pool")  # a declared task runs in the pool that discovers it
     others |= {"submit", "defaulted"}  # the command must know the first without an import
     assert set(Options.__annotations__) == set(catalog.Task.__struct_fields__) - others

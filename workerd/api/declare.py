@@ -43,6 +43,8 @@ class Options(TypedDict, total=False):
     max_backoff: Duration
     on_crash: Literal["rerun", "fail"]
     on_failure: str | Task[..., Any]
+    notify: bool
+    mail: list[str]
     concurrency: int
     slice: Duration
     env: dict[str, str]
