@@ -12,7 +12,7 @@ from benchmarks import report
 
 PARTS = (
     *("race", "features", "limits", "rivals", "shortcuts"),
-    *("http_api", "clients", "cluster", "schedules", "builtins_speed"),
+    *("http_api", "clients", "cluster", "schedules", "run_time_schedules", "builtins_speed"),
 )
 FIGURES = Path(__file__).parents[1] / "build" / "bench"
 _MEASURE = "import json, sys, benchmarks.{} as b; json.dump(b.measure(), open(sys.argv[1], 'w'))"

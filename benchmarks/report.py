@@ -79,6 +79,13 @@ INTERFACES = {
         ... jobs in a commit | {jobs_per_commit:,.0f} |
         PostgreSQL: the server's CPU time for a lone job | {file_lone_job_database_cpu_ms:.1f} ms |
     """,
+    "run_time_schedules": """
+        Schedules put at run time, in one file | {puts_per_s:,.0f}/s |
+        CPU with 100,000 of them, idle | {idle_cpu_percent:.1f}% | 0
+        ... the master's memory | {idle_master_mb:.0f} MB |
+        ... and metric series added | {series_added} | 0
+        10,000 of them due at once, until all are stored | {due_at_once_stored_s:.2f} s | 1 s
+    """,
     "schedules": """
         A tick starts late by, p99 | {one_schedule_late_p99_ms:.1f} ms | 10 ms
         ... of 1,000 every-second schedules | {thousand_schedules_late_p99_ms:.0f} ms |

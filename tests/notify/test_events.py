@@ -4,6 +4,7 @@ import os
 import resource
 import time
 
+import workerd
 from tests.rig import until
 
 
@@ -89,6 +90,18 @@ def test_schedule_that_was_left_paused_or_hangs_is_overdue_until_a_success(site,
     expect_within("1h")
     mailbox.wait("hung has succeeded again")
     assert len(mailbox.subjects()) == 2
+
+
+def test_schedules_made_at_run_time_are_overdue_together_until_each_succeeds(site, mailbox):
+    schedules = workerd.Client(site.start().spool).schedules
+    yearly = {"task": "echo", "cron": "@yearly"}
+    schedules.put("patient", **yearly, expect_success_within="1h")
+    schedules.put("hasty", **yearly, expect_success_within="1ms")
+    body = mailbox.body("run time) has had no success in time")
+    assert "hasty" in body and "patient" not in body
+    site.wait(site.ask("run_schedule", name="hasty"))
+    schedules.put("hasty", **yearly, expect_success_within="1h")
+    mailbox.wait("run time) has succeeded again")
 
 
 def test_rejected_job_and_unreadable_file_are_told_and_then_that_it_has_stopped(site, mailbox):

@@ -10,8 +10,9 @@ from workerd.core.catalog import Catalog
 from workerd.core.cron import is_reboot
 from workerd.core.job import Job, State
 from workerd.core.ticks import Cursor
-from workerd.store.db.database import Database
+from workerd.store.db.database import Database, Row
 
+COLUMNS = ("name", "standing", "expected_by")
 _OF_CATALOGS = "SELECT name, standing FROM schedules WHERE definition IS NULL"
 _BY_KEY = "SELECT name, standing FROM schedules WHERE name IN ?"
 
@@ -43,6 +44,7 @@ class ScheduleState(Struct, omit_defaults=True):
     skipped: dict[str, int] = {}
     last_missed: float = 0  # when it was found to have lost a tick
     first_seen: float = 0
+    expects_within: float | None = None  # if made at run time, its `expect_success_within`
 
     def success_expected_by(self, within: float) -> float:
         return (self.last_success or self.first_seen) + within
@@ -51,8 +53,15 @@ class ScheduleState(Struct, omit_defaults=True):
 decode = msgspec.json.Decoder(ScheduleState).decode
 
 
-def encode(state: ScheduleState) -> str:
-    return msgspec.json.encode(state).decode()
+def row_of(key: str, state: ScheduleState) -> tuple[str, str, float | None]:
+    within = state.expects_within
+    expected_by = state.success_expected_by(within) if within else None
+    return key, msgspec.json.encode(state).decode(), expected_by
+
+
+def upsert(db: Database, columns: tuple[str, ...], rows: list[Row]) -> None:
+    changes = ", ".join(f"{name} = excluded.{name}" for name in columns[1:])
+    db.insert("schedules", columns, rows, on_conflict=f"ON CONFLICT (name) DO UPDATE SET {changes}")
 
 
 def is_per_host(db: Database, catalog: Catalog, name: str) -> bool:
@@ -71,9 +80,7 @@ def load(db: Database, keys: Iterable[str] | None = None) -> dict[str, ScheduleS
 
 
 def save(db: Database, states: dict[str, ScheduleState]) -> None:
-    rows = [(key, encode(each)) for key, each in states.items()]
-    upsert = "ON CONFLICT (name) DO UPDATE SET standing = excluded.standing"
-    db.insert("schedules", ("name", "standing"), rows, on_conflict=upsert)
+    upsert(db, COLUMNS, [row_of(key, state) for key, state in states.items()])
 
 
 def remove(db: Database, keys: list[str]) -> None:

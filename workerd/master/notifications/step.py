@@ -69,6 +69,8 @@ class AlertStep(Step):
     def _has_news(self, tx: Transaction) -> bool:
         if self.wait() <= 0 or tx.catalog is not self._catalog or tx.missed_ticks or tx.rejections:
             return True
+        if tx.schedules_changed:
+            return True
         if tx.ends and tx.db.shared and time.monotonic() > self._looked_at + _KNOWN_FOR:
             return True
         return any(

@@ -1,6 +1,5 @@
 """Enter what has gone wrong, or right again, in the alerts. It commits with the thing itself."""
 
-import math
 from functools import partial
 
 import msgspec
@@ -14,6 +13,7 @@ from workerd.store.alerts.table import Alerts
 from workerd.store.db import rows
 from workerd.store.jobs.gates import find_needs, needs_of
 from workerd.store.jobs.transaction import Transaction
+from workerd.store.schedules import run_time
 
 _FAILURES = (State.FAILED, State.EXPIRED)
 _EXPIRED = Error("timeout", "it expired before it could start")
@@ -131,9 +131,9 @@ def record_overdue(tx: Transaction, alerts: Alerts) -> float:
     }
     if not tx.db.shared:  # else another host's catalog may have them
         for key, alert in list(alerts.by_key.items()):
-            if alert.kind is Kind.OVERDUE and alert.name not in expected:
+            if alert.kind is Kind.OVERDUE and alert.name not in (*expected, _MADE_AT_RUN_TIME):
                 del alerts.by_key[key]
-    again = math.inf
+    again = _record_overdue_at_run_time(tx, alerts)
     for key, state in cursors.load(tx.db, expected).items() if expected else ():
         name, within = expected[key]
         deadline = state.success_expected_by(within)
@@ -142,6 +142,14 @@ def record_overdue(tx: Transaction, alerts: Alerts) -> float:
         if not problem:
             again = min(again, deadline)
     return again
+
+
+def _record_overdue_at_run_time(tx: Transaction, alerts: Alerts) -> float:
+    names = run_time.overdue(tx.db, tx.now, _MOST_LINES)
+    if names or alerts.find(Kind.OVERDUE, _MADE_AT_RUN_TIME):
+        problem = quote("These have waited longest for one:", "\n".join(names)) if names else ""
+        alerts.about(Kind.OVERDUE, _MADE_AT_RUN_TIME).observe(alerts.settings, tx.now, problem)
+    return run_time.next_deadline(tx.db, tx.now)
 
 
 def _why_overdue(tx: Transaction, state: cursors.ScheduleState, within: float) -> str:

@@ -9,7 +9,7 @@ from workerd.store.jobs.transaction import Transaction
 WORK = "work"  # the ready queue has jobs, and something has changed
 ENDS = "ends"  # jobs have ended
 CANCELS = "cancels"
-SCHEDULES = "schedules"  # one has been made at run time
+SCHEDULES = "schedules"  # one has been put or deleted at run time
 INBOX = "inbox"  # sent by `workerd.enqueue`
 # The id of a host that is owed a reply is a topic too.
 

@@ -177,6 +177,8 @@ STEPS = [
     -- Only a schedule that was made at run time has these (see run_time.py).
     ALTER TABLE schedules ADD definition TEXT;
     ALTER TABLE schedules ADD next_at DOUBLE PRECISION;
+    ALTER TABLE schedules ADD expected_by DOUBLE PRECISION;
+    CREATE INDEX schedules_by_deadline ON schedules (expected_by) WHERE expected_by IS NOT NULL;
     CREATE INDEX schedules_by_tick ON schedules (next_at) WHERE next_at IS NOT NULL;
     CREATE INDEX schedules_of_catalogs ON schedules (name) WHERE definition IS NULL;
 

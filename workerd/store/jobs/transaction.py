@@ -45,7 +45,7 @@ class Transaction:
         # What other hosts may want to hear of:
         self.work_changed = False  # a job has moved, or a queue has opened
         self.cancels = False  # a held job is cancelled or recalled
-        self.schedules_changed = False  # one has been made at run time
+        self.schedules_changed = False  # one has been put or deleted at run time
         self.owed: set[str] = set()  # the hosts that have new replies to write
         # Work for `settle`:
         self.ended: list[Job] = []

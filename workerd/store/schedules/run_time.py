@@ -26,10 +26,9 @@ _PAGE = f"{_SELECT} WHERE name > ? AND definition IS NOT NULL ORDER BY name LIMI
 _NEXT = "SELECT min(next_at) FROM schedules WHERE next_at IS NOT NULL"
 _BRING_FORWARD = "UPDATE schedules SET next_at = ? WHERE next_at > ?"
 _GIVE_WAY = "DELETE FROM schedules WHERE name IN ? AND definition IS NOT NULL RETURNING name"
-_COLUMNS = ("name", "standing", "next_at", "definition")
-_UPSERT = "ON CONFLICT (name) DO UPDATE SET " + ", ".join(
-    f"{name} = excluded.{name}" for name in _COLUMNS[1:]
-)
+_OVERDUE = "SELECT name FROM schedules WHERE expected_by <= ? ORDER BY expected_by LIMIT ?"
+_NEXT_DEADLINE = "SELECT min(expected_by) FROM schedules WHERE expected_by > ?"
+_PROGRESS = (*cursors.COLUMNS, "next_at")
 
 
 class Definition(Struct, omit_defaults=True, gc=False):
@@ -86,18 +85,28 @@ def next_due(db: Database) -> float:
     return math.inf if moment is None else float(moment)
 
 
+def overdue(db: Database, now: float, most: int) -> list[str]:
+    """The names of those whose `expect_success_within` has run out, the longest ago first."""
+    return [name for (name,) in db.rows(_OVERDUE, now, most)]
+
+
+def next_deadline(db: Database, now: float) -> float:
+    [(moment,)] = db.rows(_NEXT_DEADLINE, now)
+    return math.inf if moment is None else float(moment)
+
+
 def save(db: Database, entries: Iterable[Entry]) -> None:
     rows = [(*_progress(each), msgspec.json.encode(each.definition).decode()) for each in entries]
-    db.insert("schedules", _COLUMNS, rows, on_conflict=_UPSERT)
+    cursors.upsert(db, (*_PROGRESS, "definition"), rows)
 
 
 def save_progress(db: Database, entries: Iterable[Entry]) -> None:
-    db.update("schedules", _COLUMNS[:3], list(map(_progress, entries)))
+    db.update("schedules", _PROGRESS, list(map(_progress, entries)))
 
 
-def _progress(entry: Entry) -> tuple[str, str, float | None]:
+def _progress(entry: Entry) -> Row:
     tick = entry.next_tick
-    return entry.key, cursors.encode(entry.state), None if tick == math.inf else tick
+    return *cursors.row_of(entry.key, entry.state), None if tick == math.inf else tick
 
 
 def put_off(db: Database, names: list[str], until: float) -> None:

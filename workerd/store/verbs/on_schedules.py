@@ -50,6 +50,7 @@ def put(tx: Transaction, verbs: list[Verb]) -> None:
             verb.refusal = error
             continue
         follow_timing(tx, entry, ticks.timing_of(entry.timetable))
+        entry.state.expects_within = entry.schedule.expect_success_within
         stored[entry.name] = changed[entry.name] = entry
         tx.events.append(Event(INFO, "schedule stored", {"schedule": entry.name}))
     run_time.save(tx.db, changed.values())
@@ -67,9 +68,11 @@ def delete(tx: Transaction, verbs: list[Verb]) -> None:
         except UsageError as error:
             verb.refusal = error
             continue
+        del stored[args.name]
         removed.append(args.name)
         tx.events.append(Event(INFO, "schedule deleted", {"schedule": args.name}))
     cursors.remove(tx.db, removed)
+    tx.schedules_changed |= bool(removed)
 
 
 def _load(tx: Transaction, names: list[str]) -> _Stored:
