@@ -122,6 +122,12 @@ def test_replace_reschedules_by_id_and_every_handle_follows(client, api, name):
     assert api.site.wait(dependent.id)["result"] == {name: "new"}
 
 
+def test_a_job_that_is_rescheduled_keeps_its_signals(client, api, name):
+    client.submit("echo", id=name, delay="1h").signal("paid", 5)
+    client.submit("echo", id=name, delay="2h", replace=True).signal("sent").result(30)
+    assert signals_of(api.site, name) == [("paid", "5"), ("sent", "null")]
+
+
 def test_replace_uses_the_id_of_an_ended_job_anew(client, api, name):
     for _ in range(3):
         client.submit("multi", {"mark": [name]}, id=name, replace=True, reply=True).result(30)

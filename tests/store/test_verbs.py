@@ -9,7 +9,7 @@ from tests.store.demand import workers_for
 from tests.store.test_schedules import MINUTELY, Host, ids, jobs
 from workerd.core.request import Rejection, decode
 from workerd.core.validate import Validator
-from workerd.store.db.sqlite import Sqlite
+from workerd.store.db.sqlite import IN_MEMORY, Sqlite
 from workerd.store.jobs import outcomes, refusals
 from workerd.store.jobs.claim import Claimer
 from workerd.store.schedules import run_time
@@ -19,8 +19,8 @@ from workerd.store.submit import Sent, submit
 
 
 @pytest.fixture
-def db(tmp_path):
-    with closing(Sqlite(str(tmp_path / "jobs.db"), write=True)) as made:
+def db():
+    with closing(Sqlite(IN_MEMORY, write=True)) as made:
         yield made
 
 

@@ -23,14 +23,14 @@ def accept(tx: Transaction, jobs: list[Job], hold_dependents: bool = False) -> d
         return {}
     refused: dict[int, str] = {}
     all_plain = all(map(is_plain, jobs))
-    if not all_plain:
-        replace.make_room(tx, jobs, refused)
+    renamed = [] if all_plain else replace.make_room(tx, jobs, refused)
     kept = drop_repeats(tx, jobs, refused)
     if not all_plain:
         unique.merge(tx, kept, refused)
         held = {index for index, job in kept.items() if hold_dependents and _runs_after(job)}
         needs = _check_after(tx, kept, held, refused)
         _store(tx, {index: job for index, job in kept.items() if index not in refused}, held, needs)
+        replace.hand_over(tx, renamed)
     elif kept:
         _store_plain(tx, list(kept.values()))
     return refused

@@ -16,6 +16,7 @@ from workerd.store.jobs.gates import find_needs
 from workerd.store.jobs.privacy import may_change
 from workerd.store.jobs.transaction import Transaction
 
+Renamed = tuple[Job, str]  # a job, and the id that it had
 _Name = str | tuple[str, str]  # an id, or a task and a `unique` key
 
 _IS_AWAITED = f"""
@@ -23,6 +24,7 @@ _IS_AWAITED = f"""
         SELECT 1 FROM jobs WHERE seq = edges.job AND finished_at IS NULL {ONE_LOOKUP}
     ) LIMIT 1
 """
+_MOVE_SIGNALS = "UPDATE signals SET seq = ? WHERE seq = ?"
 _CHILDREN = "SELECT seq, id FROM jobs WHERE parent IN ?"
 
 
@@ -30,23 +32,26 @@ def replaces(job: Job) -> bool:
     return job.notes is not None and job.notes.revision is not None
 
 
-def is_repeat(first: Job, job: Job) -> bool:
+def _is_repeat(first: Job, job: Job) -> bool:
     """Whether `job` is the replacement `first`, sent again."""
     return replaces(first) and replaces(job) and noted(first).revision == noted(job).revision
 
 
-def make_room(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> None:
-    """An outdated job that is itself among `jobs` is only marked, to be stored as cancelled."""
+def make_room(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> list[Renamed]:
+    """An outdated job that is itself among `jobs` is only marked, to be stored as cancelled.
+
+    Returns the stored jobs that have given up their ids, for `hand_over`.
+    """
     newer = list(filter(replaces, jobs))
     if not newer:
-        return
+        return []
     holders = _stored_holders(tx, newer)
     known = {job.id for job in jobs}
     known.update(find_needs(tx, (id for job in newer for id in noted(job).after or ())))
     outdated, renamed = [], []
     for index, job in enumerate(jobs):
         if replaces(job):
-            if any(is_repeat(first, job) for first in holders[job.id]):
+            if any(_is_repeat(first, job) for first in holders[job.id]):
                 continue
             older = _outdated_by(tx, job, holders)
             if reason := _obstacle(tx, job, older, known):
@@ -63,9 +68,20 @@ def make_room(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> None
                     renamed.append((old, job.id))
         for name in _names_of(job):
             holders[name].append(job)
-    _store_new_ids(tx, [(old, id) for old, id in renamed if old.seq])
+    renamed = [(old, id) for old, id in renamed if old.seq]
+    _store_new_ids(tx, renamed)
     # One that a worker turns out to have started runs on, and its replacement runs too.
     withdraw_jobs(tx, [old for old in outdated if old.seq])
+    return renamed
+
+
+def hand_over(tx: Transaction, renamed: list[Renamed]) -> None:
+    """Once the new jobs are stored, they get the signals of those that never started."""
+    older = {id: old for old, id in renamed if noted(old).replaced and noted(old).signals}
+    for id, job in tx.by_id(older).items():
+        noted(job).signals = noted(older[id]).signals
+        tx.touch(job)
+        tx.db.run(_MOVE_SIGNALS, job.seq, older[id].seq)
 
 
 def _names_of(job: Job) -> list[_Name]:
@@ -138,7 +154,7 @@ def _pass_id_on(tx: Transaction, old: Job, job: Job) -> None:
             tx.touch(old)
 
 
-def _store_new_ids(tx: Transaction, renamed: list[tuple[Job, str]]) -> None:
+def _store_new_ids(tx: Transaction, renamed: list[Renamed]) -> None:
     """Children's ids begin with their parent's, and the new job's children will need them."""
     rows = [(old.seq, old.id) for old, _ in renamed]
     for old, former in renamed:
