@@ -280,6 +280,21 @@ def test_job_commits_or_rolls_back_with_djangos_transaction(project, store_url):
     assert len(project.site.json("jobs")) == 1
 
 
+def test_a_cancel_goes_at_the_commit_and_not_after_a_rollback(project):
+    project.start()
+    project.run("""
+        later = plain_has_user.using(backend.client, reply=True, delay="1h")
+        with transaction.atomic():
+            kept, cancelled = later.submit("ann"), later.submit("bob")
+            with raises(ZeroDivisionError), transaction.atomic():
+                kept.cancel()
+                1 / 0
+            cancelled.cancel()
+        assert cancelled.wait(30)["state"] == "cancelled"
+        kept.signal("still-here").result(30)
+    """)
+
+
 @pytest.mark.parametrize("way", ["spool", "url"])
 def test_jobs_are_sent_at_the_commit_and_dropped_by_a_rollback(project, way):
     if way == "url":

@@ -52,6 +52,23 @@ def test_the_page_does_what_it_shows(site):
     assert follow("node.md", site)
 
 
+def test_an_app_controls_its_jobs_and_schedules(client):
+    code = """
+        const id = `control-${process.pid}`, reply = true;
+        const first = await c.submit('echo', null, {id, delay: '1h', reply});
+        await (await first.signal('go', [1], {id: 7})).result();
+        const job = await c.submit('flaky', [1], {id, replace: true, reply});
+        const states = [(await first.wait()).task, (await job.wait()).state];
+        await job.retry();
+        states.push(await job.result());
+        await (await c.putSchedule(id, {task: 'echo', cron: '@yearly'})).result();
+        await (await c.deleteSchedule(id)).result();
+        return [states, await thrown(async () => (await job.cancel()).result())];
+    """
+    states, refusal = node(client + code)
+    assert states == ["flaky", "failed", "at last"] and "too late" in refusal
+
+
 def test_bulk_fields_and_failures(client):
     code = """
         const reply = true, value = {text: 'é\\0\\n😀', list: [null, 1.5]};

@@ -102,6 +102,23 @@ def test_bulk_fields_and_failures(client):
     assert path.startswith("InvalidJob")
 
 
+def test_an_app_controls_its_jobs_and_schedules(client):
+    code = """
+        $id = uniqid();
+        $first = $c->submit('echo', id: $id, delay: '1h', reply: true);
+        $first->signal('go', [1], id: 7)->result();
+        $job = $c->submit('flaky', [1], id: $id, replace: true, reply: true);
+        $states = [$first->wait()['task'], $job->wait()['state']];
+        $job->retry();
+        $states[] = $job->result();
+        $c->putSchedule($id, task: 'echo', cron: '@yearly')->result();
+        $c->deleteSchedule($id)->result();
+        return [$states, thrown(fn () => $job->cancel()->result())];
+    """
+    states, refusal = php(client + code)
+    assert states == ["flaky", "failed", "at last"] and "too late" in refusal
+
+
 def test_reused_id_never_gives_another_jobs_outcome(client, request):
     code = f"""
         $send = fn ($task, $value) => $c->submit(

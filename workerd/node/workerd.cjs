@@ -82,7 +82,8 @@ class Snooze extends TurnOver {
 
 const FIELDS = [
   'task', 'args', 'id', 'reply', 'queue', 'priority', 'delay', 'run_at',
-  'expires_in', 'expires_at', 'unique', 'lock', 'tenant', 'after', 'callback', 'meta',
+  'expires_in', 'expires_at', 'unique', 'replace', 'revision', 'lock', 'tenant',
+  'after', 'callback', 'meta',
 ];
 
 class Client {
@@ -124,13 +125,14 @@ class Client {
     let body = '';
     for (const given of jobs) {
       const job = checkedJob(given);
+      if (job.replace) job.revision ??= name; // so that a request which is repeated replaces nothing again
       const isChosen = job.id != null;
       job.id = isChosen ? checkedId(job.id) : name + handles.length.toString(16).padStart(5, '0');
       if (Object.keys(meta).length) job.meta = { ...meta, ...job.meta };
       const line = encode(job, job.task);
       body += `${line}\n`;
       const route = isChosen && job.reply ? await this.#route.forReusedId(job.id, name, line) : this.#route;
-      handles.push(new Handle(route, job.id, !job.reply && route instanceof Spool));
+      handles.push(new Handle(this, route, job.id, !job.reply && route instanceof Spool));
     }
     if (handles.length) await this.#route.send(name, body);
     return handles;
@@ -139,7 +141,21 @@ class Client {
   /** The handle of an earlier job. In the spool, only one with `reply: true` can be seen. */
   handle(id) {
     checkedId(String(id).replaceAll('@', '.')); // the ids of children have an @
-    return new Handle(this.#route, String(id));
+    return new Handle(this, this.#route, String(id));
+  }
+
+  /** Makes or changes a schedule: putSchedule('digest-17', {task: 'digest', cron: '0 9 * * *'}). */
+  putSchedule(name, keys) {
+    return this.verb('put_schedule', { ...keys, name });
+  }
+
+  deleteSchedule(name) {
+    return this.verb('delete_schedule', { name });
+  }
+
+  /** The result() of its handle throws if the daemon has refused it. */
+  verb(verb, args) {
+    return this.submit(`workerd.${verb}`, args, { reply: this.#route instanceof Spool });
   }
 }
 
@@ -169,13 +185,31 @@ function checkedId(id) {
 }
 
 class Handle {
+  #client;
   #route;
   #isSilent;
+  #retry = null; // until that is done, the old end still shows
 
-  constructor(route, id, isSilent = false) {
+  constructor(client, route, id, isSilent = false) {
+    this.#client = client;
     this.#route = route;
     this.#isSilent = isSilent;
     this.id = id;
+  }
+
+  /** Sends a value that the job waits for. Sending it again under its `id` changes nothing. */
+  signal(name, value = null, { id = null } = {}) {
+    return this.#client.verb('signal', { job: this.id, name, value, id });
+  }
+
+  cancel() {
+    return this.#client.verb('cancel', { job: this.id });
+  }
+
+  /** Runs a failed, cancelled or expired job again. result() then waits for its new end. */
+  async retry() {
+    this.#retry = await this.#client.verb('retry', { job: this.id });
+    return this.#retry;
   }
 
   /** The record as it is now, with state and progress; null if none is known yet. */
@@ -186,6 +220,8 @@ class Handle {
   /** The record, once the job has ended in any state. `timeout` is in seconds. */
   async wait(timeout = 30) {
     const deadline = now() + timeout;
+    await this.#retry?.wait(timeout);
+    this.#retry = null;
     for (let pause = 1; ; pause = Math.min(pause * 1.2, 20)) {
       const record = await this.#followed().ended(this.id, Math.max(deadline - now(), 0));
       if (record) return record;
@@ -515,8 +551,12 @@ class Spool {
     const isFresh = (await this.#stamp(id)) !== stamp; // the same job sent again has its reply written afresh
     const record = await this.#read(`${id}.json`);
     if (!record || record.source.startsWith(name)) return record;
-    const isSame = record.queue !== null && util.isDeepStrictEqual(essence(record), essence(JSON.parse(line)));
-    return isFresh && isSame ? record : null;
+    const sent = JSON.parse(line);
+    const isSame = sent.replace
+      ? record.revision === String(sent.revision)
+      : util.isDeepStrictEqual(essence(record), essence(sent));
+    const isReplaced = (record.revision ?? '') > name; // a later job has taken its place
+    return isFresh && record.queue !== null && (isSame || isReplaced) ? record : null;
   }
 
   /** The route for a job whose id the caller chose, so that a reply may be another job's. */

@@ -82,7 +82,8 @@ final class Client
 {
     private const FIELDS = [
         'task', 'args', 'id', 'reply', 'queue', 'priority', 'delay', 'run_at',
-        'expires_in', 'expires_at', 'unique', 'lock', 'tenant', 'after', 'callback', 'meta',
+        'expires_in', 'expires_at', 'unique', 'replace', 'revision', 'lock', 'tenant',
+        'after', 'callback', 'meta',
     ];
 
     private static array $onSubmit = [];
@@ -138,13 +139,16 @@ final class Client
             if ($meta) {
                 $job['meta'] = (array) ($job['meta'] ?? []) + $meta;
             }
+            if (filter_var($job['replace'] ?? false, FILTER_VALIDATE_BOOL)) {
+                $job['revision'] ??= $name; // so that a request which is repeated replaces nothing again
+            }
             $chosen = isset($job['id']);
             $job['id'] = $chosen ? self::id($job['id']) : sprintf('%s%05x', $name, count($handles));
             $line = Json::encode($job, "{$job['task']}: ");
             $body .= "$line\n";
             $replies = filter_var($job['reply'] ?? false, FILTER_VALIDATE_BOOL);
             $route = $chosen && $replies ? $this->route->forReusedId($job['id'], $name, $line) : $this->route;
-            $handles[] = new Handle($route, $job['id'], !$replies && $route instanceof Spool);
+            $handles[] = new Handle($this, $route, $job['id'], !$replies && $route instanceof Spool);
         }
         if ($handles) {
             $this->route->send($name, $body);
@@ -156,7 +160,24 @@ final class Client
     public function handle(string|int $id): Handle
     {
         self::id(strtr((string) $id, '@', '.')); // the ids of children have an @
-        return new Handle($this->route, (string) $id);
+        return new Handle($this, $this->route, (string) $id);
+    }
+
+    /** Makes or changes a schedule: putSchedule('digest-17', task: 'digest', cron: '0 9 * * *'). */
+    public function putSchedule(string $name, mixed ...$keys): Handle
+    {
+        return $this->verb('put_schedule', ['name' => $name] + $keys);
+    }
+
+    public function deleteSchedule(string $name): Handle
+    {
+        return $this->verb('delete_schedule', ['name' => $name]);
+    }
+
+    /** @internal The result() of its handle throws if the daemon has refused it. */
+    public function verb(string $verb, array $args): Handle
+    {
+        return $this->submit("workerd.$verb", $args, reply: $this->route instanceof Spool);
     }
 
     private static function checked(mixed $job): array
@@ -191,12 +212,32 @@ final class Client
 
 final class Handle
 {
+    private ?Handle $retry = null; // until that is done, the old end still shows
+
     /** @internal */
     public function __construct(
+        private readonly Client $client,
         private readonly Route $route,
         public readonly string $id,
         private readonly bool $silent = false,
     ) {}
+
+    /** Sends a value that the job waits for. Sending it again under its $id changes nothing. */
+    public function signal(string $name, mixed $value = null, string|int|null $id = null): self
+    {
+        return $this->client->verb('signal', ['job' => $this->id, 'name' => $name, 'value' => $value, 'id' => $id]);
+    }
+
+    public function cancel(): self
+    {
+        return $this->client->verb('cancel', ['job' => $this->id]);
+    }
+
+    /** Runs a failed, cancelled or expired job again. result() then waits for its new end. */
+    public function retry(): self
+    {
+        return $this->retry = $this->client->verb('retry', ['job' => $this->id]);
+    }
 
     /** The record as it is now, with state and progress; null if none is known yet. */
     public function record(): ?array
@@ -208,6 +249,8 @@ final class Handle
     public function wait(float $timeout = 30): array
     {
         $deadline = now() + $timeout;
+        $this->retry?->wait($timeout);
+        $this->retry = null;
         for ($pause = 0.0002; ; $pause = min($pause * 1.2, 0.02)) {
             if ($record = $this->followed()->ended($this->id, max($deadline - now(), 0))) {
                 return $record;
@@ -855,8 +898,12 @@ final class Spool implements Route
         if (!$record || str_starts_with($record['source'], $name)) {
             return $record;
         }
-        $same = $record['queue'] !== null && self::essence($record) === self::essence(Json::decode($line));
-        return $fresh && $same ? $record : null;
+        $sent = Json::decode($line);
+        $same = isset($sent['revision'])
+            ? ($record['revision'] ?? null) === (string) $sent['revision']
+            : self::essence($record) === self::essence($sent);
+        $replaced = strcmp($record['revision'] ?? '', $name) > 0; // a later job has taken its place
+        return $fresh && $record['queue'] !== null && ($same || $replaced) ? $record : null;
     }
 
     public function forReusedId(string $id, string $name, string $line): Route

@@ -12,7 +12,7 @@ from workerd.core.events import INFO
 from workerd.core.job import ENDED, Error, Job, noted
 from workerd.store.db.database import ONE_LOOKUP
 from workerd.store.jobs.cancel import withdraw_jobs
-from workerd.store.jobs.gates import find_needs
+from workerd.store.jobs.gates import find_needs, needs_of
 from workerd.store.jobs.privacy import may_change
 from workerd.store.jobs.transaction import Transaction
 
@@ -125,8 +125,7 @@ def _obstacle(tx: Transaction, job: Job, older: list[Job], known: set[str]) -> s
             continue
         if old.attempts and old.state not in ENDED and not _is_on_its_way_out(tx, old):
             return f"replace: job {old.id} has started; cancel it first, or wait for its end"
-        waits_for_more = not set(after) <= set((old.notes and old.notes.after) or ())
-        if waits_for_more and tx.db.rows(_IS_AWAITED, old.seq):
+        if set(after).difference(needs_of(old)) and tx.db.rows(_IS_AWAITED, old.seq):
             return f"replace: jobs wait for {old.id}, so more in its `after` could close a cycle"
     return None
 

@@ -165,6 +165,17 @@ const callbacks = (deliveries) =>
     }),
   );
 
+const refusals = (found) =>
+  card(
+    "Refused or ignored",
+    null,
+    table(found, (each) => `${each.at} ${each.verb}`, {
+      When: (each) => time(each.at),
+      What: (each) => [`${each.verb}, ${each.outcome}`, h("small", each.source)],
+      "Reason.prose": (each) => each.reason,
+    }),
+  );
+
 function log(job, text) {
   const shown = uncoloured(text.slice(-MOST_CHARACTERS));
   const note = text.length > MOST_CHARACTERS && quiet("the end; `workerd logs` prints more");
@@ -199,6 +210,7 @@ export async function job(context) {
         job.background && background(context, job),
         job.history.length > 0 && [log(job, text), attempts(job.history)],
         job.callbacks.length > 0 && callbacks(job.callbacks),
+        job.refusals.length > 0 && refusals(job.refusals),
       ),
       facts(job),
     ),
