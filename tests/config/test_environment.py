@@ -11,7 +11,7 @@ def test_variables_reach_tasks_as_utf8_whatever_the_daemons_locale(site):
 
 
 APP = """
-import os, tempfile
+import enum, os, tempfile
 import library, workerd
 from pydantic import Field
 from pydantic_settings import BaseSettings
@@ -21,7 +21,7 @@ class Settings(BaseSettings, env_prefix="shop_"):
     key: str = Field("", alias="API_KEY")
     passed: str = ""
 
-URL = library.setting("DATABASE_URL")
+URL = library.setting(enum.Enum("Names", {"URL": "DATABASE_URL"}, type=str).URL)
 FOUND = [os.getenv("SHOP_PASSED"), os.getenv("NOWHERE_SET"), library.setting("TERM")]
 tempfile.gettempdir()  # Python's own reading of $TMPDIR
 

@@ -18,7 +18,8 @@ _GETTERS = ("getenv", "environ.get")
 @contextlib.contextmanager
 def noting_reads(missed: Missed, folders: list[str]) -> Iterator[None]:
     """Around the import, to see what the app and its libraries read, by whatever means."""
-    plain: Any = type(os.environ)
+    environ = os.environ  # which the app may rebind
+    plain: Any = type(environ)
 
     class Watched(plain):  # type: ignore[misc]
         def __getitem__(self, name: str) -> Any:
@@ -26,14 +27,14 @@ def noting_reads(missed: Missed, folders: list[str]) -> Iterator[None]:
                 return super().__getitem__(name)
             except KeyError:
                 if place := _reader(folders):
-                    missed.setdefault(name, place)
+                    missed.setdefault(_as_text(name), place)
                 raise
 
-    os.environ.__class__ = Watched
+    environ.__class__ = Watched
     try:
         yield
     finally:
-        os.environ.__class__ = plain
+        environ.__class__ = plain
 
 
 def _reader(folders: list[str]) -> str:
@@ -60,7 +61,12 @@ def later_reads(folders: list[str]) -> Missed:
                 named.setdefault(name, f"{file}:{line}")
     if pydantic := sys.modules.get("pydantic_settings"):
         named |= _fields_under(pydantic.BaseSettings)
-    return {name: place for name, place in named.items() if name not in os.environ}
+    return {_as_text(name): place for name, place in named.items() if name not in os.environ}
+
+
+def _as_text(name: str) -> str:
+    """An app may name its variables in an enum, which could not be sent to the master."""
+    return str.__str__(name)
 
 
 def _is_apps(file: str, folders: list[str]) -> bool:
