@@ -69,6 +69,10 @@ class Task(Generic[P, R]):
         self._fields: Fields = {}
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        from workerd.api.context import CURRENT
+
+        if CURRENT.get(None):  # a part of that job; the worker knows a misfit by this frame
+            return self.function(*args, **kwargs)
         from workerd.api.direct import call_directly
 
         return call_directly(self.name, functools.partial(self.function, *args, **kwargs))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine
 from inspect import iscoroutine
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from workerd.api.context import CURRENT, STAND_IN, RunningJob
+from workerd.api.context import STAND_IN, RunningJob
 from workerd.core.ids import new_id
 
 R = TypeVar("R")
@@ -32,8 +32,6 @@ class _Nowhere:
 
 
 def call_directly(task: str, call: Callable[[], R]) -> R:
-    if CURRENT.get(None):  # the task is then a part of the job that calls it
-        return call()
     job = RunningJob(_Nowhere(), 0, new_id(), task, 1, None)
     token = STAND_IN.set(job)
     try:
