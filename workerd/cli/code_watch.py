@@ -15,6 +15,8 @@ from workerd.core.pools import pools_of
 
 _PERIOD = 0.25
 _SKIPPED = ("__pycache__", "node_modules", "site-packages")
+_SKIPPED_BY_OTHERS = (*_SKIPPED, "vendor", "storage", "cache")  # PHP apps write code as they run
+_JAVASCRIPT = {".js", ".cjs", ".mjs", ".ts"}
 
 
 class CodeWatch:
@@ -44,7 +46,10 @@ def _stamps(catalog: Catalog) -> dict[str, tuple[int, int]]:
     folders = {folder for pool in pools for folder in pool.path}
     files = [catalog.file, *(file for pool in pools for file in pool.env_file)]
     files += [file for pattern in catalog.include for file in glob.glob(pattern)]
-    files += [file for folder in folders for file in _modules(folder, catalog)]
+    files += [file for folder in folders for file in _modules(folder, catalog, {".py"}, _SKIPPED)]
+    for pool in pools:
+        if pool.worker:
+            files += _modules(pool.cwd, catalog, _endings(pool.worker), _SKIPPED_BY_OTHERS)
     stamps = {}
     for file in files:
         with contextlib.suppress(OSError):
@@ -53,10 +58,20 @@ def _stamps(catalog: Catalog) -> dict[str, tuple[int, int]]:
     return stamps
 
 
-def _modules(top: str, catalog: Catalog) -> Iterator[str]:
+def _endings(worker: list[str]) -> set[str]:
+    """Its code is taken to be the files that end as its script does."""
+    endings = {os.path.splitext(word)[1] for word in worker} - {""}
+    return endings | _JAVASCRIPT if endings & _JAVASCRIPT else endings
+
+
+def _modules(
+    top: str, catalog: Catalog, endings: set[str], skipped: tuple[str, ...]
+) -> Iterator[str]:
     for folder, inner, names in os.walk(top):
         if folder != top and (folder in (catalog.spool, catalog.state) or "pyvenv.cfg" in names):
             inner.clear()
             continue
-        inner[:] = [name for name in inner if name[0] != "." and name not in _SKIPPED]
-        yield from (f"{folder}/{name}" for name in names if name.endswith(".py") and name[0] != ".")
+        inner[:] = [name for name in inner if name[0] != "." and name not in skipped]
+        for name in names:
+            if os.path.splitext(name)[1] in endings and name[0] != ".":
+                yield f"{folder}/{name}"
