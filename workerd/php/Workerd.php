@@ -505,10 +505,10 @@ final class Worker
         $timeLimit = ini_get('max_execution_time');
         $noteOutput = $this->noteOutput(...);
         while (($line = $this->link->read()) !== null) {
-            [$verb, $number, $order] = explode(' ', $line, 3);
-            if ($verb !== 'job') {
+            if (!str_starts_with($line, 'job ')) {
                 continue;
             }
+            [, $number, $order] = explode(' ', $line, 3);
             $this->running = (int) $number;
             $this->lastOutput = '';
             ob_start($noteOutput, 1);
@@ -524,7 +524,9 @@ final class Worker
             }
             $this->running = Job::$current = null;
             $this->link->write("$ending $number $value");
-            @chdir($folder); // a deploy may have removed it
+            if (getcwd() !== $folder) {
+                @chdir($folder); // a deploy may have removed it
+            }
             clearstatcache();
             if ($timeLimit || ini_get('max_execution_time')) {
                 set_time_limit((int) $timeLimit);
