@@ -195,3 +195,11 @@ def test_when_a_shared_process_dies_only_the_guilty_job_fails(api):
     site.release("innocent")
     assert site.wait(guilty)["error"]["kind"] == "crash"
     assert "crash" not in outcomes(site.wait(innocent, "succeeded"))
+
+
+def test_all_that_a_job_printed_before_a_crash_is_kept(api):
+    job = api.site.run("crashes", {"times": 1, "lines": 5000})
+    assert outcomes(job) == ["crash", "succeeded"]
+    with api.site.reader() as reader:
+        first = reader.output(job["id"])[1][1]
+    assert first.split() == [b"%d" % line for line in range(5000)]

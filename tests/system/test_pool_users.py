@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import shutil
 import signal
 import tempfile
 from contextlib import closing
@@ -12,6 +13,7 @@ import pytest
 
 from tests import rig
 from tests.rig import Site, alive, outcomes, tree, until
+from tests.system.languages import PHP_FILE
 from workerd.linux import processes
 
 DAEMON, SHOP, MAIL = map(pwd.getpwnam, ("daemon", "www-data", "mail"))
@@ -178,3 +180,11 @@ def test_daemon_that_would_stay_root_refuses_pools_with_users(site):
     site.base = {}
     site.configure(pools={"mail": POOLS["mail"]})
     assert "must not be root" in site.cli("run", status=2).stderr
+
+
+def test_a_pools_worker_in_another_language_runs_as_its_user(site):
+    code = f"require '{PHP_FILE.name}'; Workerd\\Worker::serve();"
+    shutil.copy(PHP_FILE, site.folder)
+    pools = {"shop": POOLS["shop"] | {"worker": ["php", "-r", code]}}
+    site.start({"who": {"call": "posix_geteuid", "pool": "shop"}}, workers=1, pools=pools)
+    assert site.run("who")["result"] == SHOP.pw_uid

@@ -9,6 +9,7 @@
 
 const { AsyncLocalStorage } = require('node:async_hooks');
 const crypto = require('node:crypto');
+const { writeSync } = require('node:fs');
 const fs = require('node:fs/promises');
 const net = require('node:net');
 const path = require('node:path');
@@ -251,8 +252,21 @@ class Handle {
 // The worker
 
 const PROTOCOL = 1;
+const DESCRIPTOR = 3;
 const PULSE_MS = 500;
 const current = new AsyncLocalStorage();
+
+/** Waits for room, since a stream's buffer would be lost if the job then crashed or hung. */
+function writeLine(line) {
+  for (let unsent = Buffer.from(`${line}\n`); unsent.length; ) {
+    try {
+      unsent = unsent.subarray(writeSync(DESCRIPTOR, unsent));
+    } catch (error) {
+      if (error.code !== 'EAGAIN') throw error;
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 0.2); // sleeps so many ms
+    }
+  }
+}
 
 /** The job that the calling code runs for. */
 function currentJob() {
@@ -309,14 +323,12 @@ class Job {
 
 /** A running job's side of the protocol. */
 class Attempt {
-  #socket;
   #number;
   #controller;
   #asked = []; // the requests that wait for their answers, in order
   hasEnded = false;
 
-  constructor(socket, number, order) {
-    this.#socket = socket;
+  constructor(number, order) {
     this.#number = number;
     this.job = new Job(this, order);
   }
@@ -327,7 +339,7 @@ class Attempt {
 
   /** What a timer says after its job's end is dropped. */
   tell(verb, value = '') {
-    if (!this.hasEnded) this.#socket.write(`${verb} ${this.#number} ${value}\n`);
+    if (!this.hasEnded) writeLine(`${verb} ${this.#number} ${value}`);
   }
 
   ask(verb, value) {
@@ -366,7 +378,7 @@ class Worker {
     this.#tasks = tasks;
     this.#hooks = hooks;
     try {
-      this.#socket = new net.Socket({ fd: 3, readable: true, writable: true, allowHalfOpen: true });
+      this.#socket = new net.Socket({ fd: DESCRIPTOR, readable: true, writable: true, allowHalfOpen: true });
     } catch {
       throw new WorkerdError("this script is a worker; name it as a pool's `worker` in the catalog");
     }
@@ -403,7 +415,7 @@ class Worker {
     }
     this.#isCheck = check;
     if (!check) await this.#hooks.onStart?.();
-    this.#socket.write(`ready ${PROTOCOL} ${JSON.stringify({ problems, concurrent: true })}\n`);
+    writeLine(`ready ${PROTOCOL} ${JSON.stringify({ problems, concurrent: true })}`);
   }
 
   async #exit() {
@@ -412,7 +424,7 @@ class Worker {
   }
 
   async #begin(number, order) {
-    const attempt = new Attempt(this.#socket, number, order);
+    const attempt = new Attempt(number, order);
     this.#running.set(number, attempt);
     this.#pulse ??= setInterval(() => this.#showLife(), PULSE_MS);
     try {
@@ -426,7 +438,7 @@ class Worker {
   /** So that workerd can tell a job that will not end from one that blocks the loop. */
   #showLife() {
     if (this.#running.size) {
-      this.#socket.write('alive 0\n');
+      writeLine('alive 0');
     } else {
       clearInterval(this.#pulse);
       this.#pulse = null;

@@ -87,11 +87,13 @@ def _try_in_program(setup: dict[str, Any], order: Order) -> NoReturn:
         children = Children(has_libraries=False)
         session.begin(order)
         while session.running:
-            for kind, _, body, _ in filter(None, map(session.hear, program.receive())):
-                if kind == wire.OUTPUT:
-                    write_all(2, body)
-                elif not session.running:
-                    write_all(setup["descriptors"]["report"], wire.message(kind, body))
+            for line in program.receive():
+                match session.hear(line):
+                    case (wire.OUTPUT, _, text, _):
+                        write_all(2, text)
+                    case (kind, _, body, _) if not session.running:
+                        write_all(setup["descriptors"]["report"], wire.message(kind, body))
+                        break
     except BrokenProtocol as error:
         processes.end_children()
         write_all(setup["descriptors"]["report"], wire.message(*failure(broke_protocol(error))))

@@ -55,7 +55,8 @@ const tasks = {
     console.log(`${job.id} is done`);
   },
 
-  crash({ times }, job) {
+  crash({ times, lines = 0 }, job) {
+    for (let line = 0; line < lines; line++) console.log(line);
     if (job.attempt <= times) process.kill(process.pid, 'SIGKILL');
   },
 
