@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from workerd.config.load import load_catalog
-from workerd.master.monitoring.metrics import BUCKETS
+from workerd.core.activity import BUCKETS
 from workerd.spool.layout import MODES
 
 TOP = Path(__file__).parents[2]

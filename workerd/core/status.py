@@ -26,6 +26,17 @@ class WorkerStatus(Struct, kw_only=True):
     memory: int
 
 
+class Death(Struct, kw_only=True):
+    """A worker that died, or that was ended for a timeout or for its memory."""
+
+    at: str | None
+    pid: int | None
+    pool: str
+    cause: str
+    job: str | None  # one that it had
+    task: str | None
+
+
 class BackgroundStatus(Struct, kw_only=True):
     """The processes that a job has left running."""
 

@@ -24,7 +24,7 @@ _Size = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=86400)]
 _OPS: dict[str, dict[str, Any]] = {
     "status": {},
-    "totals": {},
+    "activity": {},
     "missing_code": {"task": str},
     "reload": {},
     "stop": {"now": bool},

@@ -372,7 +372,7 @@ class Master:
     def _on_call(self, call: Call) -> None:
         if call.op == "status":
             call.answer(self._status.details(), None)
-        elif call.op == "totals":
+        elif call.op == "activity":
             call.answer(self.metrics.totals(), None)
         elif call.op == "missing_code":
             call.answer(missing_code.of_task(self.pools, call.args["task"]), None)

@@ -31,7 +31,7 @@ class History:
     async def record(self, link: Link) -> None:
         with contextlib.suppress(NotRunning):
             while True:
-                self._readings.append(msgspec.convert(await link.ask("totals"), Totals))
+                self._readings.append(msgspec.convert(await link.ask("activity"), Totals))
                 self._taken += 1
                 await asyncio.sleep(PERIOD)
 

@@ -48,7 +48,7 @@ class Watch:
         catalog = self._catalog
         activity = None
         status = ask(catalog.state, "status", 10)
-        totals = msgspec.convert(ask(catalog.state, "totals", 10), Totals)
+        totals = msgspec.convert(ask(catalog.state, "activity", 10), Totals)
         if self._last and self._last[0] == status["pid"]:  # a new master counts from zero
             self.recent.append(activity := activity_between(self._last[1], totals))
         self._last = (status["pid"], totals)

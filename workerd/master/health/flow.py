@@ -45,4 +45,4 @@ class Flow:
 
 
 def _totals(histograms: Mapping[str, Histogram]) -> Counter[str]:
-    return Counter({name: sum(each.counts) for name, each in histograms.items()})
+    return Counter({name: each.cumulative()[-1] for name, each in histograms.items()})

@@ -88,6 +88,7 @@ class Status:
             "pools": {name: _of_pool(pool) for name, pool in self._pools.by_name.items()},
             "workers": [_of_worker(each) for each in self._pools.workers if _is_listed(each)],
             "workers_target": self._pools.target,
+            "deaths": list(self._metrics.deaths),
             "background": self._background.status(),
             "lingering": self._lingering(),
         }

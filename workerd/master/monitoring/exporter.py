@@ -3,14 +3,14 @@
 import socket
 from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler
-from itertools import accumulate
 
 from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from workerd.core.activity import BUCKETS
 from workerd.core.errors import printable
-from workerd.master.monitoring.metrics import BUCKETS, Histogram, MetricDefinition, Metrics
+from workerd.master.monitoring.metrics import Histogram, MetricDefinition, Metrics
 
 _BOUNDS = (*map(str, BUCKETS), "+Inf")
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
@@ -33,7 +33,7 @@ def _convert(family: MetricDefinition) -> Metric:
     numbers = kind(name, family.help, labels=family.labels)
     for labels, value in family.values.items():
         if isinstance(value, Histogram):
-            buckets = list(zip(_BOUNDS, accumulate(value.counts.copy()), strict=True))
+            buckets = list(zip(_BOUNDS, value.cumulative(), strict=True))
             histograms.add_metric(labels, buckets, value.total)
         else:
             numbers.add_metric(labels, value)

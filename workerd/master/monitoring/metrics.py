@@ -1,13 +1,16 @@
 """The numbers behind the metrics. They live in the master, so replacing a worker resets none."""
 
+import math
 import time
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
-from workerd.core.activity import Totals
+from workerd.core.activity import BUCKETS, FINE_BUCKETS, Counts, Totals
 from workerd.core.attempt import Ending
+from workerd.core.status import Death
 
 RESTART_REASONS = (
     "crash",
@@ -19,15 +22,13 @@ RESTART_REASONS = (
     "reload",
     "leftovers",
 )
-BUCKETS = (
-    *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
-    *(1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 7200.0, 21600.0),
-)
+_MOST_DEATHS = 10
+_BOUNDS = (*FINE_BUCKETS, math.inf)
 
 
 class Histogram:
     def __init__(self) -> None:
-        self.counts = [0] * (len(BUCKETS) + 1)
+        self.counts: defaultdict[int, int] = defaultdict(int)  # by the index in FINE_BUCKETS
         self.total = 0.0
 
     def observe(self, values: list[float]) -> None:
@@ -35,11 +36,18 @@ class Histogram:
         values.sort()
         start = 0
         while start < len(values):
-            bucket = bisect_left(BUCKETS, values[start])
-            end = bisect_right(values, BUCKETS[bucket]) if bucket < len(BUCKETS) else len(values)
+            bucket = bisect_left(_BOUNDS, values[start])
+            end = bisect_right(values, _BOUNDS[bucket])
             self.counts[bucket] += end - start
             start = end
         self.total += sum(values)
+
+    def cumulative(self) -> list[int]:
+        """As Prometheus has them: up to each of BUCKETS, and then all. Any thread may ask."""
+        counts = [0] * (len(BUCKETS) + 1)
+        for bucket, count in self.counts.copy().items():
+            counts[bisect_left(BUCKETS, _BOUNDS[bucket])] += count
+        return list(accumulate(counts))
 
 
 class MetricDefinition(NamedTuple):
@@ -58,6 +66,7 @@ class Metrics:
         self.exits: Counter[tuple[str, str]] = Counter()  # of workers, by pool and reason
         self.durations: defaultdict[str, Histogram] = defaultdict(Histogram)  # by task
         self.waits: defaultdict[str, Histogram] = defaultdict(Histogram)  # by queue
+        self.deaths: deque[Death] = deque(maxlen=_MOST_DEATHS)  # newest first
         self.rejected = 0
         # Files that were rejected unread, with the reason, until `notify` has noted them.
         self.refusals: deque[tuple[str, str]] = deque(maxlen=1000)
@@ -75,11 +84,11 @@ class Metrics:
         failed = sum(by_ending[each] for each in (Ending.FAILED, Ending.TIMEOUT, Ending.CRASH))
         durations = _merged(self.durations)
         waits = _merged(self.waits)
-        return Totals(
-            time.monotonic(), by_ending[Ending.SUCCEEDED], failed, BUCKETS, durations, waits
-        )
+        return Totals(time.monotonic(), by_ending[Ending.SUCCEEDED], failed, durations, waits)
 
 
-def _merged(histograms: Mapping[str, Histogram]) -> list[int]:
-    counts = [each.counts for each in (Histogram(), *histograms.values())]
-    return list(map(sum, zip(*counts, strict=True)))
+def _merged(histograms: Mapping[str, Histogram]) -> Counts:
+    merged = Counter[int]()
+    for each in histograms.values():
+        merged.update(each.counts)
+    return dict(merged)

@@ -19,6 +19,7 @@ from workerd.master.loop import Loop, Timer
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
 from workerd.master.pools.code import Code
+from workerd.master.pools.deaths import death_of
 from workerd.master.pools.rollout import PoolLoad, boot_failure
 from workerd.master.pools.worker import JobListener, Role, Worker
 from workerd.master.pools.worker_state import COUNTED, IN_SERVICE, Reason, WorkerEvent, WorkerState
@@ -237,6 +238,8 @@ class Pool:
     def on_exit(self, worker: Worker, code: int) -> None:
         had_jobs = bool(worker.jobs or worker.done)
         was_starting = not worker.has_booted and worker.reason in _BOOT_FAILURES
+        if death := death_of(worker, code):
+            self._metrics.deaths.appendleft(death)
         del self.workers[worker]
         self.leaving.discard(worker)
         self._crew.on_exit(worker, code)

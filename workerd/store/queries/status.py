@@ -25,4 +25,5 @@ def _as_of_this_version(status: dict[str, Any]) -> dict[str, Any]:
     """A daemon that has run since before an upgrade says nothing of pools."""
     unstated = {"pool": DEFAULT_POOL, "runs": str(Runner.PLAIN)}
     workers = [unstated | worker for worker in status["workers"]]
-    return {"missing_code": {}, "pools": {}, "background": []} | status | {"workers": workers}
+    lacking: dict[str, Any] = {"missing_code": {}, "pools": {}, "background": [], "deaths": []}
+    return lacking | status | {"workers": workers}
