@@ -128,3 +128,8 @@ def test_a_duration_or_size_that_is_shown_reads_back_nearly_the_same():
         seconds, size = 10 ** random.uniform(-3, 7), int(10 ** random.uniform(0, 12))
         assert values.duration(values.show_duration(seconds)) == pytest.approx(seconds, rel=0.05)
         assert values.size(values.show_size(size)) == pytest.approx(size, rel=0.01)
+
+
+@pytest.mark.parametrize("written", ["1/h", "10/s", "90/m", "7/d", "1/7m"])
+def test_a_rate_is_shown_as_a_catalog_would_say_it(written):
+    assert values.show_rate(values.rate(written)) == written

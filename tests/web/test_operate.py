@@ -1,6 +1,7 @@
 import os
 import re
 from pathlib import Path
+from urllib.parse import urlencode
 
 from tests.rig import outcomes, until
 from tests.web.rig import problem
@@ -8,6 +9,16 @@ from workerd.web.app import ENDPOINTS
 
 CATALOG = {
     "queues": {"mail": {"slots": 1}, "held": {}},
+    "tasks": {
+        "multi": {"builtin": "multi"},
+        "deaf": {"call": "tasks:evaluate", "timeout": "50ms"},
+        "leave": {
+            "command": ["sh", "-c", 'exit "$1"', "hush", "{status}"],
+            "env": {"KEY": "hush"},
+            "timeout": "90s",
+            "priority": 3,
+        },
+    },
     "schedules": {"yearly": {"task": "echo", "args": "tick", "cron": "0 0 1 1 *"}},
 }
 
@@ -61,6 +72,129 @@ def test_failures_that_differ_in_numbers_are_one_group_which_can_be_retried_alon
     assert (orders["jobs"], orders["newest"], disk["jobs"]) == (3, newest, 1)
     assert api.post(f"/retry?failure={orders['key']}").json == {"done": 3}
     assert api.site.show(disk["newest"])["attempts"] == 1
+
+
+def test_a_groups_latest_job_is_the_one_that_failed_last(api):
+    first, _ = (run(api, "boom", f"no mailbox {name}@example.org")["id"] for name in ("al", "bo"))
+    api.post(f"/jobs/{first}/retry")
+    ended = api.get(f"/jobs/{first}?wait=30s").json["finished_at"]
+    [group] = api.get("/failures?text=mailbox").json["groups"]
+    assert (group["jobs"], group["newest"], group["last_failed_at"]) == (2, first, ended)
+    assert (group["pattern"], group["varies"]) == ("ValueError: no mailbox …", True)
+
+
+def test_a_confirmation_acts_on_the_previewed_jobs_alone(api):
+    def submit(id, **fields):
+        api.post("/jobs", {"task": "echo", "id": id, "delay": "1d", "tenant": "seen", **fields})
+
+    submit("seen-1"), submit("seen-2"), submit("needy", tenant="other", after="seen-1")
+    family = [{"task": "multi", "args": [{"task": "echo", "delay": "1d"}] * 2}]
+    api.post("/jobs", {"task": "multi", "id": "clan", "args": family, "queue": "mail"})
+    as_of = api.get("/jobs").json["as_of"]
+    submit("unseen")
+    preview = api.get(f"/cancel/preview?tenant=seen&as_of={as_of}").json
+    assert (len(preview["jobs"]), preview["children"], preview["dependents"]) == (2, 0, 1)
+    assert api.post("/cancel/confirm", preview).json == {"done": 2}
+    assert api.site.show("unseen")["state"] == "scheduled"
+
+    preview = api.get("/retry/preview?tenant=seen&state=cancelled").json
+    api.post("/jobs/unseen/cancel"), api.post("/jobs/seen-2/retry")
+    assert api.post("/retry/confirm", preview).json == {"done": 1}
+    assert api.site.show("unseen")["state"] == "cancelled"
+    assert api.get("/retry/preview?state=scheduled&tenant=nobody").json["jobs"] == []
+    assert api.get("/cancel/preview?state=failed").json["jobs"] == []
+
+    until(lambda: api.get("/cancel/preview?task=multi").json["children"] == 2)
+    assert len(api.get("/cancel/preview?task=multi").json["jobs"]) == 2
+    assert "give a filter" in problem(api.get(f"/cancel/preview?as_of={as_of}"), 400)
+    assert "not the answer of a preview" in problem(api.post("/cancel/confirm", {"job": [1]}), 400)
+    api.post("/jobs/clan/cancel")
+
+
+def test_search_finds_what_a_page_shows_and_says_what_it_could_not_read(api):
+    def find(text):
+        ids, partly, cursor = [], 0, {}
+        while cursor is not None:
+            page = api.get(f"/jobs?{urlencode({'tenant': 'sought', 'text': text, **cursor})}").json
+            ids += [job["id"] for job in page["jobs"]]
+            partly += page["partly_searched"]
+            cursor = page["next"] and {"cursor": page["next"]}
+        return ids, partly
+
+    jobs = {
+        "spaced": ("echo", [{"city": "Århus", "n": [1.0, 2], "dir": "C:\\new"}]),
+        "large": ("echo", "." * 5000 + "needle"),
+        "larger": ("echo", "." * 50_000 + "needle"),
+        "bare": ("echo", None),
+        "lines": ("boom", "\x1b[31mred\x1b[0m alert\n  then more"),
+    }
+    for id, (task, args) in jobs.items():
+        run(api, task, args, id=id, tenant="sought")
+    for text in ('{"city":"århus","n":[1.0,2]', '"n": [ 1.0,', "C:\\new", '"C:\\\\new"'):
+        assert find(text) == (["spaced"], 0), text
+    for text in ("red alert | then more", "ValueError: red", "alert then", "boom"):
+        assert find(text) == (["lines"], 0), text
+    for text in ("kind", "exception", "null", "u00c5", "tasks.py", "redalert", "\\u0000"):
+        assert find(text) == ([], 0), text
+    run(api, "echo", "." * 1_000_000 + "needle", tenant="sought")
+    assert find("NEEDLE") == (["larger", "large"], 1)
+
+
+def test_view_gives_values_as_they_were_sent_and_the_jobs_that_are_tied_to_it(api):
+    def ties(id):
+        return [(each["tie"], each["id"]) for each in api.get(f"/jobs/{id}/view").json["related"]]
+
+    args = '[{"b": 1.0, "2": 1e3, "1": 0}]'
+    api.post("/jobs?wait=30s", f'{{"task": "echo", "id": "exact", "args": {args}}}')
+    assert api.get("/jobs/exact/view").json["args"] == args
+    assert api.get("/jobs?limit=1&args_as_text=yes").json["jobs"][0]["args"] == args
+    view = api.get(f"/jobs/{run(api, 'echo', 'é' * 150_000)['id']}/view").json
+    assert view["cut"] == ["args", "result"] and view["result"] == '"' + "é" * 99_999
+
+    api.post("/queues/held/pause")
+    api.post("/jobs", [{"task": "echo", "id": id, "lock": "k", "queue": "held"} for id in "ab"])
+    api.post("/jobs", {"task": "echo", "id": "c", "after": ["exact", "b"]})
+    assert ties("b") == [("lock", "a"), ("dependent", "c")]
+    assert ties("c") == [("after", "b"), ("after", "exact")]
+    api.post("/queues/held/resume")
+    run(api, "multi", [{"task": "echo", "id": "kid"}], id="mother")
+    [child] = api.get("/jobs?parent=mother").json["jobs"]
+    assert ties(child["id"]) == [("parent", "mother")]
+
+
+def test_task_has_its_settings_and_figures_even_behind_a_backlog_and_no_secret(api):
+    for status in (0, 0, 0, 1):
+        run(api, "leave", {"status": status})
+    api.post("/jobs", [{"task": "leave", "args": {"status": 0}, "delay": "1d"}] * 1100)
+    answer = api.get("/tasks?text=LEAV")
+    [task] = answer.json["tasks"]
+    assert (task["runs"], task["takes"], task["pool"]) == ("sh", ["status"], "default")
+    assert task["settings"] == {"queue": "default", "timeout": 90, "retries": 0, "priority": 3}
+    figures = task["figures"]
+    assert (figures["succeeded"], figures["failed"]) == (3, 1)
+    assert 0 < figures["duration_p50"] <= figures["duration_p99"]
+    assert api.get("/tasks/leave").json == task and "hush" not in answer.text
+    assert 'did you mean "leave"' in problem(api.get("/tasks/leav"), 404)
+
+
+def test_status_names_the_latest_deaths_of_workers_and_their_causes(api):
+    crashed, slow = run(api, "crash", 1), run(api, "deaf", "time.sleep(100)")
+    deaths = until(lambda: (all := api.get("/status").json["deaths"])[0]["task"] == "deaf" and all)
+    assert [(each["job"], each["cause"]) for each in deaths[:2]] == [
+        (slow["id"], "was ended at a job's timeout"),
+        (crashed["id"], "was killed by SIGKILL"),
+    ]
+
+
+def test_taking_a_file_in_again_can_wait_to_tell_what_became_of_it(api):
+    site, good, bad = api.site, '{"task": "echo"}\n', '{"task": "ecko"}\n'
+    site.reason(site.drop(bad, "again.jsonl").name)
+    for content, outcome in ((bad, "rejected"), (good + bad, "rejected"), (good, "accepted")):
+        [file] = (each for each in site.rejected.glob("again*") if each.suffix != ".reason")
+        file.write_text(content)
+        answer = api.post(f"/rejected/{file.name}/retry?wait=30s").json
+        assert answer["outcome"] == outcome
+        assert ("ecko" in answer.get("reason", "")) == (outcome == "rejected")
 
 
 def test_page_leaves_out_what_is_large_and_says_so(api):

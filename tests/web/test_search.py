@@ -55,7 +55,8 @@ def reader(shared, monkeypatch):
 def found(reader, chosen, limit=3):
     ids, cursor = [], 0
     while True:
-        page, cursor = search.page(reader, chosen, limit, cursor)
+        scan = search.Scan(reader, chosen, cursor)
+        page, cursor = scan.page(limit), scan.cursor
         assert len(page) <= limit
         ids += [job.id for job in page]
         if not cursor:
@@ -98,8 +99,9 @@ def test_text_is_found_literally_however_it_was_escaped(stored, reader, word):
 def test_groups_count_each_failed_job_once_across_pages(stored, reader):
     counts, cursor = {}, None
     while cursor != 0:
-        groups, cursor = search.failures(reader, Search(), cursor or 0)
-        for group in groups:
+        scan = search.failures(reader, Search(), cursor or 0)
+        for group in scan.groups():
             counts[group.key] = counts.get(group.key, 0) + group.jobs
+        cursor = scan.cursor
     assert sum(counts.values()) == sum(job.state == "failed" for job in stored) > 20
     assert {key: len(found(reader, Search(failure=key))) for key in counts} == counts

@@ -78,13 +78,6 @@ class Error(Struct):
     exception_class: str | None = None  # as `module.Name`
 
 
-def error_pattern(kind: str, message: str) -> str:
-    """The same for errors that differ only in numbers and ids."""
-    lines = message.split("\n")
-    telling = lines[-1] if kind == "exit" else lines[0]  # a program's last words
-    return re.sub(r"[\w-]*\d[\w.-]*", "#", telling[:200])
-
-
 class Callback(Struct):
     url: str
     format: Literal["json", "form"] = "json"

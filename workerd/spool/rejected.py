@@ -95,9 +95,11 @@ def listing(spool: str) -> list[os.DirEntry[str]]:
     return sorted(entries, key=lambda entry: entry.stat(follow_symlinks=False).st_ctime_ns)
 
 
-def take_in_again(spool: str, name: str) -> None:
+def take_in_again(spool: str, name: str) -> str:
+    """Returns its name in `incoming/`."""
     path = f"{spool}/rejected/{name}"
     if not is_job_file(os.fsencode(name)) or exists(f"{spool}/incoming/{name}"):
         name = f"{name[:200]}.{new_id()}.json"
     os.rename(path, f"{spool}/incoming/{name}")
     remove_explanations(path)
+    return name

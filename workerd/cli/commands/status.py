@@ -7,7 +7,7 @@ import msgspec
 
 from workerd.cli import output
 from workerd.cli.locate import running_catalog_of
-from workerd.core.parsing.values import show_duration, show_size
+from workerd.core.parsing.values import show_duration, show_rate, show_size
 from workerd.core.status import BackgroundStatus
 from workerd.operate import ask
 from workerd.store.queries.reader import QueueStatus
@@ -112,7 +112,7 @@ def _tenant_rows(queue: QueueStatus) -> list[list[object]]:
     if slots := queue.per_tenant.slots:
         limits.append(f"slots: {slots}")
     if rate := queue.per_tenant.rate:
-        limits.append(f"rate: {rate:.4g}/s")
+        limits.append(f"rate: {show_rate(rate)}")
     shown = ", ".join(limits) or None
     if limits and not queue.tenants:
         return [[queue.name, shown, 0, 0, None]]

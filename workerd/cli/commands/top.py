@@ -56,7 +56,7 @@ class Watch:
         reading |= {"activity": activity, "failures": [], "schedules": []}
         # The status already names a store that cannot be read.
         with contextlib.suppress(StoreError), contextlib.closing(Reader(catalog)) as reader:
-            reading["failures"] = search.failures(reader, search.Search(), 0)[0][:_MOST_ROWS]
+            reading["failures"] = search.failures(reader, search.Search()).groups()[:_MOST_ROWS]
             reading["schedules"] = reader.schedules(1, chosen=Choice(limit=0))
         return reading
 
@@ -116,7 +116,10 @@ def _screen(reading: dict[str, Any], recent: deque[Activity]) -> list[Any]:
     title, *rest = describe(reading)
     parts = [title, "", _rates(recent), *rest]
     if groups := reading["failures"]:
-        rows = ((each.jobs, each.task, output.one_line(each.message)) for each in groups)
+        rows = (
+            (each.jobs, each.task, output.one_line(each.pattern if each.varies else each.message))
+            for each in groups
+        )
         parts += ["", output.table(("FAILED", "TASK", "ERROR"), rows)]
     if upcoming := [each for each in reading["schedules"] if each.next and not each.paused]:
         ticks = sorted(

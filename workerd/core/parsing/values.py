@@ -172,6 +172,15 @@ def show_duration(seconds: float) -> str:
     return "".join(parts[:2])
 
 
+def show_rate(per_second: float) -> str:
+    """In the shortest unit that has a whole number of starts, such as `1/h`."""
+    for unit, seconds in (("s", 1), ("m", 60), ("h", 3600), ("d", 86400)):
+        starts = round(per_second * seconds, 6)
+        if starts >= 1 and starts == int(starts):
+            return f"{int(starts)}/{unit}"
+    return f"{per_second:.4g}/s" if per_second > 1 else f"1/{show_duration(1 / per_second)}"
+
+
 def too_slow(timeout: float) -> str:
     return f"it did not end within its timeout of {show_duration(timeout)}"
 

@@ -6,7 +6,8 @@ import msgspec
 
 from workerd.core.alert_text import quote, show_time
 from workerd.core.alerts import Alert, Kind
-from workerd.core.job import Error, Job, State, error_pattern
+from workerd.core.error_pattern import error_pattern
+from workerd.core.job import Error, Job, State
 from workerd.core.parsing.values import show_duration
 from workerd.store import cursors
 from workerd.store.alerts.table import Alerts

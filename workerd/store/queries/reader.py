@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from workerd.core.catalog import CALLBACK_QUEUE, Catalog, Queue, TenantLimits
 from workerd.core.errors import printable, storable
 from workerd.core.job import Job, State, WaitsFor, noted
-from workerd.core.parsing.values import show_duration
+from workerd.core.parsing.values import show_duration, show_rate
 from workerd.core.record import Attempt, Record, raw, rfc3339
 from workerd.core.verbs import VERBS
 from workerd.store import open_database
@@ -227,7 +227,7 @@ class Reader:
         return {
             "paused": f'the queue "{queue.name}", which is paused; `workerd resume {queue.name}`',
             "full": f'a slot of the queue "{queue.name}": all {queue.slots} are in use',
-            "limited": f'the rate of the queue "{queue.name}": {queue.rate or 0:.4g} a second',
+            "limited": f'the rate of the queue "{queue.name}": {show_rate(queue.rate or 1)}',
         }.get(queue.state, "a free worker")
 
     def _tenant_limit(self, job: Job, now: float) -> str | None:
@@ -237,7 +237,7 @@ class Reader:
         if limits.slots and Hosts(self.db).in_use_by_tenant(job.queue)[job.tenant] >= limits.slots:
             return f'a slot of its tenant "{job.tenant}": all {limits.slots} are in use'
         if limits.rate and self.db.rows(_TENANT_IS_LIMITED, job.queue, job.tenant, now):
-            return f'the rate of its tenant "{job.tenant}": {limits.rate:.4g} a second'
+            return f'the rate of its tenant "{job.tenant}": {show_rate(limits.rate)}'
         return None
 
     def _missing_everywhere(self, job: Job, now: float, missing_here: str) -> str:

@@ -1,5 +1,6 @@
 """Schedules as people see them: in words, with the last outcome and the next ticks."""
 
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Literal
 
@@ -8,6 +9,7 @@ from msgspec import Struct
 from workerd.core import ticks
 from workerd.core.catalog import Catalog
 from workerd.core.errors import storable
+from workerd.core.parsing.zones import find_zone
 from workerd.core.record import rfc3339
 from workerd.store import cursors
 from workerd.store.cursors import ScheduleState, Unended
@@ -31,6 +33,7 @@ class ScheduleStatus(Struct, kw_only=True):
     timezone: str | None  # None is the host's
     paused: bool
     next: list[str]
+    next_local: str | None  # the first of those, as clocks in its zone show it
     current: ScheduledJob | None  # its newest job, unless that has ended
     last: ScheduledJob | None  # the job that ended last
     last_success_at: str | None
@@ -86,18 +89,24 @@ def _status_of(
 ) -> ScheduleStatus:
     state, schedule = entry.state, entry.schedule
     after = max(now, state.cursor.at) if start is None else start
-    upcoming = islice(ticks.upcoming(entry.timetable, state.cursor, after), count)
+    upcoming = list(islice(ticks.upcoming(entry.timetable, state.cursor, after), count))
+    zone = schedule.timezone or ("" if entry.definition else catalog.timezone)
     current, last = unended.get(state.newest_job), state.last_end
     return ScheduleStatus(
         name=entry.name,
         origin="run_time" if entry.definition else "catalog",
         task=schedule.job.get("task", ""),
         description=entry.timetable.describe(),
-        timezone=schedule.timezone or (None if entry.definition else catalog.timezone) or None,
+        timezone=zone or None,
         paused=state.paused,
         next=list(map(ticks.show_tick, upcoming)),
+        next_local=_on_the_clock(upcoming[0], zone) if upcoming else None,
         current=ScheduledJob(current.id, current.state) if current else None,
         last=ScheduledJob(last.id, last.state, rfc3339(last.finished_at)) if last else None,
         last_success_at=rfc3339(state.last_success),
         skipped={reason.value: 0 for reason in ticks.Skip} | state.skipped,
     )
+
+
+def _on_the_clock(tick: float, zone: str) -> str:
+    return f"{datetime.fromtimestamp(tick, UTC).astimezone(find_zone(zone)):%Y-%m-%d %H:%M:%S %Z}"

@@ -5,27 +5,38 @@ is, a window of rows at a time, and when its time is spent it hands back a curso
 """
 
 import hashlib
-import json
-import re
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
 
+from workerd.core.error_pattern import error_pattern
 from workerd.core.errors import printable, storable
-from workerd.core.job import Error, Job, State, error_pattern
+from workerd.core.job import Error, Job, State
 from workerd.core.record import Record, record_of, rfc3339
 from workerd.store.db import results, rows
 from workerd.store.db.database import Row
 from workerd.store.queries.reader import Filter, Reader
+from workerd.store.queries.text_search import TextSearch
 
 TIME_BUDGET = 0.04
-_WINDOW, _SLOW_WINDOW = 5000, 250  # the second, if each row's texts are read
+MOST_SEARCHED = 1_000_000  # characters of one job's arguments
+_WINDOW = 5000
+_SLOW_WINDOW = 250  # if each row's texts are read
 _FEW = 50_000
 _CLOCK_SLACK = 60  # seq and created_at rise together, unless the clock was set back
 _LONGEST_MESSAGE = 500
 _BULKY = ("args", "result", "progress")
+# Arguments that are too large to read a window of them are null, and are fetched one by one.
+_ARGS = """
+    CASE WHEN size <= 16000 THEN (SELECT args FROM payloads WHERE payloads.seq = jobs.seq)
+    ELSE args END
+"""
+_LARGE_ARGS = f"SELECT substr(args, 1, {MOST_SEARCHED}) FROM payloads WHERE seq = ?"
+# A job that runs again still has the error of its last attempt, which is not shown.
+_ERROR = "CASE WHEN state <> 'running' THEN error END"
 
 
 class Search(Filter, kw_only=True):
@@ -40,12 +51,17 @@ class Listed(Record, kw_only=True):
 
 
 class FailureGroup(Struct, kw_only=True):
-    """Failed jobs of one task whose errors differ only in numbers and ids."""
+    """Failed jobs of one task with one cause. `newest` failed last, with `message`.
+
+    `pattern` is what all of their messages say, and `varies` whether those differ at all.
+    """
 
     key: str
     task: str
     kind: str
-    message: str  # the newest job's
+    pattern: str
+    varies: bool = False
+    message: str
     jobs: int
     newest: str
     last_failed_at: str | None
@@ -54,6 +70,18 @@ class FailureGroup(Struct, kw_only=True):
 class _Brief(Struct):
     kind: str
     message: str
+
+
+class _Texts(NamedTuple):
+    """What is read of a job if SQL alone cannot tell whether it matches."""
+
+    seq: int
+    id: str
+    task: str
+    finished_at: float | None
+    error: str | None
+    size: int | None
+    args: str | None
 
 
 class _Terms(NamedTuple):
@@ -65,18 +93,126 @@ _decode_brief = msgspec.json.Decoder(_Brief).decode
 _decode_error = msgspec.json.Decoder(Error).decode
 
 
-def page(reader: Reader, search: Search, limit: int, cursor: int) -> tuple[list[Listed], int]:
-    """Newest first, and the cursor to go on from, or 0 at the end."""
-    seqs, cursor = matches(reader, search, limit, cursor)
-    fit = {
-        name: f"CASE WHEN octet_length({name}) <= {rows.LARGE_ARGS} THEN {name} END"
-        for name in _BULKY
-    }
-    columns = [fit.get(name, name) for name in Job.__struct_fields__]
-    sizes = f"size, octet_length(args), {results.SIZE}, octet_length(progress)"
-    query = f"SELECT {sizes}, {', '.join(columns)} FROM jobs WHERE seq IN ? ORDER BY seq DESC"
-    with reader.db.reading():
-        return list(map(_listed, reader.db.rows(query, seqs))), cursor
+class Scan:
+    """One stretch of a search, newest first. Afterwards `cursor` goes on, or is 0 at the end."""
+
+    def __init__(self, reader: Reader, search: Search, cursor: int = 0) -> None:
+        self._reader = reader
+        self._search = search
+        self._text = TextSearch(search.text) if search.text else None
+        with reader.db.reading():
+            [(last,)] = reader.db.rows("SELECT last FROM counter")
+        self.as_of: int = last + 1  # as a cursor, it leaves out every job that is made from now on
+        self.cursor = cursor or self.as_of
+        self.partly_searched = 0  # jobs passed over, of whose arguments only the start was read
+
+    def seqs(self, limit: int) -> list[int]:
+        with_texts = bool(self._search.text or self._search.failure)
+        return [row[0] for row in self._find(limit, with_texts)]
+
+    def page(self, limit: int) -> list[Listed]:
+        seqs = self.seqs(limit)
+        fit = {
+            name: f"CASE WHEN octet_length({name}) <= {rows.LARGE_ARGS} THEN {name} END"
+            for name in _BULKY
+        }
+        columns = [fit.get(name, name) for name in Job.__struct_fields__]
+        sizes = f"size, octet_length(args), {results.SIZE}, octet_length(progress)"
+        query = f"SELECT {sizes}, {', '.join(columns)} FROM jobs WHERE seq IN ? ORDER BY seq DESC"
+        with self._reader.db.reading():
+            return list(map(_listed, self._reader.db.rows(query, seqs)))
+
+    def groups(self) -> list[FailureGroup]:
+        """Among as many of the matches as there is time for, largest first."""
+        failed = [job for job in self._find(_FEW, with_texts=True) if job.error]
+        groups: dict[str, FailureGroup] = {}
+        for job in sorted(failed, key=lambda job: job.finished_at or 0, reverse=True):
+            error = _decode_brief(job.error)
+            key = _key_of(job.task, error)
+            message = error.message[:_LONGEST_MESSAGE]
+            if key not in groups:
+                groups[key] = FailureGroup(
+                    key=key,
+                    task=job.task,
+                    kind=error.kind,
+                    pattern=error_pattern(error.kind, error.message),
+                    message=message,
+                    jobs=0,
+                    newest=job.id,
+                    last_failed_at=rfc3339(job.finished_at),
+                )
+            groups[key].jobs += 1
+            groups[key].varies |= message != groups[key].message
+        return sorted(groups.values(), key=lambda group: -group.jobs)
+
+    def _find(self, limit: int, with_texts: bool) -> list[Row]:
+        deadline = time.monotonic() + TIME_BUDGET
+        most = self._reader.count(Filter(state=self._search.state, queue=self._search.queue))
+        found: list[Row] = []
+        with self._reader.db.reading():
+            for reached, row in self._walk(most, limit, with_texts):
+                if row and (not with_texts or self._matches(row)):
+                    if len(found) == limit:
+                        return found
+                    found.append(row)
+                self.cursor = reached
+                if not row and len(found) >= most:
+                    break
+                took_a_query = not row or (self._text and row.args is None)
+                if took_a_query and time.monotonic() > deadline:
+                    return found
+        self.cursor = 0
+        return found
+
+    def _walk(self, most: int, limit: int, with_texts: bool) -> Iterator[tuple[int, Row | None]]:
+        """Each row that SQL lets pass, with its seq; and None, with the end of each window."""
+        db = self._reader.db
+        walk, test = _plan(self._search, few=most <= _FEW)
+        columns = "seq"
+        if with_texts:
+            columns += f", id, task, finished_at, {_ERROR}, size, {_ARGS if self._text else 'NULL'}"
+        width = _SLOW_WINDOW if with_texts else _WINDOW
+        wanted = width + 1 if with_texts else limit + 1
+        below = f"FROM jobs WHERE {walk.sql} AND seq < ?"
+        end_of_window = f"SELECT seq, created_at {below} ORDER BY seq DESC LIMIT 1 OFFSET ?"
+        window = f"SELECT {columns} {below} AND seq >= ? AND {test.sql} ORDER BY seq DESC LIMIT ?"
+        top = self.cursor
+        while most:
+            [(floor, created_at)] = db.rows(end_of_window, *walk.parameters, top, width) or [(0, 0)]
+            for row in db.rows(window, *walk.parameters, top, floor, *test.parameters, wanted):
+                yield row[0], _Texts._make(row) if with_texts else row
+            if not floor or created_at < (self._search.since or 0) - _CLOCK_SLACK:
+                return
+            yield floor, None
+            top = floor
+
+    def _matches(self, job: _Texts) -> bool:
+        group = self._search.failure
+        if not (group or self._text):
+            return True
+        error = _decode_brief(job.error) if job.error else None
+        if group and not (error and _key_of(job.task, error) == group):
+            return False
+        if not self._text:
+            return True
+        shown = (job.id, job.task, error.message if error else "")
+        if any(map(self._text.is_in, shown)):
+            return True
+        args = job.args or self._reader.db.rows(_LARGE_ARGS, job.seq)[0][0]
+        if self._text.is_in_json(args):
+            return True
+        if job.size and job.size > MOST_SEARCHED:
+            self.partly_searched += 1
+        return False
+
+
+def failures(reader: Reader, search: Search, cursor: int = 0) -> Scan:
+    return Scan(reader, msgspec.structs.replace(search, state=State.FAILED), cursor)
+
+
+def _key_of(task: str, error: _Brief) -> str:
+    cause = f"{task}\n{error.kind}\n{error_pattern(error.kind, error.message)}"
+    return hashlib.sha256(cause.encode()).hexdigest()[:16]
 
 
 def _listed(row: Row) -> Listed:
@@ -85,85 +221,13 @@ def _listed(row: Row) -> Listed:
     record = record_of(job)
     if job.error:
         error = _decode_error(job.error)
-        error.message, error.traceback = error.message[:_LONGEST_MESSAGE], None
+        error.message = error.message[:_LONGEST_MESSAGE]
+        error.traceback = None
         record.error = Raw(msgspec.json.encode(error))
     omitted = [
         name for name, size in zip(_BULKY, sizes, strict=True) if size and not getattr(job, name)
     ]
     return Listed(**msgspec.structs.asdict(record), omitted=omitted)
-
-
-def matches(reader: Reader, search: Search, limit: int, cursor: int) -> tuple[list[int], int]:
-    """As `page`, with only the seq of each job."""
-    found, cursor = _scan(reader, search, limit, cursor, with_errors=bool(search.failure))
-    return [row[0] for row in found], cursor
-
-
-def ids_of(reader: Reader, seqs: list[int]) -> list[str]:
-    with reader.db.reading():
-        query = "SELECT id FROM jobs WHERE seq IN ? ORDER BY seq"
-        return [id for (id,) in reader.db.rows(query, seqs)]
-
-
-def failures(reader: Reader, search: Search, cursor: int) -> tuple[list[FailureGroup], int]:
-    """The groups among as many of the newest failed jobs as there is time for, largest first."""
-    failed = msgspec.structs.replace(search, state=State.FAILED)
-    found, cursor = _scan(reader, failed, _FEW, cursor, with_errors=True)
-    groups: dict[str, FailureGroup] = {}
-    for _, key, error, task, id, finished_at in found:
-        if key not in groups:
-            groups[key] = FailureGroup(
-                key=key,
-                task=task,
-                kind=error.kind,
-                message=error.message[:_LONGEST_MESSAGE],
-                jobs=0,
-                newest=id,
-                last_failed_at=rfc3339(finished_at),
-            )
-        groups[key].jobs += 1
-    return sorted(groups.values(), key=lambda group: -group.jobs), cursor
-
-
-def _keyed(seq: int, text: str, task: str, id: str, finished_at: float | None) -> Row:
-    error = _decode_brief(text)
-    pattern = error_pattern(error.kind, error.message)
-    key = hashlib.sha256(f"{task}\n{error.kind}\n{pattern}".encode()).hexdigest()[:16]
-    return seq, key, error, task, id, finished_at
-
-
-def _scan(
-    reader: Reader, search: Search, limit: int, cursor: int, with_errors: bool
-) -> tuple[list[Row], int]:
-    deadline, db = time.monotonic() + TIME_BUDGET, reader.db
-    most = reader.count(Filter(state=search.state, queue=search.queue))
-    width = _SLOW_WINDOW if with_errors or search.text else _WINDOW
-    columns = "seq, error, task, id, finished_at" if with_errors else "seq"
-    found: list[Row] = []
-    walk, test = _plan(search, few=most <= _FEW)
-    top = cursor or 1 << 62
-    with db.reading():
-        while len(found) < most:
-            below = f"FROM jobs WHERE {walk.sql} AND seq < ?"
-            query = f"SELECT seq, created_at {below} ORDER BY seq DESC LIMIT 1 OFFSET ?"
-            [(floor, created_at)] = db.rows(query, *walk.parameters, top, width) or [(0, 0)]
-            wanted = width + 1 if with_errors else limit + 1 - len(found)
-            more = db.rows(
-                f"SELECT {columns} {below} AND seq >= ? AND {test.sql} ORDER BY seq DESC LIMIT ?",
-                *(*walk.parameters, top, floor, *test.parameters, wanted),
-            )
-            if with_errors:
-                keyed = (_keyed(*row) for row in more if row[1])
-                more = [row for row in keyed if search.failure in (None, row[1])]
-            found += more
-            if len(found) > limit:
-                return found[:limit], found[limit - 1][0]
-            if not floor or created_at < (search.since or 0) - _CLOCK_SLACK:
-                break
-            top = floor
-            if time.monotonic() > deadline and len(found) < most:
-                return found, top
-    return found, 0
 
 
 def _plan(search: Search, few: bool) -> tuple[_Terms, _Terms]:
@@ -183,21 +247,4 @@ def _plan(search: Search, few: bool) -> tuple[_Terms, _Terms]:
     elif search.task:
         walk = _Terms("task = ?", [printable(search.task)])
     tests = {term: value for term, value in tests.items() if value is not None}
-    terms, parameters = ["1 = 1", *tests], list(tests.values())
-    if search.text:
-        likes = [
-            (f"lower({column}) LIKE lower(?) ESCAPE '!'", pattern)
-            for column in ("id", "args", "error")
-            for pattern in _patterns(search.text)
-        ]
-        terms.append(f"({' OR '.join(term for term, _ in likes)})")
-        parameters += [pattern for _, pattern in likes]
-    return walk, _Terms(" AND ".join(terms), parameters)
-
-
-def _patterns(text: str) -> list[str]:
-    """Arguments are kept as they were sent, and encoders differ in what they escape."""
-    escaped = json.dumps(text)[1:-1]
-    spellings = (text, json.dumps(text, ensure_ascii=False)[1:-1], escaped)
-    unique = dict.fromkeys(map(printable, (*spellings, escaped.replace("/", "\\/"))))
-    return ["%" + re.sub("[!%_]", r"!\g<0>", each) + "%" for each in unique]
+    return walk, _Terms(" AND ".join(["1 = 1", *tests]), list(tests.values()))

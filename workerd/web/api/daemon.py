@@ -1,16 +1,17 @@
 """The daemon as a whole: its status, its activity, its queues and its schedules."""
 
 import asyncio
+import time
 from typing import Annotated, Any
 
 from aiohttp import web
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from workerd.config.http import Right
 from workerd.core.catalog import CALLBACK_QUEUE, offered_tasks
 from workerd.core.errors import UsageError, unknown
 from workerd.core.parsing import values
-from workerd.core.status import BackgroundStatus, PoolStatus, WorkerStatus
+from workerd.core.status import BackgroundStatus, Death, PoolStatus, WorkerStatus
 from workerd.store.queries.reader import QueueStatus
 from workerd.store.queries.schedule_status import FIRST_PAGE, Choice, ScheduleStatus
 from workerd.store.queries.status import complete_status
@@ -33,6 +34,7 @@ class Status(Struct):
     missing_code: dict[str, str]
     pools: dict[str, PoolStatus]
     workers: list[WorkerStatus]
+    deaths: list[Death]
     background: list[BackgroundStatus]
     jobs: dict[str, int] | None
     queues: dict[str, QueueStatus]
@@ -40,11 +42,12 @@ class Status(Struct):
 
 
 class Access(Struct):
-    """What a token may do. The names are there only if it may read."""
+    """What a token may do. The names, and the time in Unix seconds, need the right to read."""
 
     rights: list[Right]
     tasks: list[str] = []
     queues: list[str] = []
+    now: float | UnsetType = UNSET
 
 
 class Paused(Struct):
@@ -96,6 +99,7 @@ async def get_access(backend: Backend, request: web.Request, query: NoQuery) -> 
     if "read" in access.rights:
         access.tasks = sorted(offered_tasks(backend.catalog))
         access.queues = sorted(backend.catalog.queues.keys() - {CALLBACK_QUEUE})
+        access.now = time.time()
     return answers.json(access)
 
 

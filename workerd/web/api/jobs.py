@@ -12,12 +12,15 @@ from workerd.core.errors import WorkerdError, quoted
 from workerd.core.job import ENDED, State
 from workerd.core.parsing import values
 from workerd.core.record import Attempt, Record
+from workerd.store.queries.related import Related, related_to
 from workerd.web import answers
 from workerd.web.answers import Problem, Refusal
 from workerd.web.api.queries import Wait
 from workerd.web.api.verbs import do_verb
 from workerd.web.backend import Backend
 from workerd.web.endpoint import NoQuery, Parameter, endpoint, lack_of_right, rights_of, sender_of
+
+_MOST_SHOWN = 200_000  # bytes
 
 
 class Details(Record, kw_only=True):
@@ -28,6 +31,14 @@ class Details(Record, kw_only=True):
     children: dict[str, int] | None
     callbacks: list[dict[str, Any]]
     refusals: list[dict[str, Any]]
+
+
+class View(Details, kw_only=True):
+    """`args` and `result` are JSON text, as it was stored, or its start if `cut` names them."""
+
+    cut: list[str]
+    related: list[Related]
+    more_related: bool
 
 
 class LogQuery(Struct):
@@ -67,15 +78,34 @@ async def get_job(backend: Backend, request: web.Request, query: Wait) -> web.Re
         sender = sender_of(request, backend.tokens)
         if not await backend.read(lambda reader: reader.is_verb_of(id, sender)):
             raise lack_of_right(rights)
+    return answers.json(await _explained(backend, id, query.wait))
+
+
+@endpoint("GET /jobs/{id}/view", "read", {200: View, 404: Problem})
+async def view_job(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
+    """Read a job for display: of a bounded size, and with the jobs that it is tied to."""
+    id = request.match_info["id"]
+    details = await _explained(backend, id, 0)
+    related, more = await backend.read(lambda reader: related_to(reader.db, id))
+    cut = []
+    for name in ("args", "result"):
+        stored = memoryview(details[name])
+        details[name] = str(stored[:_MOST_SHOWN], errors="ignore")
+        if len(stored) > _MOST_SHOWN:
+            cut.append(name)
+    return answers.json(details | {"cut": cut, "related": related, "more_related": more})
+
+
+async def _explained(backend: Backend, id: str, wait: float) -> dict[str, Any]:
     details = await _details(backend, id)
-    if query.wait and details["state"] not in ENDED:
-        await backend.link.wait_for_end(id, query.wait)
+    if wait and details["state"] not in ENDED:
+        await backend.link.wait_for_end(id, wait)
         details = await _details(backend, id)
     if details["state"] == State.QUEUED and (
         cause := await _missing_code(backend, details["task"])
     ):
         details = await _details(backend, id, cause)
-    return answers.json(details)
+    return details
 
 
 @endpoint("GET /jobs/{id}/log", "read", {200: str, 404: Problem})

@@ -1,34 +1,26 @@
-"""Many jobs: pages, groups of failures, and retry or cancel by filter."""
+"""Many jobs: pages, and groups of failures."""
 
 import re
-from functools import partial
 from typing import Annotated
 
 from aiohttp import web
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec import Raw, Struct
+from msgspec.json import encode
 
 from workerd.core.errors import quoted, unknown
-from workerd.core.job import ENDED, State
+from workerd.core.job import State
 from workerd.core.parsing import values
 from workerd.core.parsing.since import read_since
 from workerd.store.queries import search
+from workerd.store.queries.reader import Reader
 from workerd.store.queries.search import FailureGroup, Listed, Search
 from workerd.web import answers
-from workerd.web.answers import Refusal
+from workerd.web.api.queries import TEXT, short_text
 from workerd.web.backend import Backend
 from workerd.web.endpoint import Parameter, endpoint
 
 _LARGEST_PAGE = 500
-_CHUNK = 1000
-_LONGEST_TEXT = 500
-_TEXT: dict[str, object] = {"type": "string", "pattern": r"\S", "maxLength": _LONGEST_TEXT}
-
-
-def _text(text: str) -> str:
-    if len(text) > _LONGEST_TEXT:
-        raise ValueError(f"it is over {_LONGEST_TEXT} characters")
-    return text
+CURSOR: dict[str, object] = {"type": "string", "pattern": "^[0-9]{1,18}$"}
 
 
 def _state(text: str) -> State:
@@ -43,23 +35,20 @@ def _limit(text: str) -> int:
     return limit
 
 
-def _cursor(text: str) -> int:
+def read_cursor(text: str) -> int:
     if not re.fullmatch("[0-9]{1,18}", text):
         raise ValueError(f"{quoted(text)} is not the `next` of a page")
     return int(text)
 
 
-Cursor = Annotated[
-    int,
-    Parameter(_cursor, {"type": "string", "pattern": "^[0-9]{1,18}$"}, "The last page's `next`"),
-]
+Cursor = Annotated[int, Parameter(read_cursor, CURSOR, "The last page's `next`")]
 
 
 class Filters(Struct):
-    task: Annotated[str | None, Parameter(_text, _TEXT, "Jobs of this task")] = None
-    queue: Annotated[str | None, Parameter(_text, _TEXT, "Jobs of this queue")] = None
-    tenant: Annotated[str | None, Parameter(_text, _TEXT, "Jobs of this tenant")] = None
-    parent: Annotated[str | None, Parameter(_text, _TEXT, "The children of this job")] = None
+    task: Annotated[str | None, Parameter(short_text, TEXT, "Jobs of this task")] = None
+    queue: Annotated[str | None, Parameter(short_text, TEXT, "Jobs of this queue")] = None
+    tenant: Annotated[str | None, Parameter(short_text, TEXT, "Jobs of this tenant")] = None
+    parent: Annotated[str | None, Parameter(short_text, TEXT, "The children of this job")] = None
     since: Annotated[
         float | None,
         Parameter(
@@ -69,9 +58,9 @@ class Filters(Struct):
         ),
     ] = None
     text: Annotated[
-        str | None, Parameter(_text, _TEXT, "Text in the id, the error, or small arguments")
+        str | None, Parameter(short_text, TEXT, "Text in the id, task, arguments or error message")
     ] = None
-    failure: Annotated[str | None, Parameter(_text, _TEXT, "The `key` of a failure group")] = None
+    failure: Annotated[str | None, Parameter(short_text, TEXT, "A failure group's `key`")] = None
 
     def search(self) -> Search:
         return Search(**{name: getattr(self, name, None) for name in Search.__struct_fields__})
@@ -91,6 +80,9 @@ class PageQuery(Selection):
         ),
     ] = 50
     cursor: Cursor = 0
+    args_as_text: Annotated[
+        bool, Parameter(values.boolean, {"type": "boolean"}, "Give `args` as their JSON text")
+    ] = False
 
 
 class FailuresQuery(Filters):
@@ -98,10 +90,15 @@ class FailuresQuery(Filters):
 
 
 class Page(Struct):
-    """It may be short or empty and still have a `next`."""
+    """It may be short or empty and still have a `next`.
+
+    `partly_searched` counts jobs passed over whose arguments were too large to search to the end.
+    """
 
     jobs: list[Listed]
     next: str | None
+    as_of: str
+    partly_searched: int
 
 
 class Failures(Struct):
@@ -109,21 +106,21 @@ class Failures(Struct):
 
     groups: list[FailureGroup]
     next: str | None
-
-
-class Done(Struct):
-    """How many jobs were changed."""
-
-    done: int
+    as_of: str
 
 
 @endpoint("GET /jobs", "read", {200: Page})
 async def list_jobs(backend: Backend, request: web.Request, query: PageQuery) -> web.Response:
     """List jobs, newest first."""
-    jobs, cursor = await backend.scan(
-        lambda reader: search.page(reader, query.search(), query.limit, query.cursor)
-    )
-    return answers.json(Page(jobs, str(cursor) if cursor else None))
+
+    def read(reader: Reader) -> Page:
+        scan = search.Scan(reader, query.search(), query.cursor)
+        jobs = scan.page(query.limit)
+        for job in jobs if query.args_as_text else ():
+            job.args = Raw(encode(bytes(job.args).decode()))
+        return Page(jobs, _next(scan), str(scan.as_of), scan.partly_searched)
+
+    return answers.json(await backend.scan(read))
 
 
 @endpoint("GET /failures", "read", {200: Failures})
@@ -131,46 +128,14 @@ async def list_failures(
     backend: Backend, request: web.Request, query: FailuresQuery
 ) -> web.Response:
     """Count failed jobs by task and error."""
-    groups, cursor = await backend.scan(
-        lambda reader: search.failures(reader, query.search(), query.cursor)
-    )
-    return answers.json(Failures(groups, str(cursor) if cursor else None))
+
+    def read(reader: Reader) -> Failures:
+        scan = search.failures(reader, query.search(), query.cursor)
+        groups = scan.groups()
+        return Failures(groups, _next(scan), str(scan.as_of))
+
+    return answers.json(await backend.scan(read))
 
 
-@endpoint("POST /retry", "operate", {200: Done})
-async def retry_jobs(backend: Backend, request: web.Request, query: Selection) -> web.Response:
-    """Retry every job that matches.
-
-    It needs a filter. With no `state`, that means failed jobs.
-    """
-    return await _act_on_all(backend, "retry", query, [State.FAILED])
-
-
-@endpoint("POST /cancel", "operate", {200: Done})
-async def cancel_jobs(backend: Backend, request: web.Request, query: Selection) -> web.Response:
-    """Cancel every job that matches.
-
-    It needs a filter. With no `state`, that means all that have not ended.
-    """
-    return await _act_on_all(backend, "cancel", query, sorted(set(State) - ENDED))
-
-
-async def _act_on_all(
-    backend: Backend, op: str, query: Selection, states: list[State]
-) -> web.Response:
-    if query == Selection():
-        raise Refusal(400, f"give a filter in the query, such as ?state={states[0]}")
-    seqs: set[int] = set()
-    for state in [query.state] if query.state else states:
-        find = partial(search.matches, search=replace(query.search(), state=state), limit=50_000)
-        cursor = None
-        while cursor != 0:
-            more, cursor = await backend.scan(partial(find, cursor=cursor or 0))
-            seqs.update(more)
-    # Oldest first, so that retried jobs keep their order and find their dependencies readmitted.
-    ordered = sorted(seqs)
-    done = 0
-    for start in range(0, len(ordered), _CHUNK):
-        ids = await backend.scan(partial(search.ids_of, seqs=ordered[start : start + _CHUNK]))
-        done += len((await backend.link.ask(op, ids=ids, state=query.state))["done"])
-    return answers.json(Done(done))
+def _next(scan: search.Scan) -> str | None:
+    return str(scan.cursor) if scan.cursor else None

@@ -12,6 +12,7 @@ import workerd
 from workerd.core.request import Request
 from workerd.web import answers
 from workerd.web.answers import PROBLEM_TYPE, Problem
+from workerd.web.api.bulk import Chosen, confirm_cancel, confirm_retry
 from workerd.web.api.submit import submit_jobs
 from workerd.web.api.verbs import put_schedule, signal_job
 from workerd.web.backend import Backend
@@ -25,7 +26,13 @@ _JOBS = {
         "application/json": {"schema": {"oneOf": [_JOB, {"type": "array", "items": _JOB}]}}
     },
 }
+_CHOSEN = {
+    "required": True,
+    "content": {"application/json": {"schema": {"$ref": _REFERENCE.format(name="Chosen")}}},
+}
 _BODIES: dict[object, object] = {
+    confirm_cancel: _CHOSEN,
+    confirm_retry: _CHOSEN,
     submit_jobs: _JOBS,
     signal_job: {"content": {"application/json": {"schema": {}}}},
     put_schedule: {
@@ -43,6 +50,7 @@ async def get_openapi(backend: Backend, request: web.Request, query: NoQuery) ->
 
 def document(prefix: str) -> dict[str, Any]:
     bodies = list(dict.fromkeys(body for each in ENDPOINTS for body in _answers(each).values()))
+    bodies.append(Chosen)
     references, components = msgspec.json.schema_components(bodies, ref_template=_REFERENCE)
     schemas = dict(zip(bodies, references, strict=True))
     paths: dict[str, dict[str, Any]] = {}

@@ -1,9 +1,12 @@
 // Buttons that change something: they may ask first, and always say what happened.
 
 import { h } from "./dom.js";
+import { hasJustTakenOver } from "./gesture.js";
 import { icon } from "./icons.js";
+import { ask } from "./question.js";
 
-export const refresh = () => dispatchEvent(new Event("refresh"));
+const underWay = new Set();
+let isPageOld = false;
 
 export function notify(text, tone = "good") {
   const notice = h(`p.notice.${tone}`, text);
@@ -11,45 +14,53 @@ export function notify(text, tone = "good") {
   setTimeout(() => notice.remove(), tone === "good" ? 4000 : 10000);
 }
 
-function confirmed(question, label) {
-  const choice = (selector, value, text) =>
-    h(selector, { onclick: () => dialog.close(value) }, text);
-  const dialog = h(
-    "dialog",
-    { "aria-labelledby": "question" },
-    h("p", { id: "question" }, question),
-    h("div.actions", choice("button", "", "Go back"), choice("button.primary", "yes", label)),
-  );
-  document.body.append(dialog);
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.onclose = () => {
-      dialog.remove();
-      resolve(dialog.returnValue === "yes");
-    };
-  });
+/** No button acts on what may be out of date, and each shows whether its action is under way. */
+export function markButtons(isOld = isPageOld) {
+  isPageOld = isOld;
+  for (const button of document.querySelectorAll("[data-action]")) {
+    button.disabled = isOld || Boolean(button.closest(".gone"));
+    button.ariaBusy = underWay.has(button.dataset.action) ? "true" : null;
+  }
 }
 
-const underWay = new Set();
-
-/** `run` resolves to the words that report its success. Nothing shows to a read-only token. */
-export function action({ access }, { label, symbol, question, primary, subject = "" }, run) {
-  const key = `${label} ${subject}`.trim();
-  async function onclick() {
-    if (underWay.has(key) || (question && !(await confirmed(question, label)))) return;
-    underWay.add(key);
-    refresh();
-    try {
-      notify(await run());
-    } catch (problem) {
-      notify(problem.message, "bad");
-    }
-    underWay.delete(key);
-    refresh();
+/**
+ * Do `run` unless it is under way, and report the words that it gives or the error that it throws.
+ * Its button is busy until the page shows the effect.
+ */
+export async function perform({ refresh }, key, run, cause = "click") {
+  if (underWay.has(key)) return;
+  underWay.add(key);
+  markButtons();
+  try {
+    notify(await run());
+  } catch (problem) {
+    notify(problem.message, "bad");
   }
-  const attributes = { onclick, "aria-label": key, "aria-busy": underWay.has(key) && "true" };
+  await refresh(cause);
+  underWay.delete(key);
+  markButtons();
+}
+
+/**
+ * `question` is as `ask` takes it, and `run` gets what it found. `key` tells the action from the
+ * page's others. Nothing shows to a read-only token.
+ */
+export function action(context, options, run) {
+  const { label, symbol, question, primary, subject = "" } = options;
+  const name = `${label} ${subject}`.trim();
+  const key = options.key ?? name;
+  async function onclick() {
+    if (underWay.has(key)) return;
+    if (hasJustTakenOver(key)) {
+      return notify("The page changed as you clicked, so nothing was done.", "wary");
+    }
+    if (!question) return perform(context, key, run);
+    const agreed = await ask(question, label);
+    if (agreed) await perform(context, key, () => run(agreed.found), "answer");
+  }
+  const attributes = { onclick, "aria-label": name, "data-action": key };
   return (
-    access.rights.includes("operate") &&
+    context.access.rights.includes("operate") &&
     h(primary ? "button.primary" : "button", attributes, icon(symbol), label)
   );
 }

@@ -27,6 +27,8 @@ function fill(element, classes, rest) {
 
 const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
 
+const OF_THE_VIEW = ["open", "data-stacked"]; // attributes that no update knows of
+
 /** Make `shown` like `fresh`, keeping focus, selection, scrolling and what has been typed. */
 export function patch(shown, fresh) {
   if (shown.nodeType === Node.TEXT_NODE) {
@@ -34,17 +36,40 @@ export function patch(shown, fresh) {
     else shown.data = fresh.data;
     return;
   }
+  if (fresh.matches("[data-slot]")) return; // it is filled apart
   for (const name of shown.getAttributeNames()) {
-    if (name !== "open" && !fresh.hasAttribute(name)) shown.removeAttribute(name);
+    if (!OF_THE_VIEW.includes(name) && !fresh.hasAttribute(name)) shown.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (name !== "open" && shown.getAttribute(name) !== value) shown.setAttribute(name, value);
   }
   for (const name in { ...shown.handlers, ...fresh.handlers }) shown[name] = fresh.handlers?.[name];
   shown.handlers = fresh.handlers;
-  const { scrollHeight, scrollTop, clientHeight } = shown.matches("[data-follow]") ? shown : {};
+  if (shown.matches("[data-follow]")) patchLog(shown, fresh);
+  else if (shown.matches(".holding .moving [data-rows]")) patchHeldRows(shown, fresh);
+  else patchChildren(shown, [...fresh.childNodes]);
+}
+
+/** It follows its end. While somebody reads elsewhere in it, no line may move. */
+function patchLog(shown, fresh) {
+  const isAtEnd = shown.scrollHeight - shown.scrollTop - shown.clientHeight < 24;
+  const selection = getSelection();
+  const isRead = !isAtEnd || (!selection.isCollapsed && shown.contains(selection.anchorNode));
+  if (isRead && !fresh.textContent.startsWith(shown.textContent)) {
+    shown.classList.add("behind");
+    return;
+  }
   patchChildren(shown, [...fresh.childNodes]);
-  if (scrollHeight - scrollTop - clientHeight < 24) shown.scrollTop = shown.scrollHeight;
+  if (!isRead) shown.scrollTop = shown.scrollHeight;
+}
+
+/** Rows that are being aimed at keep their places: none comes, and none goes. */
+function patchHeldRows(shown, fresh) {
+  const latest = new Map([...fresh.children].map((row) => [identity(row), row]));
+  for (const row of shown.children) {
+    if (latest.has(identity(row))) patch(row, latest.get(identity(row)));
+    else row.classList.add("gone");
+  }
 }
 
 export function patchChildren(parent, children) {
@@ -56,5 +81,9 @@ export function patchChildren(parent, children) {
     if (shown) patch(shown, fresh);
     if (shown && shown === place) place = place.nextSibling;
     else parent.insertBefore(shown ?? fresh, place);
+    if (shown) continue;
+    for (const log of fresh.querySelectorAll?.("[data-follow]") ?? []) {
+      log.scrollTop = log.scrollHeight;
+    }
   }
 }

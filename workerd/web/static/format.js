@@ -4,13 +4,14 @@ const whole = new Intl.NumberFormat("en");
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 export const NONE = "–";
-export const count = (value) => whole.format(value ?? 0);
+export const count = (value) => (value === null || value === undefined ? NONE : whole.format(value));
 export const compact = (value) => short.format(value);
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const capital = (word) => word[0].toUpperCase() + word.slice(1);
 
-export const uncoloured = (text) => text.replace(/\x1b\[[\d;]*m/g, "");
-export const oneLine = (text) => uncoloured(text).trim().split(/\s*\n\s*/).join(" | ");
+/** What a program printed: without colours, and with each state of a progress bar on a line. */
+export const printed = (text) => text.replace(/\x1b\[[\d;?]*[a-z]/gi, "").replace(/\r+\n?/g, "\n");
+export const oneLine = (text) => printed(text).trim().split(/\s*\n\s*/).join(" | ");
 
 export function duration(seconds) {
   if (seconds === null || seconds === undefined) return NONE;
@@ -32,13 +33,39 @@ export function duration(seconds) {
     .join(" ");
 }
 
+const UNITS = Object.entries({ s: 1, min: 60, h: 3600, d: 86400 });
+
+/** In the shortest unit that has a whole number of starts, as a catalog would say it. */
+export function rateLimit(perSecond) {
+  for (const [unit, seconds] of UNITS) {
+    const starts = Number((perSecond * seconds).toFixed(6));
+    if (starts >= 1 && Number.isInteger(starts)) return `${count(starts)}/${unit}`;
+  }
+  return perSecond > 1 ? `${compact(perSecond)}/s` : `1 per ${duration(1 / perSecond)}`;
+}
+
 export function size(bytes) {
   const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), 3);
   return `${Number((bytes / 1024 ** power).toPrecision(3))} ${["B", "KB", "MB", "GB"][power]}`;
 }
 
+let clockOffset = 0;
+
+/** The daemon's time in milliseconds. The browser's own clock may be wrong. */
+export const now = () => Date.now() + clockOffset;
+
+export function setClock(seconds) {
+  clockOffset = seconds * 1000 - Date.now();
+}
+
+export const timeOfDay = (moment) =>
+  new Date(moment).toLocaleString(undefined, {
+    dateStyle: now() - moment > 43_200_000 ? "medium" : undefined,
+    timeStyle: "medium",
+  });
+
 export function relative(stamp) {
-  const seconds = Math.round((Date.parse(stamp) - Date.now()) / 1000);
+  const seconds = Math.round((Date.parse(stamp) - now()) / 1000);
   if (!seconds) return "now";
   const span = Math.abs(seconds);
   const words = duration(span < 60 ? span : span - (span % 60));
@@ -46,11 +73,11 @@ export function relative(stamp) {
 }
 
 export const absolute = (stamp) =>
-  new Date(stamp).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+  new Date(stamp).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
 
 /** How long a job or an attempt ran, or has run so far. */
 export function runTime({ started_at, finished_at, state, outcome }) {
-  const end = finished_at ? micros(finished_at) : Date.now() * 1000;
+  const end = finished_at ? micros(finished_at) : now() * 1000;
   if (!started_at || !(finished_at || (state ?? outcome) === "running")) return NONE;
   return duration(Math.max(end - micros(started_at), 0) / 1e6);
 }

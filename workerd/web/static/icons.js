@@ -8,6 +8,7 @@ const PATHS = {
   overview: "M3 13h4l3-8 4 14 3-6h4",
   jobs: "M9 6h11M9 12h11M9 18h11M4 6h.5M4 12h.5M4 18h.5",
   failures: "M12 4 3 20h18zM12 10v4M12 17v.2",
+  tasks: "M8 8l-4 4 4 4M16 8l4 4-4 4M13.5 6l-3 12",
   queues: "M3 8l9-4 9 4-9 4zM3 12.5l9 4 9-4M3 17l9 4 9-4",
   workers: "M6 6h12v12H6zM10 10h4v4h-4zM9 3v3M15 3v3M9 18v3M15 18v3M3 9h3M3 15h3M18 9h3M18 15h3",
   schedules: `${circle(12, 12, 9)}M12 7v5l3 2`,

@@ -13,7 +13,7 @@ export const UNENDED = ["scheduled", "waiting", "queued", "running"];
 
 const TONES = {
   good: "succeeded ready open ok",
-  bad: "failed crash timeout down broken lost",
+  bad: "failed crash timeout down broken lost unwell",
   live: "running busy",
   wary: "paused full limited interrupted stopping starting expired silent",
   calm: "queued scheduled waiting",
@@ -21,6 +21,12 @@ const TONES = {
 
 export const toneOf = (word) =>
   Object.keys(TONES).find((tone) => TONES[tone].split(" ").includes(word)) ?? "plain";
+
+/** The address as it is now, which may be ahead of the page on show. */
+export function address() {
+  const url = new URL(location.hash.replace(/^#\/*/, "/"), location.origin);
+  return { path: url.pathname.split("/").slice(1), query: Object.fromEntries(url.searchParams) };
+}
 
 export const badge = (word) => h(`span.badge.${toneOf(word)}`, word);
 export const jobsUrl = (filter) => withQuery("#/jobs", filter);
@@ -55,6 +61,34 @@ export const empty = (name, title, note) =>
 
 export const banner = (tone, ...text) => h(`p.banner.${tone}`, text);
 
+/** Those of `entries` that have a value, under their names. */
+export const facts = (entries) =>
+  h(
+    "dl.card.facts",
+    Object.entries(entries).map(([name, value]) => value && h("div", h("dt", name), h("dd", value))),
+  );
+
+export const textField = (label, placeholder, value) =>
+  h("input", { name: "text", type: "search", maxlength: 500, "aria-label": label, placeholder, value });
+
+/** The search field of a page that lists things by name. */
+export function nameFilter(page, placeholder, text) {
+  function apply(event) {
+    event.preventDefault();
+    location.hash = withQuery(`#/${page}`, { text: event.currentTarget.elements.text.value.trim() });
+  }
+  const field = textField("Name", placeholder, text);
+  return h("form.filters", { onsubmit: apply, onchange: apply }, field);
+}
+
+// Updates leave fields as they were typed, so a change of address has to reset them.
+addEventListener("hashchange", () => {
+  const { query } = address();
+  for (const field of document.querySelector(".filters")?.elements ?? []) {
+    field.value = query[field.name] ?? "";
+  }
+});
+
 /** `columns` maps each heading to a function of the row; `Name.class` also styles the column. */
 export function table(rows, keyOf, columns) {
   const specs = Object.entries(columns).map(([spec, cell]) => {
@@ -62,12 +96,17 @@ export function table(rows, keyOf, columns) {
     return { label, cell, class: classes.join(" ") || null };
   });
   const head = specs.map((each) => h("th", { class: each.class }, h("span", each.label)));
+  function cellOf(row, { label, cell, class: classes }) {
+    const made = h("td", { class: classes, "data-label": label }, cell(row));
+    if (made.matches(".name")) made.title = made.textContent; // a long one is cut short
+    return made;
+  }
   const body = rows.map((row) =>
     h(
       "tr",
       { "data-key": keyOf(row) },
-      specs.map((each) => h("td", { class: each.class, "data-label": each.label }, each.cell(row))),
+      specs.map((each) => cellOf(row, each)),
     ),
   );
-  return h("div.table", h("table", h("thead", h("tr", head)), h("tbody", body)));
+  return h("div.table", h("table", h("thead", h("tr", head)), h("tbody", { "data-rows": true }, body)));
 }

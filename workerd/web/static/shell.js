@@ -1,11 +1,10 @@
 // What surrounds every page: navigation, the search box, and the daemon's state.
 
-import { refresh } from "./actions.js";
-import { get, path, token } from "./api.js";
+import { get, path } from "./api.js";
 import { h } from "./dom.js";
-import { capital, compact } from "./format.js";
+import { capital, compact, timeOfDay } from "./format.js";
 import { icon } from "./icons.js";
-import { badge, banner, jobsUrl, jobUrl } from "./parts.js";
+import { badge, banner, jobsUrl, jobUrl, textField } from "./parts.js";
 
 const root = document.documentElement;
 root.dataset.theme = localStorage.getItem("workerd theme") ?? "";
@@ -17,21 +16,16 @@ function switchTheme() {
   localStorage.setItem("workerd theme", root.dataset.theme);
 }
 
-function signOut() {
-  token.forget();
-  refresh();
-}
-
 async function find(event) {
   event.preventDefault();
   const text = event.target.elements.text.value.trim();
   event.target.reset();
-  const job = text && (await get(path`jobs/${text}`).catch(() => null));
+  const job = text && (await get(path`jobs/${text}/view`).catch(() => null));
   location.hash = job?.id ? jobUrl(job.id) : jobsUrl({ text });
 }
 
 addEventListener("keydown", (event) => {
-  if (event.key === "/" && !event.target.matches("input, select")) {
+  if (event.key === "/" && !event.target.matches("input, select, textarea")) {
     event.preventDefault();
     document.querySelector(".find input")?.focus();
   }
@@ -53,33 +47,53 @@ function navigation(sections, current, status) {
 const tool = (symbol, label, onclick) =>
   h("button.tool", { onclick, title: label, "aria-label": label }, icon(symbol));
 
-/** `trouble` says why what is shown may be out of date. */
-export function shell({ sections, section, status, trouble, content }) {
-  const search = { name: "text", type: "search", autocomplete: "off", "aria-label": "Find a job" };
+function alerts(status, trouble, readAt) {
   const problems = Object.entries(status?.problems ?? {}).flatMap(([part, text]) =>
-    text.split("\n").map((line) => [part, line]),
+    text.split("\n").map((line) => banner("bad", h("strong", `${part}: `), line)),
   );
+  const age = readAt && ` What you see is from ${timeOfDay(readAt)}.`;
+  const cause = trouble?.replace(/[^.]$/, "$&.");
+  return h(
+    "div.alerts",
+    { role: "alert" },
+    trouble && h("p.banner.wary.trouble", h("strong", cause), age, " Trying again…"),
+    problems,
+  );
+}
+
+function health({ state, problems }, isOld) {
+  if (isOld) return "unknown";
+  return state === "ready" && Object.keys(problems).length ? "unwell" : state;
+}
+
+/** `trouble` says why the last update failed. The page goes into `.content`. */
+export function shell({ sections, section, status, trouble, isOld, readAt, signOut }) {
   return h(
     "div.shell",
     h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to content"),
     h(
       "aside",
       h("a.brand", { href: "#/" }, h("img", { src: "static/logo.svg", alt: "" }), "workerd"),
-      navigation(sections, section, status),
+      navigation(sections, section, isOld ? null : status),
       status &&
         h(
           "footer",
-          h("div", h("strong", status.host), h("span.quiet", `version ${status.version}`)),
-          badge(trouble ? "unknown" : status.state),
+          h(
+            "div",
+            h("strong", status.host),
+            h("span.quiet.version", `version ${status.version}`),
+            h("span.quiet", readAt && `as of ${timeOfDay(readAt)}`),
+          ),
+          badge(health(status, isOld)),
         ),
     ),
     h(
       "header.bar",
       h(
         "form.find",
-        { onsubmit: find, role: "search" },
+        { onsubmit: find, role: "search", autocomplete: "off" },
         icon("search"),
-        h("input", { ...search, placeholder: "Find a job by id or text" }),
+        textField("Find a job", "Find a job by id or text"),
         h("kbd", "/"),
       ),
       tool("theme", "Switch between light and dark", switchTheme),
@@ -88,13 +102,9 @@ export function shell({ sections, section, status, trouble, content }) {
     h(
       "main",
       { tabindex: -1 },
-      h(
-        "div.alerts",
-        { role: "alert" },
-        trouble && banner("wary", `${trouble} Trying again…`),
-        problems.map(([part, problem]) => banner("bad", h("strong", `${part}: `), problem)),
-      ),
-      content,
+      alerts(status, trouble, readAt),
+      h("div.content", { "data-slot": true }),
+      h("p.held", "Rows keep their places while you point at them"),
     ),
   );
 }

@@ -15,8 +15,8 @@ async function refusal(given) {
   }
 }
 
-export function signIn(then) {
-  const alert = h("p.refusal", { role: "alert" });
+export function signIn(reason, then) {
+  const alert = h("p.refusal", { role: "alert" }, reason);
   async function onsubmit(event) {
     event.preventDefault();
     const { secret, lasting } = event.target.elements;

@@ -1,11 +1,13 @@
 import { action } from "../actions.js";
 import { get, path, post } from "../api.js";
 import { h } from "../dom.js";
-import { absolute, count, NONE, runTime, uncoloured } from "../format.js";
+import { absolute, count, NONE, printed, runTime } from "../format.js";
+import { indented } from "../json.js";
 import {
   badge,
   banner,
   card,
+  facts,
   jobLink,
   jobsUrl,
   meter,
@@ -17,12 +19,18 @@ import {
   UNENDED,
 } from "../parts.js";
 import { findJobs, jobTable } from "./jobs.js";
+import { taskUrl } from "./tasks.js";
 
 const MOST_CHARACTERS = 200_000;
 const MOST_CHILDREN = 20;
 const MOST_ATTEMPTS = 50;
-// A name or a text, a number, or a constant.
-const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.e+-]*|true|false|null)/;
+const TIES = {
+  lock: "Holds its lock",
+  after: "Runs before it",
+  merged_into: "Runs in its place",
+  parent: "Its parent",
+  dependent: "Waits for it",
+};
 const BACKGROUND_ENDS = {
   exited: "by themselves",
   timeout: "at the task's timeout",
@@ -34,27 +42,25 @@ const BACKGROUND_ENDS = {
 const block = (label, content, more) =>
   h("pre", { tabindex: 0, role: "region", "aria-label": label, ...more }, content);
 
-function json(label, value) {
-  const text = JSON.stringify(value, null, 2);
-  if (text.length > MOST_CHARACTERS) {
-    return block(label, `${text.slice(0, MOST_CHARACTERS)}\n… \`workerd show\` prints the rest`);
-  }
-  if (text.length > MOST_CHARACTERS / 10) return block(label, text);
-  const kind = (word) => (word.endsWith(":") ? "name" : word[0] === '"' ? "text" : "constant");
-  const words = text.split(JSON_TOKEN);
-  return block(
-    label,
-    words.map((word, index) => (index % 2 ? h(`span.${kind(word)}`, word) : word)),
-  );
+function json(label, job, name) {
+  const note = job.cut.includes(name) && quiet("the start; `workerd show --json` prints all");
+  return card(label, note, block(label, indented(job[name])));
 }
 
-function buttons(context, { id, state, attempts }) {
+function cancelQuestion({ id, children: counts }) {
+  const unended = UNENDED.reduce((sum, state) => sum + (counts?.[state] ?? 0), 0);
+  const along = unended === 1 ? "child" : "children";
+  return `Cancel the job ${id}${unended ? ` and its ${count(unended)} unfinished ${along}` : ""}?`;
+}
+
+function buttons(context, job) {
+  const { id, state, attempts } = job;
   const run = (verb, report) => async () => {
     await post(path`jobs/${id}/${verb}`);
     return report;
   };
   const retry = { label: "Retry", symbol: "retry", primary: true };
-  const cancel = { label: "Cancel job", symbol: "cancel", question: `Cancel the job ${id}?` };
+  const cancel = { label: "Cancel job", symbol: "cancel", question: cancelQuestion(job) };
   if (RETRIABLE.includes(state)) return action(context, retry, run("retry", "Retried the job."));
   const hurry = { label: "Retry now", symbol: "retry" };
   return [
@@ -63,26 +69,20 @@ function buttons(context, { id, state, attempts }) {
   ];
 }
 
-function facts(job) {
+function jobFacts(job) {
   const moment = (stamp) => stamp && [time(stamp), h("small", absolute(stamp))];
-  const entries = {
+  return facts({
     Queue: h("a", { href: jobsUrl({ queue: job.queue }) }, job.queue),
     Tenant: job.tenant && h("a", { href: jobsUrl({ tenant: job.tenant }) }, job.tenant),
     Priority: job.priority !== 0 && String(job.priority),
     Source: job.source,
-    "Merged into": job.merged_into && jobLink(job.merged_into),
     Worker: job.pid && `${job.pid} on ${job.host}`,
     Created: moment(job.created_at),
     Due: job.state === "scheduled" && moment(job.due_at),
     Started: moment(job.started_at),
     Finished: moment(job.finished_at),
     "Ran for": runTime(job) !== NONE && runTime(job),
-  };
-  const known = Object.entries(entries).filter(([, value]) => value);
-  return h(
-    "dl.card.facts",
-    known.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
-  );
+  });
 }
 
 function progress({ done, total, message }) {
@@ -91,19 +91,40 @@ function progress({ done, total, message }) {
   return card("Progress", quiet(amount), h("div.progress", bar, message && h("p", message)));
 }
 
-const failure = ({ kind, message, traceback }) =>
+/** A job that has not failed may still have the error of its last attempt. */
+function failure({ state, attempts, error: { kind, message, traceback } }) {
+  const isOwn = state === "failed" || attempts === 0;
+  return card(
+    isOwn ? "Error" : `Error of attempt ${attempts}`,
+    h(isOwn ? "span.badge.bad" : "span.badge.wary", kind),
+    h(isOwn ? "p.message" : "p.message.wary", printed(message)),
+    traceback && block("Traceback", printed(traceback)),
+  );
+}
+
+const waiting = ({ state, waiting_for, queue }) =>
+  banner(
+    "calm",
+    `Waiting for ${waiting_for}. `,
+    state === "queued" && h("a", { href: "#/queues" }, `See the queue ${queue}`),
+  );
+
+const related = (job) =>
   card(
-    "Error",
-    h("span.badge.bad", kind),
-    h("p.message", uncoloured(message)),
-    traceback && block("Traceback", traceback),
+    "Related jobs",
+    job.more_related && quiet("the first 20 of each kind"),
+    table(job.related, (each) => `${each.tie} ${each.id}`, {
+      "Job.lead": ({ id, task }) => [jobLink(id), h("small", task)],
+      State: (each) => badge(each.state),
+      "Relation.double": (each) => TIES[each.tie],
+    }),
   );
 
 function attemptError({ number, error }) {
   if (!error) return quiet(NONE);
-  if (!error.traceback) return h("span.lines", uncoloured(error.message));
+  if (!error.traceback) return h("span.lines", printed(error.message));
   const traceback = block(`Traceback of attempt ${number}`, error.traceback);
-  return h("details", h("summary", error.message), traceback);
+  return h("details", h("summary.lines", printed(error.message)), traceback);
 }
 
 const attempts = (history) =>
@@ -120,7 +141,7 @@ const attempts = (history) =>
   );
 
 function result(job) {
-  if (!job.result_omitted) return card("Result", null, json("Result", job.result));
+  if (!job.result_omitted) return json("Result", job, "result");
   const note = `The job succeeded, but its result was not kept: ${job.result_omitted}.`;
   return card("Result", h("span.badge.wary", "left out"), h("p.nothing", note));
 }
@@ -150,7 +171,9 @@ function children({ id, children: counts }, found) {
     h("a", { href: jobsUrl({ parent: id, state }) }, `${count(jobs)} ${state}`),
   );
   const all = h("a", { href: jobsUrl({ parent: id }) }, "All children");
-  return card("Children", h("div.actions", links, all), jobTable(found));
+  const total = Object.values(counts).reduce((sum, jobs) => sum + jobs, 0);
+  const note = total > found.length && quiet(`the newest ${found.length} of ${count(total)}`);
+  return card("Children", h("div.actions", note, links, all), jobTable(found));
 }
 
 const callbacks = (deliveries) =>
@@ -177,42 +200,47 @@ const refusals = (found) =>
   );
 
 function log(job, text) {
-  const shown = uncoloured(text.slice(-MOST_CHARACTERS));
+  const shown = printed(text.slice(-MOST_CHARACTERS));
   const note = text.length > MOST_CHARACTERS && quiet("the end; `workerd logs` prints more");
+  const paused = h("span.quiet.paused", "paused; scroll to its end to follow");
   return card(
-    "Log",
-    h("div.actions", note, job.state === "running" && h("span.badge.live", "live")),
+    job.merged_into ? "Log of the job that ran in its place" : "Log",
+    h("div.actions", paused, note, job.state === "running" && h("span.badge.live", "live")),
     text ? block("Log", shown, { "data-follow": true }) : h("p.nothing", "Nothing was printed."),
   );
 }
 
 export async function job(context) {
   const { id } = context;
-  const [job, text] = await Promise.all([get(path`jobs/${id}`), get(path`jobs/${id}/log`)]);
+  const [job, text] = await Promise.all([get(path`jobs/${id}/view`), get(path`jobs/${id}/log`)]);
   const family = job.children && (await findJobs(context, { parent: id }, MOST_CHILDREN));
-  const title = h("h1", h("a", { href: jobsUrl({ task: job.task }) }, job.task), badge(job.state));
+  const isKnown = context.access.tasks.includes(job.task);
+  const taskPage = isKnown ? taskUrl(job.task) : jobsUrl({ task: job.task });
+  const title = h("h1", h("a", { href: taskPage }, job.task), badge(job.state));
   return [
     h(
       "header.heading",
       h("div", title, h("p.quiet", h("code", job.id))),
       h("div.actions", buttons(context, job)),
     ),
-    job.waiting_for && banner("calm", `Waiting for ${job.waiting_for}.`),
+    job.waiting_for && waiting(job),
     h(
       "div.job",
       h(
         "div.page",
         job.progress && progress(job.progress),
-        job.error && failure(job.error),
+        job.error && job.state !== "running" && failure(job),
+        job.related.length > 0 && related(job),
         family?.found.length > 0 && children(job, family.found),
-        card("Arguments", null, json("Arguments", job.args)),
-        job.state === "succeeded" && result(job),
+        json("Arguments", job, "args"),
+        (job.state === "succeeded" || job.result !== "null") && result(job),
         job.background && background(context, job),
-        job.history.length > 0 && [log(job, text), attempts(job.history)],
+        (job.history.length > 0 || job.merged_into) && log(job, text),
+        job.history.length > 0 && attempts(job.history),
         job.callbacks.length > 0 && callbacks(job.callbacks),
         job.refusals.length > 0 && refusals(job.refusals),
       ),
-      facts(job),
+      jobFacts(job),
     ),
   ];
 }

@@ -1,8 +1,10 @@
-import { action } from "../actions.js";
-import { get, post } from "../api.js";
+import { get } from "../api.js";
+import { cancelAll, partlySearched, retryAll } from "../bulk.js";
 import { h } from "../dom.js";
-import { capital, compact, oneLine, plural, runTime } from "../format.js";
+import { capital, compact, oneLine, runTime } from "../format.js";
+import { inOneLine } from "../json.js";
 import {
+  address,
   badge,
   empty,
   heading,
@@ -11,12 +13,12 @@ import {
   jobUrl,
   quiet,
   table,
+  textField,
   time,
   RETRIABLE,
   STATES,
   UNENDED,
 } from "../parts.js";
-import { retryAll } from "./failures.js";
 
 const PAGE = 50;
 const MOST_REQUESTS = 50;
@@ -26,31 +28,37 @@ const PERIODS = { "15m": "15 minutes", "1h": "hour", "1d": "day", "7d": "week" }
 export async function findJobs({ isCurrent }, query, limit) {
   const found = [];
   let { cursor } = query;
+  let asOf;
+  let partly = 0;
   for (let request = 0; request < MOST_REQUESTS && isCurrent(); request++) {
-    const page = await get("jobs", { ...query, cursor, limit: limit - found.length });
+    const wanted = { ...query, cursor, limit: limit - found.length, args_as_text: "yes" };
+    const page = await get("jobs", wanted);
     found.push(...page.jobs);
     cursor = page.next;
+    asOf ??= page.as_of;
+    partly += page.partly_searched;
     if (!cursor || found.length === limit) break;
   }
-  return { found, cursor };
+  return { found, cursor, asOf, partly };
 }
 
-function summary(job) {
-  if (job.error) {
-    const { message } = job.error;
-    return h("span.clip.error", { title: message }, oneLine(message));
+function summary({ state, error, args, omitted }) {
+  if (error && state === "failed") {
+    return h("span.clip.error", { title: error.message }, oneLine(error.message));
   }
-  if (job.omitted.includes("args")) return quiet("large arguments");
-  return h("code.clip", job.args === null ? "" : JSON.stringify(job.args).slice(0, 300));
+  if (error && state !== "running") {
+    return h("span.clip.earlier", { title: error.message }, oneLine(error.message));
+  }
+  if (omitted.includes("args")) return quiet("large arguments");
+  return args === "null" ? null : h("code.clip", inOneLine(args));
 }
 
-export const jobTable = (found) =>
+export const jobTable = (found, more = {}) =>
   table(found, (job) => job.id, {
     "Job.lead": (job) => [h("a", { href: jobUrl(job.id) }, job.task), h("small", jobLink(job.id))],
     State: (job) => badge(job.state),
     "Arguments or error.wide": summary,
-    Queue: (job) => job.queue,
-    "Attempts.number.minor": (job) => String(job.attempts),
+    ...more,
     "Ran for.number": runTime,
     "Created.number": (job) => time(job.created_at),
   });
@@ -68,11 +76,19 @@ function stateTabs(filter, { jobs, queues }) {
   return h("nav.tabs", { "aria-label": "States" }, [undefined, ...STATES].map(tab));
 }
 
-function filterForm(filter, access) {
+/** Put what the form holds into the address, and give the filter that results. */
+function applyFilter() {
+  const { cursor, ...filter } = address().query;
+  const fields = [...new FormData(document.querySelector(".filters"))];
+  const typed = { ...filter, ...Object.fromEntries(fields.map(([name, text]) => [name, text.trim()])) };
+  if (jobsUrl(typed) !== jobsUrl(filter)) location.hash = jobsUrl(typed);
+  return typed;
+}
+
+function filterForm(filter, access, error) {
   function apply(event) {
     event.preventDefault();
-    const given = [...new FormData(event.currentTarget)].map(([name, text]) => [name, text.trim()]);
-    location.hash = jobsUrl({ ...filter, ...Object.fromEntries(given) });
+    applyFilter();
   }
   function select(name, any, values, label = String) {
     const options = [...new Set(["", ...values, filter[name] ?? ""])].map((value) =>
@@ -86,12 +102,11 @@ function filterForm(filter, access) {
   }
   const chip = (name, text) =>
     filter[name] &&
-    h("a.chip", { href: jobsUrl({ ...filter, [name]: null }), title: "Remove" }, text, " ×");
-  const text = { name: "text", type: "search", value: filter.text, "aria-label": "Text" };
+    h("a.chip", { href: jobsUrl({ ...filter, [name]: null }), title: "Remove" }, h("span", text), " ×");
   return h(
     "form.filters",
     { onsubmit: apply, onchange: apply },
-    h("input", { ...text, placeholder: "Text in id, arguments or error" }),
+    textField("Text", "Text in id, task, arguments or error", filter.text),
     select("task", "Any task", access.tasks),
     select("queue", "Any queue", access.queues),
     // A field would trim a tenant that a link has chosen.
@@ -101,47 +116,47 @@ function filterForm(filter, access) {
       since in PERIODS ? `Last ${PERIODS[since]}` : `Since ${since}`,
     ),
     chip("parent", `Children of ${filter.parent}`),
-    chip("failure", "One kind of error"),
+    chip("failure", error ? `Errors like “${oneLine(error)}”` : "One kind of error"),
   );
 }
 
-// Updates leave fields as they were typed, so a change of address has to reset them.
-addEventListener("hashchange", () => {
-  const query = new URLSearchParams(location.hash.split("?")[1]);
-  for (const field of document.querySelector(".filters")?.elements ?? []) {
-    field.value = query.get(field.name) ?? "";
+function bulkActions(context, filter, { asOf, error }) {
+  if (!Object.keys(filter).length) return null;
+  // At the click, the form may hold text that the list has yet to follow.
+  function choose() {
+    const chosen = applyFilter();
+    return { filter: chosen, asOf, error: chosen.failure === filter.failure && error };
   }
-});
-
-function bulkActions(context, filter, found) {
-  const terms = Object.entries(filter).map(([name, value]) => `${name} “${value}”`);
-  const question = (verb, jobs) =>
-    `${verb} every ${filter.state ? "job" : jobs} with ${terms.join(" and ")}, on all pages?`;
-  const some = (states) => terms.length > 0 && found.some((job) => states.includes(job.state));
-  const cancel = { label: "Cancel all", symbol: "cancel" };
+  const allows = (states) => !filter.state || states.includes(filter.state.toLowerCase());
   return [
-    some(filter.state ? RETRIABLE : ["failed"]) &&
-      retryAll(context, filter, question("Retry", "failed job")),
-    some(UNENDED) &&
-      action(context, { ...cancel, question: question("Cancel", "unfinished job") }, async () => {
-        const { done } = await post("cancel", filter);
-        return `Cancelled ${plural(done, "job")}.`;
-      }),
+    allows(RETRIABLE) && retryAll(context, choose),
+    allows(UNENDED) && cancelAll(context, choose),
   ];
+}
+
+function nothing({ text }, cursor) {
+  const note = text && "Results, logs and tracebacks are not searched.";
+  return empty("search", cursor ? "No match among the newer jobs" : "No jobs match", note);
 }
 
 export async function jobs(context) {
   const { cursor: start, ...filter } = context.query;
-  const { found, cursor } = await findJobs(context, context.query, PAGE);
-  const nothing = cursor ? "No match among the newer jobs" : "No jobs match";
+  const { found, cursor, asOf, partly } = await findJobs(context, context.query, PAGE);
+  const error = filter.failure && found[0]?.error.message;
+  const more = {
+    "Queue.name": (job) => job.queue,
+    "Attempts.number.minor": (job) => String(job.attempts),
+  };
   return [
-    heading("Jobs", null, h("span.held", "Held still"), bulkActions(context, filter, found)),
+    heading("Jobs", null, bulkActions(context, filter, { asOf, error })),
     stateTabs(filter, context.status),
     h(
       "section.card",
-      filterForm(filter, context.access),
-      found.length ? h("div.moving", jobTable(found)) : empty("search", nothing),
+      filterForm(filter, context.access, error),
+      found.length ? h("div.moving", jobTable(found, more)) : nothing(filter, cursor),
     ),
+    partly > 0 && h("p.quiet", partlySearched(partly)),
+    cursor && found.length < PAGE && h("p.quiet", "Older jobs have not been searched yet."),
     h(
       "nav.actions",
       { "aria-label": "More jobs" },

@@ -1,8 +1,8 @@
 import { action } from "../actions.js";
 import { path, post } from "../api.js";
 import { h } from "../dom.js";
-import { compact, count, duration, NONE, plural } from "../format.js";
-import { badge, card, countLink, heading, jobsUrl, meter, quiet, table } from "../parts.js";
+import { count, duration, NONE, plural, rateLimit } from "../format.js";
+import { badge, card, countLink, empty, heading, jobsUrl, meter, quiet, table } from "../parts.js";
 
 /** `kind` is `queue` or `schedule`. */
 export function pauseButton(context, kind, name, paused) {
@@ -13,27 +13,21 @@ export function pauseButton(context, kind, name, paused) {
   });
 }
 
-function slots({ name, slots, slots_in_use }) {
-  if (!slots) return quiet("no limit");
-  return h(
-    "span.gauge",
-    meter(slots_in_use, slots, `Slots of ${name}`),
-    `${slots_in_use}/${slots}`,
-  );
-}
-
-function rate(perSecond) {
-  if (!perSecond) return quiet(NONE);
-  return perSecond < 1 ? `${compact(perSecond * 60)}/min` : `${compact(perSecond)}/s`;
+function limits({ name, slots, slots_in_use, rate }) {
+  if (!slots && !rate) return quiet("none");
+  const gauge = () =>
+    h("span.gauge", meter(slots_in_use, slots, `Slots of ${name}`), `${slots_in_use}/${slots}`);
+  return [slots && gauge(), rate && h(slots ? "small" : "span", rateLimit(rate))];
 }
 
 const jobsIn = (state) => (queue) => countLink(queue.jobs[state], { queue: queue.name, state });
 
-export const queueTable = (context, more = {}) =>
-  table(Object.values(context.status.queues), (queue) => queue.name, {
+export function queueTable(context, more = {}) {
+  if (!context.status.jobs) return empty("failures", "Unknown", "The store cannot be read.");
+  return table(Object.values(context.status.queues), (queue) => queue.name, {
     "Queue.lead": ({ name }) => h("a", { href: jobsUrl({ queue: name }) }, name),
     State: (queue) => badge(queue.state),
-    Slots: slots,
+    Limits: limits,
     "Queued.number": jobsIn("queued"),
     "Oldest.number": (queue) =>
       queue.oldest_seconds ? duration(queue.oldest_seconds) : quiet(NONE),
@@ -44,16 +38,17 @@ export const queueTable = (context, more = {}) =>
     "Failed.number": jobsIn("failed"),
     "Actions.buttons": ({ name, state }) => pauseButton(context, "queue", name, state === "paused"),
   });
+}
 
-function tenantsCard({ name: queue, per_tenant: limits, tenants, tenants_partial }) {
-  const each = [limits.slots && plural(limits.slots, "slot"), limits.rate && rate(limits.rate)];
+function tenantsCard({ name: queue, per_tenant: most, tenants, tenants_partial }) {
+  const each = [most.slots && plural(most.slots, "slot"), most.rate && rateLimit(most.rate)];
   const shown = each.filter(Boolean).join(" and ");
   if (!shown && tenants.length === 0) return null;
   const link = (tenant, text, state) =>
     h("a", { href: jobsUrl({ queue, tenant: tenant.name, state }) }, text);
   const more = tenants_partial ? "+" : "";
   const busiest = table(tenants, (tenant) => tenant.name, {
-    "Tenant.prose": (tenant) => link(tenant, tenant.name),
+    "Tenant.lead": (tenant) => link(tenant, tenant.name),
     "Queued.number": (tenant) => link(tenant, count(tenant.queued) + more, "queued"),
     "Running.number": (tenant) => link(tenant, count(tenant.running), "running"),
   });
@@ -65,10 +60,7 @@ function tenantsCard({ name: queue, per_tenant: limits, tenants, tenants_partial
 }
 
 export async function queues(context) {
-  const more = {
-    "Waiting.number": jobsIn("waiting"),
-    "Rate limit.number": (queue) => rate(queue.rate),
-  };
+  const more = { "Waiting.number": jobsIn("waiting") };
   return [
     heading("Queues", "A paused queue still accepts jobs, and starts none."),
     h("section.card", queueTable(context, more)),
