@@ -2,6 +2,7 @@
 
 import pytest
 
+import workerd
 from tests.rig import outcomes, until
 from workerd.config.load import Loader, load_catalog
 from workerd.core.errors import CatalogError
@@ -37,6 +38,13 @@ CATALOG = {
 )
 def test_submitter_cannot_start_a_task_that_is_for_schedules(shared, job):
     assert "only the catalog's schedules and operators" in shared.refusal(job)
+
+
+def test_neither_can_a_job_nor_a_schedule_that_is_made_at_run_time(shared):
+    gather = "workerd.current_job().gather('g', [{'task': 'nightly'}])"
+    assert "`submit: false`" in shared.run("evaluate", gather)["error"]["message"]
+    with pytest.raises(workerd.WorkerdError, match="`submit: false`"):
+        workerd.Client(shared.spool).schedules.put("mine", task="nightly", every=1).result(30)
 
 
 def test_schedules_and_operators_can(shared):

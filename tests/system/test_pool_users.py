@@ -108,6 +108,14 @@ def test_job_reaches_neither_the_store_nor_the_socket_nor_another_pools_secrets(
     assert not {"KEY", "APP"} & set(names)
 
 
+def test_job_cannot_have_another_pools_result_handed_to_a_child(running):
+    secret = running.run("as_shop", "result = 'private'")["id"]
+    gather = "result = workerd.current_job().gather('g', [{'task': 'as_mail', %s}])"
+    assert running.run("as_mail", gather % "'args': 'result = 1'")["result"] == [1]
+    refused = running.run("as_mail", gather % f"'args': '', 'after': '{secret}'")
+    assert "cannot gather a child that has `after`" in refused["error"]["message"]
+
+
 def test_timeout_and_cancel_end_another_users_processes(running):
     assert running.run("slow")["error"]["kind"] == "timeout"
     id, pids = start_sleeping(running)

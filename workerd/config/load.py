@@ -18,6 +18,7 @@ from workerd.core.catalog import (
     CALLBACK_TASK,
     DEFAULT_POOL,
     DEFAULT_QUEUE,
+    HOOK_TASK,
     OWN_POOL,
     Catalog,
     Notify,
@@ -239,7 +240,9 @@ class Loader:
             entry = self._written_tasks.get(name, Task())
             stated = {field: getattr(entry, field) for field in entry.stated}
             task = msgspec.structs.replace(task, stated=task.stated + entry.stated, **stated)
-            self.catalog.tasks[name] = with_defaults(task, self.catalog.defaults)
+            if not name.startswith(HOOK_TASK):  # which is workerd's own
+                task = with_defaults(task, self.catalog.defaults)
+            self.catalog.tasks[name] = task
 
     def _add_stand_ins(self) -> None:
         """So that ticks and `on_failure` still make their jobs, which then wait for the code."""

@@ -1,6 +1,6 @@
 """What the catalog forbids a job of a task. `Validator` applies this to jobs from everywhere."""
 
-from workerd.core.catalog import Task
+from workerd.core.catalog import Catalog, Task
 from workerd.core.job import Job
 
 
@@ -20,3 +20,12 @@ def enforce(task: Task, job: Job, trusted: bool) -> None:
     if task.lock and job.lock_key not in (None, task.lock):
         raise ValueError(f'lock: the task "{job.task}" has the lock "{task.lock}"; leave it out')
     job.lock_key = task.lock or job.lock_key
+
+
+def check_gathered(catalog: Catalog, owner: Job, child: Job) -> None:
+    """`after` would hand the result of any job to a pool that is to see only its own."""
+    task = catalog.tasks.get(owner.task)
+    if not task or task.builtin == "multi":
+        return
+    if child.notes and child.notes.after and catalog.pools.get(task.pool, catalog.pool).user:
+        raise ValueError("a job in a pool with a `user` cannot gather a child that has `after`")

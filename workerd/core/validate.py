@@ -41,6 +41,7 @@ Elders = tuple[Job, ...]  # the multi jobs that a child lies inside
 class Validator:
     def __init__(self, catalog: Catalog, trusted: bool = False) -> None:
         """`trusted` is for the jobs of operators, and of the catalog's own schedules."""
+        self._catalog = catalog
         self._trusted = trusted
         self._limits = catalog.limits
         self._short = min(2 * catalog.limits.nesting, catalog.limits.job // 4)
@@ -201,6 +202,7 @@ class Validator:
             raise _fault_of_child(number, child)
         if child.notes or child.lock_key:
             _check_waits(child, number, elders)
+            policy.check_gathered(self._catalog, elders[0], child)
         if request.priority is None and parent.priority:
             child.priority = parent.priority
         may_move = request.queue is None and not self._tasks[child.task].fixed_queue

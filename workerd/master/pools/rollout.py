@@ -9,7 +9,7 @@ from workerd.config.load import Loader
 from workerd.core.catalog import CALLBACK_TASK, OWN_POOL
 from workerd.core.errors import CatalogError, WorkerdError
 from workerd.core.parsing.values import show_duration, show_size
-from workerd.core.pools import Runner, pool_of, pools_of
+from workerd.core.pools import Runner, hook_task, pool_of, pools_of
 from workerd.linux.processes import describe_exit
 from workerd.master.launchers import Launchers
 from workerd.master.loop import Loop
@@ -104,8 +104,10 @@ class Rollout:
         self._starting.remove(worker)
         load, loaded = self.pools[worker.code.pool], worker.loaded
         if loaded:
-            # A pool may run as a user who must not get another pool's jobs.
-            others = worker.code.setup["tasks_of_others"]
+            # A pool may run as a user who must not get another pool's jobs, or hear of them.
+            code = worker.code
+            others = {hook_task(name) for name in pools_of(code.catalog) if name != code.pool}
+            others.update(code.setup["tasks_of_others"])
             load.found |= {name: each for name, each in loaded.found.items() if name not in others}
             load.found_all &= loaded.found_all
             load.missed |= loaded.missed
