@@ -80,7 +80,7 @@ class Writer:
         self.thread = threading.Thread(target=self._run, name="writer", daemon=True)
 
     def add_step(self, step: Step) -> None:
-        """For the loop, when a catalog first needs it. It may join in mid-transaction."""
+        """When it is first needed. From the loop, it may join in mid-transaction."""
         self._steps = [*self._steps, step]
         self._other_steps = [*self._other_steps, step]
 
@@ -97,6 +97,7 @@ class Writer:
         if (events := self._intake.fileno()) is not None:
             poll.register(events, select.POLLIN)
         ready: list[tuple[int, int]] = []
+        only_bell = [(self._channel.bell, select.POLLIN)]
         while True:
             self.busy_since = time.monotonic()
             stopping = self.stopping
@@ -110,8 +111,6 @@ class Writer:
                 self._offer_head_start()
             if rung or files or stopping or not takes_files or self._wait(self._other_steps) <= 0:
                 self._cycle()
-            elif self._job_steps and self._job_steps.wait() <= 0:
-                self._serve_steps(self._job_steps)
             self.busy_since = None
             if self._failing and stopping and not self._outcomes.waiting:  # nothing to lose
                 return
@@ -125,7 +124,10 @@ class Writer:
             elif self._is_short_of_space:
                 bell.poll(min(max(self._wait(self._other_steps), 0), _LONGEST_PAUSE) * 1000)
             elif (wait := self._wait(self._steps)) > 0:
+                until = time.monotonic() + min(wait, 3600)
                 ready = poll.poll(min(wait, 3600) * 1000)
+                while self._channel.steps and ready == only_bell and self._store_steps_alone(until):
+                    ready = poll.poll(max(until - time.monotonic(), 0) * 1000)
 
     @property
     def _is_short_of_space(self) -> bool:
@@ -176,28 +178,38 @@ class Writer:
             self._log.info("the store works again")
             self.problem = ""
 
-    def _collect_steps(self) -> None:
+    def _collect_steps(self) -> "JobSteps":
         if not self._job_steps:
             from workerd.master.writer.job_steps import JobSteps  # few daemons need it
 
             self._job_steps = JobSteps(self._channel, self._loop)
             self._job_steps.isolation = self._isolation
-            self._steps.insert(0, self._job_steps)
+            self.add_step(self._job_steps)
         self._job_steps.collect()
+        return self._job_steps
 
-    def _serve_steps(self, job_steps: "JobSteps") -> None:
-        """Most steps only add a row, which needs none of a transaction's other work."""
-        if job_steps.changes_jobs or not self._db:
-            self._cycle()
-            return
+    def _store_steps_alone(self, idle_until: float) -> bool:
+        """Most steps of jobs only add a row, which needs none of a transaction's other work.
+
+        Returns whether the writer can go back to its wait.
+        """
+        if self._channel.hear():
+            self._channel.ring()  # for the whole transaction that follows
+            return False
+        job_steps = self._collect_steps()
+        if time.monotonic() >= idle_until or job_steps.changes_jobs or not self._db:
+            return False
+        self.busy_since = time.monotonic()
         try:
             with self._db.writing() as now:
                 job_steps.before_claim(Transaction(self._db, self.catalog, now, self._host_id))
         except Exception as error:
             self._recover_from(error)
-        else:
-            self._isolation.committed()
-            job_steps.committed()
+            return False
+        self._isolation.committed()
+        job_steps.committed()
+        self.busy_since = None
+        return job_steps.wait() > 0
 
     def _recover_from(self, error: Exception) -> None:
         if is_outage(error) or isinstance(error, OSError):
