@@ -45,6 +45,16 @@ def test_failure_is_not_told_again_by_the_jobs_that_it_brings_down(site, mailbox
     assert [each["what"] for each in site.json("notify")["alerts"]] == ["1 job of boom failed"]
 
 
+def test_failed_child_of_a_gather_is_told_once_and_a_later_failure_is_told_too(site, mailbox):
+    gather = "import workerd; workerd.current_job().gather('kids', [{'task': 'boom'}]"
+    site.start()
+    assert site.run("evaluate", f"{gather})")["error"]["kind"] == "dependency"
+    mailbox.wait("boom failed")
+    assert [each["what"] for each in site.json("notify")["alerts"]] == ["1 job of boom failed"]
+    site.run("evaluate", f"{gather}, return_failures=True); 1 / 0")
+    mailbox.wait("1 job of evaluate failed")
+
+
 def test_task_can_have_its_own_recipients_and_arguments_are_shown_when_asked_for(site, mailbox):
     mailbox.settings["args"] = True
     site.start({"boom": {"mail": ["dba", "ann@localhost"]}}).run("boom", {"message": "order 17"})

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 
-from tests.torture import ledger
+from tests.torture import ledger, workflows
 from tests.torture.receiver import Receiver
 from tests.web.rig import Api
 
@@ -20,6 +20,7 @@ QUEUES = {
 }
 TASKS = {
     **ledger.TASKS,
+    **workflows.TASKS,
     "wait": {"call": "ledgered:wait", "concurrency": 20},
     "command": {"command": [sys.executable, "-IS", "witness.py"], "retries": 20, "backoff": 0},
     "brief": {"call": "ledgered:work"},
@@ -43,7 +44,9 @@ class Load:
         self._bad_files = []
         self._names = itertools.count()
         self._over = threading.Event()
-        self._senders = [threading.Thread(target=each) for each in (self._drop, self._post)]
+        self._workflows = workflows.Workflows(site)
+        senders = (self._drop, self._post, self._signal)
+        self._senders = [threading.Thread(target=each) for each in senders]
         self.configure(schedules={"beat": {"task": "tick", "every": "1s"}})
 
     def configure(self, **settings):
@@ -73,8 +76,9 @@ class Load:
         self.stop()
         self.configure()
         site.ask("reload")
+        self._workflows.finish()
         ledger.drain(site, 1800)  # a busy machine falls behind in a long trial
-        figures = ledger.audit(site, self.sent, kills)
+        figures = ledger.audit(site, self.sent, kills) | self._workflows.audit()
         assert not self._awaited - self.receiver.ids
         assert all(site.reply(id)["id"] == id for id in self._awaited)
         rejected = {file.name.partition(".json")[0] for file in site.rejected.iterdir()}
@@ -112,6 +116,7 @@ class Load:
             self._written_in_place: 6,
             self._fan_out: 6,
             self._with_checkpoints: 6,
+            self._workflow: 6,
             self._with_callback_and_reply: 6,
             self._with_a_child_process: 4,
             self._async: 6,
@@ -148,6 +153,9 @@ class Load:
 
     def _with_checkpoints(self):
         self.site.drop(self.job("units", count=3))
+
+    def _workflow(self):
+        self._workflows.start(self.job(self._random.choice(list(workflows.TASKS))))
 
     def _with_callback_and_reply(self):
         id = f"called-{next(self._names)}"
@@ -202,6 +210,10 @@ class Load:
         expires_at = time.time() + seconds
         late = {**self.job(task, start_by=time.monotonic() + seconds), "expires_at": expires_at}
         self.site.drop([*(self.job(task, seconds=0.01) for _ in range(6)), late])
+
+    def _signal(self):
+        while not self._over.wait(0.05):
+            self._workflows.send_signals()
 
     def _post(self):
         """A job that got no answer is sent again under its id, as the manual says."""

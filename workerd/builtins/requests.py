@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 
-from workerd.api.context import RunningJob, TurnOver
+from workerd.api.context import Fail, RunningJob, TurnOver
 from workerd.core.jsontext import encode
 
 TYPE_CHECKING = False
@@ -15,13 +15,19 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from workerd.builtins.step_requests import StepRequests
+
 
 class Requests:
     """Serves one attempt."""
 
-    def __init__(self, job: RunningJob) -> None:
+    def __init__(self, job: RunningJob, is_concurrent: bool = False) -> None:
         self._job = job
-        self.turn_over: TurnOver | None = None  # to be raised once the job has unwound
+        self._is_concurrent = is_concurrent
+        self.steps: StepRequests | None = None
+        # These are to be raised once the job has unwound:
+        self.turn_over: TurnOver | None = None
+        self.refusal: Fail | None = None  # of a step
 
     def serve(self, verb: str, rest: str = "") -> str | None:
         """The answer, if the request has one. Raises ValueError if it is a bad request."""
@@ -29,12 +35,25 @@ class Requests:
             *others, last = VERBS
             raise ValueError(f"use {', '.join(others)} or {last}")
         try:
-            return VERBS[verb](self._job, rest)
+            if verb in _OF_STEPS:
+                return "stop" if self.refusal else self._serve_step(verb, rest)
+            return _OTHERS[verb](self._job, rest)
         except TurnOver as ending:
             self.turn_over = ending
             return "stop"
+        except Fail as refusal:
+            self.refusal = refusal.with_traceback(None)
+            return "stop"
         except (TypeError, RecursionError) as error:
             raise ValueError(str(error)) from None
+
+    def _serve_step(self, verb: str, rest: str) -> str:
+        if self.steps is None:
+            from workerd.builtins.step_requests import StepRequests
+
+            self.steps = StepRequests(self._job._steps, self._is_concurrent)
+        answer: str = getattr(self.steps, verb)(rest)
+        return answer
 
 
 def _progress(job: RunningJob, rest: str) -> None:
@@ -54,10 +73,12 @@ def _checkpoint(job: RunningJob, rest: str) -> str:
     return "continue"
 
 
-VERBS: dict[str, Callable[[RunningJob, str], str | None]] = {
+_OTHERS: dict[str, Callable[[RunningJob, str], str | None]] = {
     "progress": _progress,
     "checkpoint": _checkpoint,
     "saved": lambda job, _: encode(job.saved),
     "results": lambda job, _: encode(job.results),
     "meta": lambda job, _: encode(job.meta),
 }
+_OF_STEPS = ("step", "done", "failed", "sleep", "wait_for", "gather", "reopen", "suspend")
+VERBS = (*_OTHERS, *_OF_STEPS)

@@ -67,6 +67,15 @@ class Retry extends Error {
 /** A task throws this to fail its job now, whatever retries it has left. */
 class Fail extends Error {}
 
+/** A step's function threw. `code` and `className` are its error's, which is the `cause` in the first run. */
+class StepFailed extends WorkerdError {
+  constructor({ message, class: className, code }, options) {
+    super(message, options);
+    this.className = className;
+    this.code = code;
+  }
+}
+
 /** Unwinds a task whose turn is over. A task that catches it must throw it again. */
 class TurnOver extends Error {}
 
@@ -319,12 +328,139 @@ class Job {
   async meta() {
     return JSON.parse(await this.#attempt.ask('meta'));
   }
+
+  /** Calls `run` and stores its value. In later attempts, gives that value instead. Throws StepFailed. */
+  step(name, run, ...args) {
+    return this.#attempt.steps.run(name, () => run(...args));
+  }
+
+  /** Goes on once this much time has passed since the job first came here: seconds, or text such as '3d'. */
+  sleep(name, duration) {
+    return this.#attempt.steps.wait('sleep', name, duration);
+  }
+
+  /** The value of the next signal with this name. Throws Timeout. */
+  waitFor(name, { timeout } = {}) {
+    return this.#attempt.steps.wait('wait_for', name, timeout);
+  }
+
+  /** Runs child jobs, and gives their results in order. Throws JobFailed unless told not to. */
+  gather(name, jobs, { returnFailures = false } = {}) {
+    return this.#attempt.steps.gather(name, jobs, returnFailures);
+  }
+}
+
+/** A job's steps. workerd keeps them, and says which are to run. */
+class Steps {
+  static #inside = new AsyncLocalStorage();
+  #attempt;
+  #underWay = new Set(); // promises that never reject
+  #failures = new Map(); // the number of the step that each error came from
+
+  constructor(attempt) {
+    this.#attempt = attempt;
+  }
+
+  run(name, call) {
+    return this.#ask('step', name, '', async (answer, number, text) => {
+      if (answer === 'failed') throw this.#failure(number, new StepFailed(JSON.parse(text)));
+      let value;
+      try {
+        value = Steps.#encoded(name, await Steps.#inside.run(this, call));
+      } catch (cause) {
+        if ([Retry, Snooze, Fail, TurnOver].some((kind) => cause instanceof kind)) throw cause;
+        const code = ['string', 'number'].includes(typeof cause?.code) ? cause.code : null;
+        const { message, class: className } = describe(cause);
+        const kept = { message: Buffer.from(message.slice(0, 2000)).toString(), class: className, code };
+        await this.#attempt.ask('failed', `${number} ${JSON.stringify(kept)}`);
+        throw this.#failure(number, new StepFailed(kept, { cause }));
+      }
+      await this.#attempt.ask('done', `${number} ${value}`);
+      return JSON.parse(value); // as a replay will see it
+    });
+  }
+
+  wait(verb, name, time) {
+    const text = typeof time === 'number' ? Math.max(time, 0).toFixed(6) : String(time ?? '').replace(/\s/g, ' ');
+    return this.#ask(verb, name, text, (_, number) => {
+      throw this.#failure(number, new Timeout(`the signal "${name}" did not come in time`));
+    });
+  }
+
+  gather(name, jobs, returnFailures) {
+    return this.#ask('gather', name, encode(Array.from(jobs, checkedJob), 'jobs'), (_, number, text) => {
+      const { record, results, failures } = JSON.parse(text);
+      if (record) throw this.#failure(number, new JobFailed(record));
+      for (const [index, child] of Object.entries(failures)) {
+        const error = child.state === 'succeeded' ? new ResultOmitted(child) : new JobFailed(child);
+        results[index] = this.#failure(number, error);
+        if (!returnFailures) throw error;
+      }
+      return results;
+    });
+  }
+
+  /** So that the next attempt goes on from the steps that `error` came from. */
+  reopenCausesOf(error) {
+    const causes = new Set([error]);
+    for (const each of causes) {
+      if (each instanceof Error) causes.add(each.cause);
+      if (each instanceof AggregateError) each.errors.forEach((member) => causes.add(member));
+    }
+    const numbers = new Set(Array.from(causes, (each) => this.#failures.get(each)).filter(Boolean));
+    for (const number of numbers) this.#attempt.tell('reopen', number);
+  }
+
+  /** The stored value; or else what `otherwise` makes of the answer's word, number and JSON. */
+  #ask(verb, name, more, otherwise) {
+    if (Steps.#inside.getStore() === this) {
+      throw new WorkerdError(`"${name}" is inside another step, which a replay would skip; move it out`);
+    }
+    const exchange = this.#exchange(verb, `${JSON.stringify(String(name))} ${more}`, otherwise);
+    const settled = exchange.catch(() => {}).then(() => this.#underWay.delete(settled));
+    this.#underWay.add(settled);
+    const value = exchange.then((outcome) => (outcome ? outcome.value : this.#endTurn()));
+    value.catch(() => {}); // the turn may end before the task has come to await it
+    return value;
+  }
+
+  /** Null if the job must wait. */
+  async #exchange(verb, request, otherwise) {
+    const answer = await this.#attempt.ask(verb, request);
+    if (answer === 'wait') return null;
+    if (answer.startsWith('done ')) return { value: JSON.parse(answer.slice('done '.length)) };
+    const [, word, number, text] = /^(\S+) (\d+) ?(.*)/s.exec(answer);
+    return { value: await otherwise(word, number, text) };
+  }
+
+  /** Throws TurnOver, once the job's other branches have got as far as they can. */
+  async #endTurn() {
+    do {
+      await Promise.all(this.#underWay);
+      await new Promise(setImmediate);
+    } while (this.#underWay.size);
+    return this.#attempt.ask('suspend');
+  }
+
+  #failure(number, error) {
+    this.#failures.set(error, number);
+    return error;
+  }
+
+  static #encoded(name, value) {
+    try {
+      return encode(value, 'value');
+    } catch (error) {
+      throw new Fail(`the step "${name}" ran, but its value cannot be kept: ${error.message}`);
+    }
+  }
 }
 
 /** A running job's side of the protocol. */
 class Attempt {
   #number;
   #controller;
+  #steps;
   #asked = []; // the requests that wait for their answers, in order
   hasEnded = false;
 
@@ -335,6 +471,10 @@ class Attempt {
 
   get controller() {
     return (this.#controller ??= new AbortController());
+  }
+
+  get steps() {
+    return (this.#steps ??= new Steps(this));
   }
 
   /** What a timer says after its job's end is dropped. */
@@ -430,6 +570,7 @@ class Worker {
     try {
       attempt.end(...await current.run(attempt, () => this.#runInHook(attempt.job, order.call)));
     } catch (error) {
+      attempt.steps.reopenCausesOf(error);
       attempt.end('error', JSON.stringify(describe(error)));
     }
     this.#running.delete(number);
@@ -792,6 +933,6 @@ function now() {
 }
 
 module.exports = {
-  Client, Handle, serve, currentJob, Retry, Snooze, Fail, TurnOver,
+  Client, Handle, serve, currentJob, Retry, Snooze, Fail, StepFailed, TurnOver,
   WorkerdError, InvalidJob, Unreachable, Timeout, Rejected, JobFailed, ResultOmitted,
 };

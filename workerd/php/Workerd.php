@@ -180,7 +180,8 @@ final class Client
         return $this->submit("workerd.$verb", $args, reply: $this->route instanceof Spool);
     }
 
-    private static function checked(mixed $job): array
+    /** @internal */
+    public static function checked(mixed $job): array
     {
         if (!is_array($job) || !is_string($job['task'] ?? null) || $job['task'] === '') {
             throw new InvalidJob("a job must be an array that names its task: ['task' => 'NAME']");
@@ -336,6 +337,8 @@ final class Job
     /** @internal */
     public static ?self $current = null;
 
+    private ?Steps $steps = null;
+
     /** @internal $number is what a Worker's lines call the job; a command has none. */
     public function __construct(
         public readonly string $id,
@@ -392,6 +395,41 @@ final class Job
         return Json::decode($this->ask('meta'));
     }
 
+    /** Calls $function and stores its value. In later attempts, gives that value instead. */
+    public function step(string $name, callable $function, mixed ...$args): mixed
+    {
+        return $this->steps()->run($name, fn () => $function(...$args));
+    }
+
+    /** Goes on once this much time has passed since the job first came here. */
+    public function sleep(string $name, int|float|string $duration): void
+    {
+        $this->steps()->wait('sleep', $name, $duration);
+    }
+
+    /** The value of the next signal with this name. Throws Timeout. */
+    public function waitFor(string $name, int|float|string|null $timeout = null): mixed
+    {
+        return $this->steps()->wait('wait_for', $name, $timeout);
+    }
+
+    /** Runs child jobs, and gives their results in order. Throws JobFailed unless told not to. */
+    public function gather(string $name, iterable $jobs, bool $returnFailures = false): array
+    {
+        return $this->steps()->gather($name, $jobs, $returnFailures);
+    }
+
+    /** @internal The attempt ends with $error. */
+    public function failWith(\Throwable $error): void
+    {
+        $this->steps?->reopenCausesOf($error);
+    }
+
+    private function steps(): Steps
+    {
+        return $this->steps ??= new Steps($this->ask(...));
+    }
+
     /** Ends the job with $result. A command needs `result: json`, and must print nothing else. */
     public function finish(mixed $result): never
     {
@@ -425,6 +463,142 @@ final class Job
             $this->number === null ? exit(0) : throw new Finished(null);
         }
         return $answer;
+    }
+}
+
+/** @internal A job's steps. workerd keeps them, and says which are to run. */
+final class Steps
+{
+    private bool $isInside = false;
+    /** @var \WeakMap<\Throwable, string> the number of the step that each exception came from */
+    private \WeakMap $failures;
+
+    public function __construct(private readonly \Closure $ask)
+    {
+        $this->failures = new \WeakMap();
+    }
+
+    public function run(string $name, \Closure $function): mixed
+    {
+        [$answer, $rest] = $this->begin('step', $name);
+        if ($answer === 'done') {
+            return Json::decode($rest);
+        }
+        if ($answer === 'failed') {
+            [$number, $error] = explode(' ', $rest, 2);
+            throw $this->failure($number, self::rebuilt(Json::decode($error)));
+        }
+        $this->isInside = true;
+        try {
+            $value = self::encoded($name, $function());
+        } catch (Finished|Snooze $ending) {
+            throw $ending;
+        } catch (\Throwable $error) {
+            ($this->ask)('failed', "$rest " . Json::lossy(self::described($error)));
+            throw $this->failure($rest, $error);
+        } finally {
+            $this->isInside = false;
+        }
+        ($this->ask)('done', "$rest $value");
+        return Json::decode($value); // as a replay will see it
+    }
+
+    public function wait(string $verb, string $name, int|float|string|null $time): mixed
+    {
+        $time = is_int($time) || is_float($time) ? sprintf('%.6F', max($time, 0)) : $time;
+        [$answer, $rest] = $this->begin($verb, $name, $time ?? '');
+        if ($answer === 'timeout') {
+            throw $this->failure($rest, new Timeout("the signal \"$name\" did not come in time"));
+        }
+        return Json::decode($rest);
+    }
+
+    public function gather(string $name, iterable $jobs, bool $returnFailures): array
+    {
+        $children = array_map(Client::checked(...), array_values([...$jobs]));
+        [$answer, $rest] = $this->begin('gather', $name, Json::encode($children, 'jobs'));
+        if ($answer === 'done') {
+            return Json::decode($rest);
+        }
+        [$number, $text] = explode(' ', $rest, 2);
+        $outcome = Json::decode($text);
+        $results = $outcome['results'] ?? throw $this->failure($number, new JobFailed($outcome['record']));
+        foreach ($outcome['failures'] as $index => $record) {
+            $error = $record['state'] === 'succeeded' ? new ResultOmitted($record) : new JobFailed($record);
+            $results[$index] = $this->failure($number, $error);
+            if (!$returnFailures) {
+                throw $error;
+            }
+        }
+        return $results;
+    }
+
+    /** So that the next attempt goes on from the steps that $error came from. */
+    public function reopenCausesOf(\Throwable $error): void
+    {
+        $numbers = [];
+        for ($cause = $error; $cause; $cause = $cause->getPrevious()) {
+            $numbers[] = $this->failures[$cause] ?? null;
+        }
+        try {
+            foreach (array_unique(array_filter($numbers)) as $number) {
+                ($this->ask)('reopen', $number);
+            }
+        } catch (Finished) { // workerd no longer listens to this attempt
+        }
+    }
+
+    /** The answer's first word, and its rest. */
+    private function begin(string $verb, string $name, string $more = ''): array
+    {
+        if ($this->isInside) {
+            throw new \LogicException("\"$name\" is inside another step, which a replay would skip; move it out");
+        }
+        return explode(' ', ($this->ask)($verb, Json::encode($name, 'name') . ' ' . strtr($more, "\n", ' ')), 2);
+    }
+
+    private function failure(string $number, \Throwable $error): \Throwable
+    {
+        $this->failures[$error] = $number;
+        return $error;
+    }
+
+    private static function encoded(string $name, mixed $value): string
+    {
+        try {
+            return Json::encode($value, 'value');
+        } catch (InvalidJob $error) {
+            throw new Fail("the step \"$name\" ran, but its value cannot be kept: {$error->getMessage()}");
+        }
+    }
+
+    private static function described(\Throwable $error): array
+    {
+        return [
+            'message' => get_debug_type($error) . ": {$error->getMessage()}",
+            'classes' => [$error::class, ...array_values(class_parents($error))],
+            'properties' => ['message' => $error->getMessage(), 'code' => $error->getCode()]
+                + array_filter(get_object_vars($error), fn ($each) => $each === null || is_scalar($each)),
+        ];
+    }
+
+    /** Of its own class; or of the nearest parent, if new code no longer has that. */
+    private static function rebuilt(array $kept): \Throwable
+    {
+        foreach ($kept['classes'] ?? [] as $class) {
+            try {
+                $error = (new \ReflectionClass($class))->newInstanceWithoutConstructor();
+                foreach ($kept['properties'] as $name => $value) {
+                    if (property_exists($class, $name)) {
+                        (new \ReflectionProperty($class, $name))->setValue($error, $value);
+                    }
+                }
+                return $error;
+            } catch (\Throwable) {
+                continue;
+            }
+        }
+        return new \RuntimeException($kept['message']);
     }
 }
 
@@ -515,6 +689,7 @@ final class Worker
             try {
                 [$ending, $value] = $this->attempt(Json::decode($order));
             } catch (\Throwable $error) {
+                Job::$current?->failWith($error);
                 [$ending, $value] = ['error', Json::lossy(self::describe($error))];
                 unset($error); // its trace may hold the job's objects
             }

@@ -27,7 +27,8 @@ class Run:
         self.timeout = timeout
         self.ending: Ending | None = None  # what the master is ending it as
         self.ending_since = math.inf
-        self.has_saved_step = False
+        self._has_saved_step = False
+        self._fails_by_gather = False
         self._waits: bool | None = None  # once it is unwinding at a step: whether to wait there
         self._pid = pid
         self._output = Output(output_limit)
@@ -76,9 +77,12 @@ class Run:
         self._reported_at = self._reported_at or 0.0
         return report
 
-    def report_step(self, saves: bool) -> ProgressReport:
+    def note_step(self, action: str, kind: str) -> ProgressReport | None:
         """A job is stored as running with its first step, so that a crash counts the attempt."""
-        self.has_saved_step = saves
+        self._fails_by_gather |= action == "reopened" and kind == "gather"
+        if action == "read" or self._has_saved_step:
+            return None
+        self._has_saved_step = action != "wait"
         return self._report()
 
     def suspend(self, attempt: int, waits: bool) -> None:
@@ -118,4 +122,6 @@ class Run:
             outcome.error, outcome.retry, outcome.delay, outcome.next_args = _decode_body(body)
             if outcome.error and outcome.error.kind == "timeout":
                 outcome.ending = Ending.TIMEOUT
+            elif outcome.error and self._fails_by_gather:  # the cause is reported for the child
+                outcome.error.kind = "dependency"
         return outcome

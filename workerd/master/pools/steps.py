@@ -42,10 +42,8 @@ class StepRelay:
                 worker.tell(wire.STEP_ANSWERS, 0, [(number, STALE, None)])
                 continue
             run = worker.run_of(ticket)
-            call = _Call(ticket, request, worker=worker, run=run, number=number)
-            if request.action != "read" and not run.has_saved_step:
-                call.report = run.report_step(saves=request.action != "wait")
-            calls.append(call)
+            report = run.note_step(request.action, request.kind)
+            calls.append(_Call(ticket, request, report, worker=worker, run=run, number=number))
         self._channel.post_steps(calls)
 
     def _answer(self, answered: "list[tuple[_Call, Answer]]") -> None:

@@ -29,7 +29,7 @@ class Offer:
         hello = {"tasks": calls, "discover": setup["discover"], "check": setup["only_load"]}
         program.send("hello", lines.VERSION, encode(hello))
         ready = _ready(program)
-        self._concurrent = ready.get("concurrent", False)
+        self.is_concurrent = ready.get("concurrent", False)
         for call in ready.get("found", []):
             self._add_found(str(call))
         refused = {name: str(text) for name, text in ready.get("problems", {}).items()}
@@ -51,7 +51,7 @@ class Offer:
             self.problems.append(f"{self._setup['worker_place']}: {problem}")
 
     def _add(self, name: str, settings: dict[str, Any], problem: str) -> None:
-        if not problem and settings["concurrency"] > 1 and not self._concurrent:
+        if not problem and settings["concurrency"] > 1 and not self.is_concurrent:
             problem = "concurrency: this worker runs one job at a time; raise its pool's size"
         if problem:
             place = settings["place"] or self._setup["file"]

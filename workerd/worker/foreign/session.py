@@ -37,8 +37,8 @@ def broke_protocol(cause: object) -> Ended:
 class Attempt:
     __slots__ = ("broken", "deadline", "requests", "started", "timed_out", "timeout")
 
-    def __init__(self, job: RunningJob, timeout: float) -> None:
-        self.requests = Requests(job)
+    def __init__(self, job: RunningJob, timeout: float, is_concurrent: bool) -> None:
+        self.requests = Requests(job, is_concurrent)
         self.timeout = timeout
         self.started = monotonic()
         self.deadline = self.started + timeout
@@ -62,7 +62,7 @@ class Session:
         seq, id, name, args, attempt, context, _ = order
         task = self.offer.tasks[name]
         job = RunningJob(self._link, seq, id, name, attempt, context)
-        self.running[seq] = Attempt(job, task["timeout"])
+        self.running[seq] = Attempt(job, task["timeout"], self.offer.is_concurrent)
         if task["args"]:
             positional, named = spread(json.loads(args))
             args = encode(pack(positional, named | task["args"]))
@@ -131,8 +131,8 @@ class Session:
         return kind, seq, body, attempt.started
 
     def _outcome(self, attempt: Attempt, verb: str, rest: str) -> tuple[int, bytes]:
-        if attempt.broken:
-            return failure(attempt.broken)
+        if error := attempt.broken or attempt.requests.refusal:
+            return failure(error)
         if verb == "result":
             if attempt.requests.turn_over:
                 return end_of_turn(attempt.requests.turn_over, None)

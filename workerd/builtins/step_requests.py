@@ -1,0 +1,131 @@
+"""Steps for a job in another language. The journal decides; this only puts it into lines."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from time import monotonic
+
+from workerd.api.steps.values import seconds_of
+from workerd.core.jsontext import encode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from workerd.api.steps.history import Ending
+    from workerd.api.steps.journal import Exchange
+    from workerd.api.steps.workflow import Workflow
+    from workerd.core.steps import Key, State
+
+_MOST_ERROR = 16_000  # characters
+
+
+class StepRequests:
+    """Serves one attempt. Each method takes the rest of a request's line, and gives its answer.
+
+    A step that is to run, or has failed, gets a number, by which later requests name it.
+    """
+
+    def __init__(self, workflow: Workflow, is_concurrent: bool) -> None:
+        self._workflow = workflow
+        self._journal = workflow.journal
+        self._is_concurrent = is_concurrent
+        self._numbers = itertools.count(1)
+        self._running: dict[str, tuple[Key, float]] = {}  # with its start
+        self._failed: dict[str, Key] = {}
+        self._latest = ""  # the number of the step that was last spoken of, if it has one
+
+    def step(self, rest: str) -> str:
+        name, more = _split_name(rest)
+        if more:
+            raise ValueError("write: step NAME, with the name as a JSON string if it has spaces")
+        key = self._workflow.key("step", name)
+        if ending := self._journal.stored(key):
+            return self._answer(key, ending)
+        if not self._journal.may_begin():
+            return self._not_now()
+        self._latest = str(next(self._numbers))
+        self._running[self._latest] = (key, monotonic())
+        return f"run {self._latest}"
+
+    def done(self, rest: str) -> str:
+        number, _, value = rest.strip().partition(" ")
+        self._finish(number, "succeeded", json.loads(value or "null"))
+        return "continue"
+
+    def failed(self, rest: str) -> str:
+        number, _, value = rest.strip().partition(" ")
+        error = json.loads(value or "null")
+        if not (isinstance(error, dict) and isinstance(error.get("message"), str)):
+            raise ValueError('write: failed STEP {"message": "TEXT"}')
+        if len(value) > _MOST_ERROR:
+            error = {"class": error.get("class"), "message": error["message"][: _MOST_ERROR // 8]}
+        self._failed[number] = self._finish(number, "failed", error)
+        return "continue"
+
+    def sleep(self, rest: str) -> str:
+        name, time = _split_name(rest)
+        seconds, key = seconds_of(time), self._workflow.key("sleep", name)
+        return self._wait(key, self._journal.wait(key, seconds))
+
+    def wait_for(self, rest: str) -> str:
+        name, timeout = _split_name(rest)
+        seconds, key = seconds_of(timeout) if timeout else None, self._workflow.key("signal", name)
+        return self._wait(key, self._journal.wait(key, seconds))
+
+    def gather(self, rest: str) -> str:
+        name, text = _split_name(rest)
+        if not isinstance(jobs := json.loads(text), list):
+            raise ValueError("write: gather NAME [JOB, ...]")
+        key = self._workflow.key("gather", name)
+        return self._wait(key, self._journal.gather(key, encode(jobs)))
+
+    def reopen(self, rest: str) -> str:
+        if (key := self._failed.pop(rest.strip(), None)) is None:
+            raise ValueError("no step with that number has failed")
+        self._journal.run(self._journal.reopen(key))
+        return "continue"
+
+    def suspend(self, rest: str) -> str:
+        raise self._journal.end_turn()
+
+    def on_exit_with_error(self) -> None:
+        """A command that fails just after a step did has failed because of it."""
+        if self._latest in self._failed:
+            self.reopen(self._latest)
+
+    def _finish(self, number: str, state: State, value: object) -> Key:
+        if number not in self._running:
+            raise ValueError("no step with that number is running")
+        journal, (key, began) = self._journal, self._running.pop(number)
+        journal.run(journal.save(key, state, journal.checked(key, value), monotonic() - began))
+        self._latest = number
+        return key
+
+    def _wait(self, key: Key, exchange: Exchange[Ending | None]) -> str:
+        ending = self._journal.stored(key) or self._journal.run(exchange)
+        return self._answer(key, ending) if ending else self._not_now()
+
+    def _not_now(self) -> str:
+        """A concurrent program may have other steps under way, so it says when its turn ends."""
+        if self._is_concurrent:
+            return "wait"
+        raise self._journal.end_turn()
+
+    def _answer(self, key: Key, ending: Ending) -> str:
+        state, value = ending
+        self._latest = ""
+        if state == "succeeded":
+            return f"done {value}"
+        self._latest = str(next(self._numbers))
+        self._failed[self._latest] = key
+        return f"failed {self._latest} {value}" if state == "failed" else f"timeout {self._latest}"
+
+
+def _split_name(rest: str) -> tuple[str, str]:
+    """A name is one word, or a JSON string."""
+    rest = rest.strip()
+    if rest.startswith('"'):
+        name, end = json.JSONDecoder().raw_decode(rest)
+        return name, rest[end:].strip()
+    name, _, more = rest.partition(" ")
+    return name, more.strip()
