@@ -88,6 +88,17 @@ def test_signal_is_stored_once_under_its_id(client, api):
     assert [each["outcome"] for each in api.site.show(job.id)["refusals"]] == ["ignored"]
 
 
+def test_a_signal_reaches_a_workflow_whose_id_is_used_anew(client, name):
+    code = """
+job = workerd.current_job()
+result = job.gather("children", [{"task": "echo", "args": job.wait_for("go")}])
+"""
+    for value in range(2):
+        job = client.submit("evaluate", [code], id=name, replace=True, reply=True)
+        job.signal("go", value)
+        assert job.result(30) == [value]
+
+
 def test_a_refusal_shows_in_the_handle_the_job_and_the_metrics(client, api):
     site = api.site
     before = site.metric("workerd_refusals_total", verb="cancel", outcome="refused")

@@ -169,6 +169,16 @@ def test_putting_a_schedule_again_keeps_its_place_owner_and_pause(db, host):
     assert run_time.page(db, "", 1)[0].state.skipped == {"paused": 1}
 
 
+def test_a_run_time_schedule_obeys_the_catalogs_policy(db, host):
+    put = verb("put_schedule", name="s", **MINUTELY)
+    send(host, put)
+    host.schedules.catalog.tasks["echo"].submit = False
+    host.schedules = Schedules(host.schedules.catalog)
+    assert "`submit: false`" in send(host, put)[0]
+    tick(host, 60)
+    assert ticks(db) == []
+
+
 def test_a_tick_whose_task_has_left_the_catalog_is_counted_and_the_schedule_stays(db, host):
     send(host, verb("put_schedule", name="s", **MINUTELY))
     catalog = host.schedules.catalog

@@ -8,6 +8,7 @@ import pytest
 FILES = [
     "tests/cli/test_commands.py",
     "tests/cli/test_tenants.py",
+    "tests/client/test_verbs.py",
     "tests/master/test_callback_delivery.py",
     "tests/master/test_lock_followers.py",
     "tests/master/test_long_jobs.py",

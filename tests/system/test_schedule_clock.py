@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import pytest
 
+import workerd
 from tests.rig import until
 
 PERIOD = 0.2
@@ -54,6 +55,7 @@ def test_clock_step_repeats_no_daily_job_and_neither_stalls_nor_bursts(site, ste
     schedules["daily"] = stamping("daily", cron=f"{daily:%S %M %H} * * *")
     began = time.monotonic()
     site.start({"hold": {"timeout": "10m"}}, 3, env=env, timezone="UTC", schedules=schedules)
+    workerd.Client(site.spool).schedules.put("put", **stamping("put", every=1, missed="run_once"))
     held = site.wait(site.submit("hold"), "running")["id"]
 
     step_to(daily.timestamp() - 2)
@@ -65,7 +67,7 @@ def test_clock_step_repeats_no_daily_job_and_neither_stalls_nor_bursts(site, ste
 
     assert site.show(held)["state"] == "running"
     assert len(stamps(site, "daily")) == 1
-    for name, period in (("every", PERIOD), ("cron", 1)):
+    for name, period in (("every", PERIOD), ("cron", 1), ("put", 1)):
         times = sorted(stamps(site, name))
         assert max(b - a for a, b in pairwise([*times, time.monotonic()])) < period + 3
         assert len(times) <= (times[-1] - began) / period + 8

@@ -60,7 +60,7 @@ class Every(Struct, frozen=True):
 
     def _index(self, moment: float) -> int:
         index = (round(moment * 1000) - self.phase) // self.period
-        return index - (self._tick(index) > moment)
+        return index - 1 if self._tick(index) > moment else index
 
     def _tick(self, index: int) -> float:
         return (self.phase + index * self.period) / 1000
@@ -153,9 +153,8 @@ def decide(
         made_up = min(missed, schedule.max_missed)
     elif schedule.missed == "run_once" and missed == due:  # else a tick that is on time serves
         made_up = 1
-    wanted = (
-        [first] if due == 1 else _latest(timetable, cursor.at, now, due - missed + made_up or 1)
-    )
+    count = max(due - missed + made_up, 1)  # the cursor needs the last tick in any case
+    wanted = [first] if due == 1 else _latest(timetable, cursor.at, now, count)
     moved = replace(cursor, at=wanted[-1])
     if paused:
         return Decision(moved, [], {Skip.PAUSED: due})

@@ -119,13 +119,17 @@ class Validator:
         job.priority = given.pop("priority", job.priority)
         if "queue" in given:
             job.queue = _name_in(self._queues, "queue", given.pop("queue"))
-        job.unique_key, job.lock_key = given.pop("unique", None), given.pop("lock", None)
+        job.unique_key = given.pop("unique", None)
+        job.lock_key = given.pop("lock", None)
         job.tenant = given.pop("tenant", None)
         if not given:
             return
         get = given.get
         job.notes = notes = Notes(
-            get("reply", False), "", get("after"), get("callback"), get("meta")
+            reply=get("reply", False),
+            after=get("after"),
+            callback=get("callback"),
+            meta=get("meta"),
         )
         if get("replace"):
             notes.revision = get("revision") or new_id()

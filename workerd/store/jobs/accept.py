@@ -43,11 +43,11 @@ def _runs_after(job: Job) -> bool:
 def _store_plain(tx: Transaction, jobs: list[Job]) -> None:
     now = tx.now
     for seq, job in enumerate(jobs, tx.numbers(len(jobs))):
-        job.seq, job.due_at = seq, now
+        job.seq = seq
+        job.due_at = now
     rows.insert_plain(tx.db, jobs, now)
-    for queue, count in ready_queue.join(
-        tx.db, jobs, tx.numbers, tx.catalog.lanes, front=False
-    ).items():
+    joined = ready_queue.join(tx.db, jobs, tx.numbers, tx.catalog.lanes, front=False)
+    for queue, count in joined.items():
         tx.tally[State.QUEUED, queue] += count
     tx.accepted += len(jobs)
 

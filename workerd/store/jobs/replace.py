@@ -25,7 +25,7 @@ _IS_AWAITED = f"""
     ) LIMIT 1
 """
 _MOVE_SIGNALS = "UPDATE signals SET seq = ? WHERE seq = ?"
-_CHILDREN = "SELECT seq, id FROM jobs WHERE parent IN ?"
+_CHILDREN = "SELECT seq, id, parent FROM jobs WHERE parent IN ?"
 
 
 def replaces(job: Job) -> bool:
@@ -156,16 +156,14 @@ def _pass_id_on(tx: Transaction, old: Job, job: Job) -> None:
 def _store_new_ids(tx: Transaction, renamed: list[Renamed]) -> None:
     """Children's ids begin with their parent's, and the new job's children will need them."""
     rows = [(old.seq, old.id) for old, _ in renamed]
-    for old, former in renamed:
-        parents = [old.seq] if old.attempts else []
-        while parents:
-            children = tx.db.rows(_CHILDREN, parents)
-            parents = [seq for seq, _ in children]
-            rows += [
-                (seq, old.id + id.removeprefix(former))
-                for seq, id in children
-                if id.startswith(f"{former}@")
-            ]
+    parents = {old.seq: (old, former) for old, former in renamed if old.attempts}
+    while parents:
+        children = {}
+        for seq, id, parent in tx.db.rows(_CHILDREN, list(parents)):
+            old, former = children[seq] = parents[parent]
+            if id.startswith(f"{former}@"):
+                rows.append((seq, old.id + id.removeprefix(former)))
+        parents = children
     tx.db.update("jobs", ("seq", "id"), rows)
     for seq, id in rows:
         if seq in tx.loaded:
