@@ -47,7 +47,7 @@ class Scheduler(Step):
     def __init__(self) -> None:
         self.open = True  # a daemon that drains makes no more jobs
         self._boot: str | None = clocks.boot_id()  # until the first commit
-        self._started = time.monotonic()
+        self._watching_since = time.monotonic()
         self._schedules: Schedules | None = None
         self._adopted = False
         self._next: dict[str, float] = {}  # by the store's clock
@@ -97,6 +97,8 @@ class Scheduler(Step):
             run_time.bring_forward(tx.db, tx.now)
             self._first_run_time = tx.now
         self._last_now = tx.now
+        if step > 0 and not tx.db.shared:  # no tick that it has jumped is on time
+            self._watching_since = time.monotonic() - _STEP
         names, refused = self._take_due(tx, stepped=bool(step))
         if names or refused or self._first_run_time <= tx.now:
             self._tick(tx, self._schedules, [*names, *refused], refused, step)
@@ -109,7 +111,7 @@ class Scheduler(Step):
         refused: dict[str, str],
         step: float,
     ) -> None:
-        since = tx.now - (time.monotonic() - self._started)
+        since = tx.now - (time.monotonic() - self._watching_since)
         if tx.db.shared:
             # Other hosts were watching too; and each would apply a step again.
             since, step = since - _STEP, 0

@@ -40,7 +40,7 @@ def _is_repeat(first: Job, job: Job) -> bool:
 def make_room(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> list[Renamed]:
     """An outdated job that is itself among `jobs` is only marked, to be stored as cancelled.
 
-    Returns the stored jobs that have given up their ids, for `hand_over`.
+    Returns the stored jobs that have given up their ids before their start, for `hand_over`.
     """
     newer = list(filter(replaces, jobs))
     if not newer:
@@ -70,14 +70,15 @@ def make_room(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> list
             holders[name].append(job)
     renamed = [(old, id) for old, id in renamed if old.seq]
     _store_new_ids(tx, renamed)
+    stored = {old.seq: old for old in outdated if old.seq}
     # One that a worker turns out to have started runs on, and its replacement runs too.
-    withdraw_jobs(tx, [old for old in outdated if old.seq])
-    return renamed
+    withdraw_jobs(tx, list(stored.values()))
+    return [(old, id) for old, id in renamed if old.seq in stored]
 
 
 def hand_over(tx: Transaction, renamed: list[Renamed]) -> None:
     """Once the new jobs are stored, they get the signals of those that never started."""
-    older = {id: old for old, id in renamed if noted(old).replaced and noted(old).signals}
+    older = {id: old for old, id in renamed if noted(old).signals}
     for id, job in tx.by_id(older).items():
         noted(job).signals = noted(older[id]).signals
         tx.touch(job)
