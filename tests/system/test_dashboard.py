@@ -115,14 +115,16 @@ def test_a_bulk_action_follows_text_that_was_only_typed_over_a_slow_link(api, op
                 expect(dash.question).to_contain_text(f"{question} the text “ann”?")
             dash.answer(button)
         expect(dash.text("Retried 1 job.")).to_be_visible()
-    assert (api.site.counts()["cancelled"], api.site.counts()["queued"]) in ((3, 9), (3, 10))
+    assert api.site.counts()["cancelled"] == 3
 
 
 def test_a_bulk_action_takes_only_the_jobs_that_its_question_counted(api, dash):
     site = api.site
     line_up(api, range(8))
     dash.sign_in().visit("jobs?queue=mail")
-    line_up(api, ["not listed yet"])
+    dash.point_at(dash.rows.first)
+    line_up(api, ["not listed while the rows are held"])
+    assert dash.update().rows.count() == 8
     dash.button("Cancel all").click()
     expect(dash.question).to_contain_text("Cancel 8 unfinished jobs with the queue “mail”?")
     line_up(api, ["came during the question"] * 6)

@@ -126,13 +126,13 @@ def test_search_finds_what_a_page_shows_and_says_what_it_could_not_read(api):
         "large": ("echo", "." * 5000 + "needle"),
         "larger": ("echo", "." * 50_000 + "needle"),
         "bare": ("echo", None),
-        "lines": ("boom", "\x1b[31mred\x1b[0m alert\n  then more"),
+        "lines": ("boom", "\x1b[31mred\x1b[0m alert\n  then:\nmore"),
     }
     for id, (task, args) in jobs.items():
         run(api, task, args, id=id, tenant="sought")
     for text in ('{"city":"århus","n":[1.0,2]', '"n": [ 1.0,', "C:\\new", '"C:\\\\new"'):
         assert find(text) == (["spaced"], 0), text
-    for text in ("red alert | then more", "ValueError: red", "alert then", "boom"):
+    for text in ("red alert | then: | more", "ValueError: red", "alert then", "boom"):
         assert find(text) == (["lines"], 0), text
     for text in ("kind", "exception", "null", "u00c5", "tasks.py", "redalert", "\\u0000"):
         assert find(text) == ([], 0), text

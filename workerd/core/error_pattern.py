@@ -5,7 +5,8 @@ from functools import lru_cache
 from http import HTTPStatus
 
 _BLANK = "…"
-_LONGEST_LINE = 300
+_MOST_READ = 1000  # of a line
+_MOST_KEPT = 300
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 # In these, what is quoted or dotted is a name in the code, and so a part of the cause.
 _NAMES_CODE = re.compile(r"(Attribute|Import|Key|ModuleNotFound|Name|Type|UnboundLocal)Error: ")
@@ -81,4 +82,5 @@ def _of_line(line: str) -> str:
         is_name = part["quoted"] or _FILE_OR_HOST.search(text)
         return _BLANK if is_name and not names_code else text
 
-    return _BLANKS.sub(_BLANK, " ".join(_PART.sub(blanked, line).split()))[:_LONGEST_LINE]
+    words = _PART.sub(blanked, line[:_MOST_READ]).split()
+    return _BLANKS.sub(_BLANK, " ".join(words))[:_MOST_KEPT]

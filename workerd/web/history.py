@@ -7,6 +7,7 @@ import time
 from collections import deque
 
 import msgspec
+from msgspec import msgpack
 
 from workerd.core.activity import Activity, Totals, activity_between
 from workerd.core.errors import NotRunning
@@ -15,6 +16,7 @@ from workerd.web.link import Link
 PERIOD = 2
 LONGEST_SPAN = 3600
 _MOST_POINTS = 150
+_decode = msgpack.Decoder(Totals).decode
 
 
 class Point(Activity):
@@ -25,13 +27,14 @@ class Point(Activity):
 
 class History:
     def __init__(self) -> None:
-        self._readings: deque[Totals] = deque(maxlen=LONGEST_SPAN // PERIOD + 1)
+        # Encoded, since an hour of them would take tens of megabytes as objects.
+        self._readings: deque[bytes] = deque(maxlen=LONGEST_SPAN // PERIOD + 1)
         self._taken = 0
 
     async def record(self, link: Link) -> None:
         with contextlib.suppress(NotRunning):
             while True:
-                self._readings.append(msgspec.convert(await link.ask("activity"), Totals))
+                self._readings.append(msgpack.encode(await link.ask("activity")))
                 self._taken += 1
                 await asyncio.sleep(PERIOD)
 
@@ -41,7 +44,9 @@ class History:
         offset = time.time() - time.monotonic()
         start = time.monotonic() - span
         numbered = enumerate(self._readings, self._taken - len(self._readings))
-        edges = [each for number, each in numbered if number % stride == 0]
+        kept = [each for number, each in numbered if number % stride == 0]
+        most = int(span / PERIOD / stride) + 3  # readings are at least PERIOD apart
+        edges = map(_decode, kept[-most:])
         return [
             Point(**msgspec.structs.asdict(activity_between(a, b)), at=round(b.at + offset, 1))
             for a, b in itertools.pairwise(edges)

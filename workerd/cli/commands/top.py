@@ -19,7 +19,7 @@ from workerd.cli.commands.status import describe
 from workerd.cli.locate import running_catalog_of
 from workerd.core.activity import Activity, Totals, activity_between
 from workerd.core.catalog import Catalog
-from workerd.core.errors import NotRunning, StoreError, UsageError
+from workerd.core.errors import StoreError, UsageError, WorkerdError
 from workerd.core.parsing import values
 from workerd.operate import ask
 from workerd.store.queries import search
@@ -94,7 +94,7 @@ def _follow(watch: Watch, reading: dict[str, Any], interval: float) -> None:
                 return
             try:
                 parts = _screen(watch.read(), watch.recent)
-            except NotRunning as error:  # it may be restarting
+            except WorkerdError as error:  # it may be restarting, or stalled
                 parts = [output.cell(error)]
 
 

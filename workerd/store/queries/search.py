@@ -35,6 +35,9 @@ _ARGS = """
     ELSE args END
 """
 _LARGE_ARGS = f"SELECT substr(args, 1, {MOST_SEARCHED}) FROM payloads WHERE seq = ?"
+# These spare Python most rows. Large arguments lie apart, and a colour may split a word.
+_HAS_CLUE = "lower(id || task || coalesce(args, '') || coalesce(error, '')) LIKE lower(?)"
+_UNCLEAR = "size IS NOT NULL OR error LIKE '%u001b%'"
 # A job that runs again still has the error of its last attempt, which is not shown.
 _ERROR = "CASE WHEN state <> 'running' THEN error END"
 
@@ -167,7 +170,7 @@ class Scan:
     def _walk(self, most: int, limit: int, with_texts: bool) -> Iterator[tuple[int, Row | None]]:
         """Each row that SQL lets pass, with its seq; and None, with the end of each window."""
         db = self._reader.db
-        walk, test = _plan(self._search, few=most <= _FEW)
+        walk, test = _plan(self._search, self._text, few=most <= _FEW)
         columns = "seq"
         if with_texts:
             columns += f", id, task, finished_at, {_ERROR}, size, {_ARGS if self._text else 'NULL'}"
@@ -230,7 +233,7 @@ def _listed(row: Row) -> Listed:
     return Listed(**msgspec.structs.asdict(record), omitted=omitted)
 
 
-def _plan(search: Search, few: bool) -> tuple[_Terms, _Terms]:
+def _plan(search: Search, text: TextSearch | None, few: bool) -> tuple[_Terms, _Terms]:
     """The terms that an index serves, and the others, written so that no second index is tried."""
     walk = _Terms("1 = 1", [])
     tests: dict[str, object] = {
@@ -247,4 +250,9 @@ def _plan(search: Search, few: bool) -> tuple[_Terms, _Terms]:
     elif search.task:
         walk = _Terms("task = ?", [printable(search.task)])
     tests = {term: value for term, value in tests.items() if value is not None}
-    return walk, _Terms(" AND ".join(["1 = 1", *tests]), list(tests.values()))
+    terms = ["1 = 1", *tests]
+    parameters = list(tests.values())
+    if text:
+        terms.append(f"({' OR '.join([_UNCLEAR, *(_HAS_CLUE for _ in text.clues)])})")
+        parameters += [f"%{clue}%" for clue in text.clues]
+    return walk, _Terms(" AND ".join(terms), parameters)

@@ -11,13 +11,17 @@ from workerd.core.error_pattern import uncoloured
 from workerd.core.errors import storable
 
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
-_PIECE = re.compile(r"\s+\|\s+|\s*[][{},:]\s*|\s+|.")
+_PLAIN = re.compile("[A-Za-z0-9.-]+")
+_END_OF_LINE = re.compile(r"\s+\|\s+")  # as a list shows it
+_PIECE = re.compile(r"\s*[][{},:]\s*|\s+|.")
 
 
 class TextSearch:
     def __init__(self, text: str) -> None:
         spellings = dict.fromkeys([storable(text), _unescaped(text)])
         self._search = re.compile("|".join(map(_pattern, spellings)), re.IGNORECASE).search
+        # Every match holds one of these, and no encoder escapes them, so SQL can look for them.
+        self.clues = {max(_PLAIN.findall(each), key=len, default="") for each in spellings}
 
     def is_in(self, text: str) -> bool:
         return bool(self._search(uncoloured(text)))
@@ -31,14 +35,17 @@ def _unescaped(text: str) -> str:
 
 
 def _pattern(text: str) -> str:
-    """It allows any space where the text has some, and also beside JSON's punctuation."""
+    lines = _END_OF_LINE.split(text.strip() or text)
+    return r"\s*+(?:\|\s*+)?".join(map(_pattern_of_line, lines))
+
+
+def _pattern_of_line(line: str) -> str:
+    """It allows any space where the line has some, and also beside JSON's punctuation."""
     pattern = ""
-    for piece in _PIECE.findall(text.strip() or text):
+    for piece in _PIECE.findall(line):
         mark = piece.strip()
         if not mark:
             pattern += r"\s++"
-        elif mark == "|" and piece != mark:  # how a list shows the end of a line
-            pattern += r"\s++(?:\|\s++)?"
         elif mark in "[]{},:":
             before = r"\s*+" if pattern else ""
             pattern += rf"{before}{re.escape(mark)}\s*+"

@@ -135,6 +135,7 @@ function drawFrame(here) {
 function showSignIn(reason) {
   if (app.querySelector(".sign-in")) return;
   turn++;
+  delete app.dataset.shows;
   token.forget();
   dismissQuestion();
   shown = {};

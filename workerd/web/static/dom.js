@@ -37,6 +37,7 @@ export function patch(shown, fresh) {
     return;
   }
   if (fresh.matches("[data-slot]")) return; // it is filled apart
+  if (shown.matches(".holding .moving")) return patchChildren(shown, [...fresh.childNodes]);
   for (const name of shown.getAttributeNames()) {
     if (!OF_THE_VIEW.includes(name) && !fresh.hasAttribute(name)) shown.removeAttribute(name);
   }

@@ -34,8 +34,13 @@ export const jobUrl = (id) => path`#/jobs/${id}`;
 export const jobLink = (id) => h("a.id", { href: jobUrl(id), title: id }, id);
 export const quiet = (...text) => h("span.quiet", text);
 
-export const processList = (processes) =>
-  processes.map(({ name, pid }, index) => [index > 0 && ", ", name, quiet(` (${pid})`)]);
+/** The daemon keeps only the first 20 of some lists, and does not count the rest. */
+export const maybeMore = (list) => list.length >= 20 && quiet(", and maybe more");
+
+export const processList = (processes) => [
+  processes.map(({ name, pid }, index) => [index > 0 && ", ", name, quiet(` (${pid})`)]),
+  maybeMore(processes),
+];
 
 export const countLink = (value, filter) =>
   value ? h("a", { href: jobsUrl(filter) }, count(value)) : quiet("0");

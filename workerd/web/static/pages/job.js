@@ -191,7 +191,7 @@ const callbacks = (deliveries) =>
 const refusals = (found) =>
   card(
     "Refused or ignored",
-    null,
+    quiet("the newest"),
     table(found, (each) => `${each.at} ${each.verb}`, {
       When: (each) => time(each.at),
       What: (each) => [`${each.verb}, ${each.outcome}`, h("small", each.source)],

@@ -125,7 +125,9 @@ function bulkActions(context, filter, { asOf, error }) {
   // At the click, the form may hold text that the list has yet to follow.
   function choose() {
     const chosen = applyFilter();
-    return { filter: chosen, asOf, error: chosen.failure === filter.failure && error };
+    // A list that is held still lacks the jobs that have come since.
+    const seen = document.querySelector(".moving")?.dataset.asOf ?? asOf;
+    return { filter: chosen, asOf: seen, error: chosen.failure === filter.failure && error };
   }
   const allows = (states) => !filter.state || states.includes(filter.state.toLowerCase());
   return [
@@ -147,13 +149,14 @@ export async function jobs(context) {
     "Queue.name": (job) => job.queue,
     "Attempts.number.minor": (job) => String(job.attempts),
   };
+  const list = h("div.moving", { "data-as-of": asOf }, jobTable(found, more));
   return [
     heading("Jobs", null, bulkActions(context, filter, { asOf, error })),
     stateTabs(filter, context.status),
     h(
       "section.card",
       filterForm(filter, context.access, error),
-      found.length ? h("div.moving", jobTable(found, more)) : nothing(filter, cursor),
+      found.length ? list : nothing(filter, cursor),
     ),
     partly > 0 && h("p.quiet", partlySearched(partly)),
     cursor && found.length < PAGE && h("p.quiet", "Older jobs have not been searched yet."),

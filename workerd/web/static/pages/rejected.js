@@ -2,9 +2,7 @@ import { action } from "../actions.js";
 import { get, path, post } from "../api.js";
 import { h } from "../dom.js";
 import { count, printed, size } from "../format.js";
-import { banner, card, empty, heading, quiet, time } from "../parts.js";
-
-const MOST_LINGERING = 20;
+import { banner, card, empty, heading, maybeMore, quiet, time } from "../parts.js";
 
 async function takeIn(name) {
   const { outcome, reason } = await post(path`rejected/${name}/retry`, { wait: "10s" });
@@ -30,11 +28,10 @@ export async function rejected(context) {
   const { files, total } = await get("rejected");
   const { lingering } = context.status;
   const rule = "Left in incoming/ (a job file's name ends in .json, .jsonl or .ndjson): ";
-  const more = lingering.length >= MOST_LINGERING && ", and maybe more";
   const cards = files.map((file) => fileCard(context, file));
   return [
     heading("Rejected files", "Mend the file or the catalog, then take the file in again."),
-    lingering.length > 0 && banner("wary", rule, lingering.join(", "), more),
+    lingering.length > 0 && banner("wary", rule, lingering.join(", "), maybeMore(lingering)),
     total > 0 && h("div.moving", h("div.page", { "data-rows": true }, cards)),
     total > files.length &&
       h("p.quiet", `These are the newest ${files.length} of ${count(total)}.`),
