@@ -146,7 +146,8 @@ def worker_line(random):
     fields = random.sample(["message", "class", "trace", "retry", "delay", "args", "rejected"], 2)
     error = {field: random.choice(VALUES) for field in fields}
     value = random.choice([error, random.choice(VALUES)])
-    verb = random.choice([*VERBS, "result", "error", "error", "output", "alive", "ready"])
+    requests = [verb for verb in VERBS if verb not in ("sleep", "wait_for")]  # they may well wait
+    verb = random.choice([*requests, "result", "error", "error", "output", "alive", "ready"])
     line = f"{verb} JOB {json.dumps(value)}".encode()
     return mutate(random, line) if random.random() < 0.5 else line
 

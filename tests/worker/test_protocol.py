@@ -36,7 +36,7 @@ def between_sound_jobs(site, args):
     ("args", "reason"),
     [
         ({"write": "hello there\n"}, 'it wrote "hello there": write VERB NUMBER VALUE'),
-        ({"write": "done JOB 1\n"}, "use result, error, snooze, progress"),
+        ({"write": "finish JOB 1\n"}, "use result, error, snooze, progress"),
         ({"write": "result 0 1\n"}, "no job with the number 0 is running"),
         ({"write": "result JOB {secret\n"}, "its value is not JSON"),
         ({"write": 'result JOB "\xff"\n'}, "can't decode byte 0xff"),

@@ -29,6 +29,7 @@ class StepRequests:
         self._workflow = workflow
         self._journal = workflow.journal
         self._is_concurrent = is_concurrent
+        self._must_wait = False
         self._numbers = itertools.count(1)
         self._running: dict[str, tuple[Key, float]] = {}  # with its start
         self._failed: dict[str, Key] = {}
@@ -86,6 +87,8 @@ class StepRequests:
         return "continue"
 
     def suspend(self, rest: str) -> str:
+        if not self._must_wait:
+            raise ValueError("no request has had the answer wait")
         raise self._journal.end_turn()
 
     def on_exit_with_error(self) -> None:
@@ -108,6 +111,7 @@ class StepRequests:
     def _not_now(self) -> str:
         """A concurrent program may have other steps under way, so it says when its turn ends."""
         if self._is_concurrent:
+            self._must_wait = True
             return "wait"
         raise self._journal.end_turn()
 
