@@ -88,13 +88,8 @@ def _mend(alerts: Alerts, kind: Kind, name: str) -> None:
 def _consequences_among(tx: Transaction, failed: list[Job]) -> set[int]:
     """The seqs of those that follow a failed child or dependency, which has had its own alert."""
     # A job that has outlived the failure of a child in a gather can still fail by itself.
-    parents = [
-        job.seq
-        for job in failed
-        if (job.notes and job.notes.gathers)
-        or (job.error and msgspec.json.decode(job.error, type=Error).kind == "dependency")
-    ]
-    seqs = {seq for (seq,) in tx.db.rows(_PARENTS_OF_FAILURES, parents)} if parents else set()
+    blaming = [job.seq for job in failed if _error_of(job).kind == "dependency"]
+    seqs = {seq for (seq,) in tx.db.rows(_PARENTS_OF_FAILURES, blaming)} if blaming else set()
     needs = find_needs(tx, (id for job in failed for id in needs_of(job)))
     later = {job.id for job in failed}  # of a cycle, the first to fail is the cause
     for job in failed:
@@ -105,10 +100,14 @@ def _consequences_among(tx: Transaction, failed: list[Job]) -> set[int]:
     return seqs
 
 
-def _record_failure(tx: Transaction, alerts: Alerts, job: Job) -> None:
-    error = _EXPIRED
+def _error_of(job: Job) -> Error:
     if job.state is State.FAILED and job.error:
-        error = msgspec.json.decode(job.error, type=Error)
+        return msgspec.json.decode(job.error, type=Error)
+    return _EXPIRED
+
+
+def _record_failure(tx: Transaction, alerts: Alerts, job: Job) -> None:
+    error = _error_of(job)
     if job.notes and job.notes.invalid:
         record_rejection(tx, alerts, job.id, error.message)
         return
