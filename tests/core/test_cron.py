@@ -153,3 +153,26 @@ def test_other_spellings_tick_like_the_plain_one(written, plain):
 
 def test_leap_day_is_found_years_ahead():
     assert cron.parse("0 0 29 2 *", UTC).next_after(utc("2097-01-01")) == utc("2104-02-29")
+
+
+@pytest.mark.parametrize(
+    ("day", "dates"),
+    [
+        ("14W", ["07-14", "08-13", "09-14", "10-14", "11-15"]),
+        ("1w", ["05-03", "06-01", "07-01", "08-02"]),
+        ("31W", ["07-30", "08-31", "10-29", "12-31"]),
+    ],
+)
+def test_nearest_weekday_stays_in_its_month(day, dates):
+    timetable = cron.parse(f"0 9 {day} * ?", UTC)
+    expected = [utc(f"2027-{date}T09:00") for date in dates]
+    after = expected[0] - 20 * 86400
+    assert ticks(timetable, after, expected[-1]) == expected
+    assert timetable.count(after, expected[-1]) == len(dates)
+    assert "nearest weekday" in timetable.describe()
+
+
+@pytest.mark.parametrize("text", ["0 9 30W 2 *", "0 9 14W * MON", "0 9 1,14W * *", "0 9 32W * *"])
+def test_nearest_weekday_that_is_unclear_or_never_comes_is_refused(text):
+    with pytest.raises(ValueError):
+        cron.parse(text, UTC)

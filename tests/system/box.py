@@ -16,14 +16,17 @@ from tests.rig import until
 from workerd.linux import processes
 
 CACHE = Path("/var/cache/workerd-tests")
-PACKAGES = "systemd,systemd-sysv,dbus,python3,procps,logrotate,supervisor,php-cli,rpm,acl"
+PACKAGES = (
+    "systemd,systemd-sysv,dbus,python3,procps,logrotate,supervisor,php-cli,rpm,acl,"
+    "exim4-daemon-light,php-laravel-framework"
+)
 # These would reach for the machine's kernel or console, or act at a time of their own.
 MASKED = (
     "console-getty.service getty.target timers.target dev-hugepages.mount "
     "proc-sys-fs-binfmt_misc.automount sys-fs-fuse-connections.mount sys-kernel-config.mount "
     "sys-kernel-debug.mount sys-kernel-tracing.mount systemd-binfmt.service "
     "systemd-modules-load.service systemd-pstore.service systemd-random-seed.service "
-    "systemd-sysctl.service"
+    "systemd-sysctl.service exim4.service"
 )
 ENV = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root", "LANG": "C.UTF-8"}
 WITHOUT_THE_HARDWARE = [

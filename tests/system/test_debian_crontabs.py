@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from tests.rig import until
+from workerd.config.load import load_catalog
 
 PACKAGES = """
     amavisd-new anacron atop awstats backupninja certbot cron-apt cron-daemon-common dma e2fsprogs
@@ -11,24 +11,18 @@ PACKAGES = """
 """
 
 
-def test_crontabs_of_debian_packages_import_and_check_cleanly(site):
+def test_crontabs_of_debian_packages_make_one_catalog_and_lack_only_missing_users(site):
     subprocess.run(["apt-get", "download", *PACKAGES.split()], cwd=site.folder, check=True)
     for package in site.folder.glob("*.deb"):
         subprocess.run(["dpkg-deb", "-x", package, site.folder / "root"], check=True)
     etc = site.folder / "root/etc"
     crontabs = [etc / "crontab", *etc.glob("cron.d/[!.]*")]
     assert len(crontabs) >= 15
+    site.configure(include=["*.cron.yaml"], user="daemon")
+    expected = 0
     for crontab in crontabs:
-        site.catalog.write_text(site.cli("import-crontab", crontab).stdout)
-        site.cli("check")
-        entries = re.findall(r"(?m)^[ \t]*[\d*@]", crontab.read_text())
-        assert len(site.json("schedules")) == len(entries), crontab
-
-
-def test_line_of_a_system_crontab_runs_as_its_user(site):
-    crontab = "GREETING=hello\n@reboot daemon echo $GREETING $(id -un) $HOME\n"
-    catalog = site.cli("import-crontab", "-", input=crontab).stdout
-    site.catalog.write_text(f"{catalog}metrics: {{listen: false}}\n")
-    site.start()
-    (job,) = until(lambda: site.json("jobs", "--state", "succeeded"))
-    assert site.output(job["id"]) == "hello daemon /usr/sbin\n"
+        done = site.cli("import-crontab", crontab, status=None)
+        (site.folder / f"{crontab.name}.cron.yaml").write_text(done.stdout)
+        expected += len(re.findall(r"(?m)^[ \t]*[\d*@]", crontab.read_text()))
+        expected -= done.stderr.count("left out: there is no user")
+    assert len(load_catalog(str(site.catalog)).schedules) == expected >= 15

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.rig import until
+from tests.system import cron_host
 from tests.system.installed import APP, CATALOG, SPOOL, TOP, Host
 
 pytestmark = pytest.mark.timeout(900)  # the first test builds the image and the package
@@ -415,3 +416,56 @@ def test_as_process_one_it_reaps_orphans_and_stops_on_term(host):
     host.run(f"kill {master}")
     until(lambda: host.unit("ActiveState", "one") == "inactive")
     assert host.processes() == []
+
+
+def test_unprivileged_service_sends_mail(host):
+    host.run(f"""
+        useradd --create-home ann
+        echo 'notify: {{mail: [ann], gather: 50ms}}' >>{CATALOG}
+        systemctl start workerd
+    """)
+    host.drop([{"task": "boom"}])
+    until(lambda: host.succeeds("grep -q '^Subject: .* 1 job of boom failed' /var/mail/ann"))
+
+
+def test_crontab_moves_over_as_the_manual_says_and_trouble_is_told_once(host):
+    def run_line(name):
+        id = host.run(f"workerd schedules run {name}")
+        until(lambda: json.loads(host.run(f"workerd show {id} --json"))["finished_at"])
+        return json.loads(host.run(f"workerd show {id} --json"))
+
+    cron_host.prepare(host)
+    for commands in (cron_host.IMPORT, cron_host.SWITCH_OVER, cron_host.ADD_A_WEBHOOK):
+        host.run(commands)
+    host.run(f"sed -i 's/urls_file: notify.urls/&, gather: 50ms/' {CATALOG}; workerd reload")
+    until(lambda: host.succeeds("test -e /root/webhook"))
+    assert "s3cret" not in host.attempt("grep -rs s3cret /etc/workerd", "alice").stdout
+    host.run("workerd submit test data=x seconds=0", "alice")
+
+    jobs = {
+        name: run_line(name) for name in ("artisan", "whoami", "id", "tar", "sendmail", "certbot")
+    }
+    assert {job["state"] for job in jobs.values()} == {"succeeded"}, jobs
+    host.run("workerd schedules pause artisan")
+    assert not host.succeeds(f"test -e {cron_host.RAN}/mailing")
+    host.release()  # only now can Laravel's work in the background end
+    until(lambda: host.attempt(f"cat {cron_host.RAN}/mailing").stdout == "www-data")
+    users = host.run(f"cd {cron_host.RAN}; cat feed; zcat dump-*-s3cret.gz; stat -c %U etc.tgz")
+    assert users.split() == ["www-data", "postgres", "root"]
+
+    failed = run_line("vacuum")
+    assert (failed["state"], failed["attempts"]) == ("failed", 1)
+    until(lambda: len(cron_host.mails(host)) >= 3)
+    host.run("systemctl stop workerd")
+    host.run("python3 -", "workerd", cron_host.LOSE_A_DAY.encode())
+    host.run("systemctl start workerd")
+    until(lambda: len(cron_host.mails(host)) >= 4)
+    until(lambda: not json.loads(host.run("workerd notify --json"))["messages"])
+    trouble = ["workerd on box: 1 job of vacuum failed", "workerd on box: id missed 1 tick"]
+    assert cron_host.webhook_titles(host) == trouble
+    mails = cron_host.mails(host)
+    assert sorted(subject for subject, _ in mails) == sorted(
+        [*trouble, "workerd on box: a test", "weekly"]
+    )
+    assert "vacuum: command not found" in dict(mails)[trouble[0]]
+    host.run("systemctl stop webhook")

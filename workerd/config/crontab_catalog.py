@@ -1,112 +1,216 @@
 """Writes the catalog that does what a crontab does, and names what it cannot do."""
 
 import os
-import pwd
 import re
 import shutil
 import textwrap
 from typing import Any
 
 import yaml
+from msgspec import Struct
 
+from workerd.config import crontab_shell as shell
 from workerd.config.crontab import Crontab, Entry, find_user
+from workerd.config.crontab_pools import OVERLAPS, Pools, split_variables, working_folder
+from workerd.core.catalog import Catalog, Notify, mail_address
 from workerd.core.errors import printable
 from workerd.core.schedules import check_timezone
 
-_HEADER = """\
-# Imported from {source}.
-# on_crash, timeout, missed and overlap are set to what cron does; delete them for workerd's
-# defaults. Unlike cron's, jobs wait for a free worker: see pool.size.
-"""
+_DAEMONS_USER = "workerd"
 _FEED_STDIN = 'printf %s "$2" | "$0" -c "$1"'
-_BACKGROUND = re.compile(r"(?<![&<>|\\])&(?:\s|$)")
-_GUARD = re.compile(r"\W*(?:(?:if|elif)\s+)?(?:\[|(?:test|cd|command|sleep|source|export)\s)")
-_NO_PROGRAM = re.compile(r"\$\(.*\)|'[^']*'|\bflock\s+(?:-\S+\s+)*\S+")
-_WRAPPER = re.compile(
-    r"if|then|else|fi|exec|env|nice|ionice|true|timeout|(ba)?sh|perl|php|python.*"
-)
+_ONE_TENANT_EACH = "# Each line is a tenant, so one whose jobs pile up delays no other.\n"
+_AS_IN_CRON = """\
+# As in cron, a job is never run twice, and has all the time that it wants.
+x-cron: &cron
+  queue: {queue}
+  submit: false
+  result: none
+  retries: 0
+  on_crash: fail
+  timeout: 365d
+"""
+_OLD_VARIABLE = re.compile(r"#\s*(?:export\s+)?\w+\s*=")
+
+
+class Target(Struct, kw_only=True):
+    """Where the imported catalog is going."""
+
+    name: str  # of its queue, and the start of its pools' names
+    owner: str  # whose lines they are, unless they name a user
+    env_folder: str
+    including: Catalog | None = None  # None if it is to stand alone
 
 
 class Translation:
-    def __init__(self, crontab: Crontab, source: str) -> None:
+    def __init__(self, crontab: Crontab, source: str, target: Target) -> None:
         self.notes: list[str] = []
         self.left_out = 0
         self._source = source
+        self._target = target
         self._said: set[str] = set()
-        self._names: dict[str, int] = {}
         self._tasks: list[str] = []
         self._schedules: list[str] = []
-        self._owner = pwd.getpwuid(os.getuid())
+        self._notify: dict[str, Any] = {}
+        catalog = target.including or Catalog()
+        self._notify_so_far = catalog.notify or Notify()
+        # Those of an earlier import of this crontab are about to be replaced.
+        self._names = {*catalog.tasks, *catalog.schedules}
+        self._names -= {name for name, task in catalog.tasks.items() if task.queue == target.name}
+        users = {entry.user or target.owner for entry in crontab.entries if not entry.problem}
+        uids = {account.pw_uid for account in map(find_user, users) if account}
+        self._switches_users = bool(catalog.user or uids - {os.geteuid()})
+        self._pools = Pools(target.name, target.env_folder, self._switches_users)
         for entry in crontab.entries:
             self._add(entry)
-        self._tasks += map(_comment, crontab.last_comments)
+        self._tasks += map(_copied, crontab.last_comments)
+        self._note_what_is_left_to_do()
 
     def catalog(self) -> str:
-        text = _HEADER.format(source=printable(self._source))
+        parts = [_comment(f"# Imported from {self._source}.")]
+        if self._switches_users and not self._target.including:
+            parts.append(f"user: {_DAEMONS_USER}\n")
+        if self._notify:
+            parts.append(_yaml({"notify": self._notify}))
+        if self._schedules:
+            queue = {self._target.name: {"per_tenant": {"slots": OVERLAPS}}}
+            parts.append(_yaml({"pools": self._pools.by_name}))
+            parts.append(_ONE_TENANT_EACH + _yaml({"queues": queue}))
+            parts.append(_AS_IN_CRON.format(queue=self._target.name))
+        empty = "" if self._schedules else " {}"
         for key, lines in (("tasks", self._tasks), ("schedules", self._schedules)):
-            text += f"\n{key}:{'' if self._schedules else ' {}'}\n"
-            text += textwrap.indent("".join(lines), "  ")
-        return text
+            parts.append(f"{key}:{empty}\n{textwrap.indent(''.join(lines), '  ')}")
+        return "\n".join(parts)
 
     def _add(self, entry: Entry) -> None:
-        self._tasks += map(_comment, entry.comments)
-        if not entry.problem and (zone_problem := check_timezone(entry.env.get("CRON_TZ", ""))):
-            entry.problem = f"CRON_TZ: {zone_problem}"
+        self._tasks += map(_copied, entry.comments)
+        user = entry.user or self._target.owner
+        account = find_user(user)
         if entry.problem:
-            self.left_out += 1
-            self._note(entry, f"left out: {entry.problem}", once=False)
-            self._tasks.append(_comment(f"# {entry.text}"))
-            return
-        self._note_differences(entry)
-        name = self._name(entry)
-        self._tasks.append(_yaml({name: self._task(entry)}))
+            self._leave_out(entry, entry.problem)
+        elif zone_problem := check_timezone(entry.env.get("CRON_TZ", "")):
+            self._leave_out(entry, f"CRON_TZ: {zone_problem}")
+        elif not account:
+            self._leave_out(entry, f'there is no user "{user}" here; create it, and import again')
+        else:
+            secrets, line = shell.take_secrets(entry.command)
+            public, private = split_variables(account, entry.env | secrets)
+            if entry.timing.lower() == "@reboot" and shell.starts_a_service(line):
+                self._leave_service_out(entry, line, public, private)
+            else:
+                self._add_task(entry, line, public, private)
+
+    def _add_task(
+        self, entry: Entry, line: str, public: dict[str, str], private: dict[str, str]
+    ) -> None:
+        self._note_differences(entry, line)
+        name = self._name(shell.program_of(line) or f"line{entry.line}")
+        program = _shell_of(public)
+        line = shell.with_quiet_guards(line)
+        command = [program, "-c", line]
+        if entry.stdin:
+            command = ["/bin/sh", "-c", _FEED_STDIN, program, line, entry.stdin]
+        task = {
+            "command": [part.replace("{", "{{").replace("}", "}}") for part in command],
+            **self._pools.add_line(public, private),
+            **self._mail(entry),
+        }
+        self._tasks.append(_yaml({name: task}).replace("\n", "\n  <<: *cron\n", 1))
         self._schedules.append(_yaml({name: _schedule(entry, name)}))
 
-    def _task(self, entry: Entry) -> dict[str, Any]:
-        user = entry.user or self._owner.pw_name
-        account = find_user(user)
-        if not account:
-            self._note(entry, f'there is no user "{user}" here; create it, then set HOME and cwd')
-        env = {
-            "SHELL": "/bin/sh",
-            "PATH": "/usr/bin:/bin",
-            "HOME": account.pw_dir if account else "/",
-        }
-        env |= entry.env | {"LOGNAME": user}
-        shell = shutil.which(env["SHELL"]) if "/" not in env["SHELL"] else None
-        line = entry.command
-        if _BACKGROUND.search(line):  # so that the next tick does not overlap what it started
-            line = f"trap wait EXIT; {line}"
-            self._note(entry, "a job lasts until what its & started has ended", once=False)
-        command = [shell or env["SHELL"], "-c", line]
-        if entry.stdin:
-            command = ["/bin/sh", "-c", _FEED_STDIN, command[0], line, entry.stdin]
-        if entry.user == "root":
-            self._note(entry, "root's lines run as the daemon's user; most need that to be root")
-        elif entry.user and (user != self._owner.pw_name or self._owner.pw_uid == 0):
-            self._note(entry, f'runuser switches to "{user}", so the daemon must run as root')
-            runuser = shutil.which("runuser", path="/usr/sbin:/sbin:/usr/bin") or "runuser"
-            command = [runuser, "--preserve-environment", "-u", user, "--", *command]
-        elif not entry.user:
-            self._note(entry, f'jobs run as the daemon\'s user; HOME is set for "{user}"')
-        return {
-            "command": [part.replace("{", "{{").replace("}", "}}") for part in command],
-            "env": env,
-            "cwd": env["HOME"] if os.path.isdir(env["HOME"]) else "/",
-            "result": "none",
-            "on_crash": "fail",
-            "timeout": "365d",
-        }
+    def _mail(self, entry: Entry) -> dict[str, Any]:
+        """The first MAILTO goes to `notify`. Returns the keys of a task that has another."""
+        if "MAILTO" not in entry.env:
+            return {}
+        if not entry.env["MAILTO"]:
+            self._note(entry, "MAILTO is empty, so nobody is told of failures: see `notify: false`")
+            return {"notify": False}
+        recipients = self._addresses(entry, "MAILTO")
+        if not recipients:
+            return {}
+        if not self._notify_so_far.mail:
+            self._notify_so_far.mail = recipients
+        if not self._notify_so_far.sender and (senders := self._addresses(entry, "MAILFROM")):
+            self._notify.setdefault("sender", senders[0])
+        if recipients != self._notify_so_far.mail:
+            return {"mail": recipients}
+        self._notify["mail"] = recipients
+        return {}
 
-    def _note_differences(self, entry: Entry) -> None:
-        if entry.env.get("MAILTO"):
-            self._note(
-                entry,
-                f"MAILTO={entry.env['MAILTO']} does not carry over: no mail is sent; "
-                "`workerd logs` shows output, and a task's on_failure can send word",
-            )
+    def _addresses(self, entry: Entry, variable: str) -> list[str]:
+        addresses = []
+        for word in entry.env.get(variable, "").replace(",", " ").split():
+            try:
+                addresses.append(mail_address(word))
+            except ValueError:
+                self._note(entry, f"{variable}: {word} is no plain address, and is left out")
+        return addresses
+
+    def _leave_out(self, entry: Entry, reason: str) -> None:
+        """Its text is not copied, since it may be a variable with a secret."""
+        self.left_out += 1
+        self._note(entry, f"left out: {reason}", once=False)
+
+    def _leave_service_out(
+        self, entry: Entry, line: str, public: dict[str, str], private: dict[str, str]
+    ) -> None:
+        user = public["LOGNAME"]
+        name = f"{self._target.name}-{shell.program_of(line) or entry.line}"
+        unit = [
+            "[Unit]",
+            "After=network.target",
+            "[Service]",
+            f"User={user}",
+            f"WorkingDirectory={working_folder(public)}",
+            *(f"Environment={shell.unit_word(f'{key}={text}')}" for key, text in public.items()),
+            *(f"EnvironmentFile={file}" for file in self._pools.env_files(user, private)),
+            *shell.service_settings(_shell_of(public), line),
+            "Restart=on-failure",
+            "[Install]",
+            "WantedBy=multi-user.target",
+        ]
+        self._leave_out(
+            entry,
+            f"it starts a service, which would end with workerd. Write this to "
+            f"/etc/systemd/system/{name}.service, then run: systemctl enable --now {name}",
+        )
+        self.notes += [printable(f"    {each}") for each in unit]
+        self._tasks += [_comment(f"#   {each}") for each in unit]
+
+    def _note_differences(self, entry: Entry, line: str) -> None:
+        for note in entry.notes:
+            self._note(entry, note)
         if "TZ" in entry.env and "CRON_TZ" not in entry.env:
             self._note(entry, "TZ reaches commands only, as in cron; for ticks, set timezone")
+        if entry.timing.lower() == "@reboot":
+            self._note(entry, "if this runs until the host stops, give it a systemd unit instead")
+        if re.search(r"\bflock\s+(-\w*n\b|--nonblock)", line) and " -E" not in line:
+            advice = "write `overlap: skip` in its schedule, or add -E 0"
+            self._note(entry, f"flock -n fails while the last run holds the lock; {advice}")
+        if shell.seems_to_hold_a_secret(line):
+            advice = "set it as a variable above the line, and import again"
+            self._note(entry, f"the command seems to hold a secret, which all can read; {advice}")
+
+    def _note_what_is_left_to_do(self) -> None:
+        target, so_far = self._target, self._notify_so_far
+        self.notes += [f"{problem}; cron reads that file" for problem in self._pools.problems]
+        self.notes += [f"{file} has the crontab's variables" for file in self._pools.written]
+        if not self._schedules:
+            return
+        if not (so_far.mail or so_far.urls_file):
+            self.notes.append("nobody is told of failures until the catalog has `notify`")
+        elif so_far.mail and not os.access(so_far.sendmail, os.X_OK):
+            self.notes.append(f"mail needs {so_far.sendmail}; install a mail server")
+        if not self._switches_users:
+            return
+        if not target.including:
+            lack = "" if find_user(_DAEMONS_USER) else f"; useradd --system {_DAEMONS_USER}"
+            self.notes.append(f"pools have users of their own, so start the daemon as root{lack}")
+        elif target.including.user:
+            self.notes.append("pools have users of their own, which needs: workerd allow-users")
+        else:
+            self.notes.append(
+                f"pools have users of their own, so {target.including.file} needs `user:`"
+            )
 
     def _note(self, entry: Entry, message: str, once: bool = True) -> None:
         if not (once and message in self._said):
@@ -114,17 +218,22 @@ class Translation:
             self.notes.append(printable(f"{self._source}:{entry.line}: {message}"))
             self._tasks.append(_comment(f"# NOTE, line {entry.line}: {message}"))
 
-    def _name(self, entry: Entry) -> str:
-        name = _program(entry.command) or f"line{entry.line}"
+    def _name(self, stem: str) -> str:
+        name, number = stem, 1
         while name in self._names:
-            self._names[name] += 1
-            name = f"{name}-{self._names[name]}"
-        self._names[name] = 1
+            number += 1
+            name = f"{stem}-{number}"
+        self._names.add(name)
         return name
 
 
+def _shell_of(env: dict[str, str]) -> str:
+    return env["SHELL"] if "/" in env["SHELL"] else shutil.which(env["SHELL"]) or env["SHELL"]
+
+
 def _schedule(entry: Entry, task: str) -> dict[str, Any]:
-    schedule = {"task": task, "cron": entry.timing, "missed": "skip", "overlap": "allow"}
+    schedule = {"task": task, "tenant": task, "cron": entry.timing}
+    schedule |= {"missed": "skip", "overlap": "allow"}
     if zone := entry.env.get("CRON_TZ"):
         schedule["timezone"] = zone
     if (minutes := entry.env.get("RANDOM_DELAY", "")).isdecimal():
@@ -132,20 +241,9 @@ def _schedule(entry: Entry, task: str) -> dict[str, Any]:
     return schedule
 
 
-def _program(command: str) -> str:
-    """The name of the program that a shell line is about, past its guards and wrappers."""
-    for part in re.split(r"&&|[;|]", _NO_PROGRAM.sub("", command)):
-        if _GUARD.match(part):
-            continue
-        for word in part.split():
-            name = re.sub(r"\.\w+$", "", word.strip("\"'&").rpartition("/")[2]).lower()
-            if word[0] in "<>":
-                break
-            if "=" in word or word[0] == "-" or _WRAPPER.fullmatch(name):
-                continue
-            if re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name):
-                return name
-    return ""
+def _copied(comment: str) -> str:
+    is_private = _OLD_VARIABLE.match(comment) or shell.seems_to_hold_a_secret(comment)
+    return "" if is_private else _comment(comment)
 
 
 def _comment(text: str) -> str:
@@ -169,3 +267,6 @@ class _Dumper(yaml.SafeDumper):
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
         plain = value.isprintable() and "'" not in value
         return super().represent_scalar(tag, value, style if plain else '"')
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True

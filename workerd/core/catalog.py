@@ -48,13 +48,13 @@ def _url_prefix(value: object) -> str:
     return "".join(f"/{part}" for part in parts)
 
 
-def _mail_address(value: object) -> str:
+def mail_address(value: object) -> str:
     if not re.fullmatch(r"\w[\w.+=%'-]*(@[\w.-]+)?", text := str(value).strip(), re.ASCII):
         raise ValueError("write plain addresses or user names in a list: [ops@example.org, root]")
     return text
 
 
-MailAddress = Annotated[str, _mail_address]
+MailAddress = Annotated[str, mail_address]
 
 
 class Task(Struct, kw_only=True):
@@ -81,10 +81,8 @@ class Task(Struct, kw_only=True):
         Literal["rerun", "fail"], "`rerun` gives up after 3 crashes; `fail` never starts twice"
     ] = "rerun"
     on_failure: Annotated[str, "A task that is run with the record of each failed job"] = ""
-    notify: Annotated[bool, "Send the catalog's `notify` messages about it and its schedules"] = (
-        True
-    )
-    mail: Annotated[list[MailAddress], "Who gets those by mail, in place of `notify.mail`"] = []
+    notify: Annotated[bool, "With `false`, nobody is told about it or its schedules"] = True
+    mail: Annotated[list[MailAddress], "Who gets mail about it, in place of `notify.mail`"] = []
     concurrency: Annotated[Positive, "Jobs of an async task that one worker runs at once"] = 1
     slice: Annotated[Period | None, "How long a turn lasts before a checkpoint ends it"] = None
     result: Annotated[Literal["text", "json", "none"], "What a command's stdout holds"] = "text"
@@ -262,9 +260,7 @@ class Catalog(Struct, kw_only=True):
     pools: Annotated[dict[str, Pool], "More pools by name, each with its own workers and code"] = {}
     metrics: Annotated[Metrics, "The Prometheus endpoint"] = field(default_factory=Metrics)
     http: Annotated[Http | None, "The HTTP API and dashboard; off unless present"] = None
-    notify: Annotated[Notify | None, "Who is told when something is wrong; off unless present"] = (
-        None
-    )
+    notify: Annotated[Notify | None, "Who is told when something is wrong"] = None
     retention: Annotated[Retention, "How long what has ended is kept"] = field(
         default_factory=Retention
     )

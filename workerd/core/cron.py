@@ -35,7 +35,7 @@ _FIELDS = (
     ("second", "0-59", 60),
     ("minute", "0-59", 60),
     ("hour", "0-23", 24),
-    ("day of the month", "1-31 or L", 31),
+    ("day of the month", "1-31, L, LW or 14W", 31),
     ("month", "1-12 or JAN-DEC", 12),
     ("day of the week", "0-7 or SUN-SAT", 7),
 )
@@ -43,13 +43,14 @@ _LONG_NAME = re.compile(
     "JANUARY|FEBRUARY|MARCH|APRIL|JUNE|JULY|AUGUST|SEPTEMBER|OCTOBER|NOVEMBER|DECEMBER|"
     "SUNDAY|MONDAY|TUESDAY|WEDNESDAY|THURSDAY|FRIDAY|SATURDAY"
 )
+_NEAREST = re.compile(r"\b(\d\d?)W\b")  # the weekday nearest to that day, in its month
 _MAX_LENGTH = 1000
 _SECOND = timedelta(seconds=1)
 _ANY_DAY = datetime(2000, 1, 1)
 
 
 class Cron(Struct, frozen=True):
-    fields: str  # always six, as cronsim reads them
+    fields: str  # always six, as cronsim reads them, but for a day such as 14W
     zone: tzinfo | None  # None is the host's
     interval_like: bool
 
@@ -70,7 +71,9 @@ class Cron(Struct, frozen=True):
         return total
 
     def describe(self) -> str:
-        words = CronSim(self.fields, _ANY_DAY).explain()
+        words = CronSim(_NEAREST.sub(r"\1", self.fields), _ANY_DAY).explain()
+        if _NEAREST.search(self.fields):
+            words += ", or on the nearest weekday"
         return f"{words} ({self.zone})" if self.zone else words
 
     def wall(self, moment: float) -> datetime:
@@ -118,8 +121,10 @@ def _read(expression: str) -> tuple[str, bool]:
         raise ValueError(f"is over {_MAX_LENGTH} characters long")
     parts = [_read_field(index, part) for index, part in enumerate(_split(expression))]
     fields = " ".join(parts)
+    if _NEAREST.search(fields) and parts[Field.DOW] != "*":
+        raise ValueError(f"{parts[Field.DAY]} chooses the weekday, so the last field must be *")
     try:
-        matcher = CronSim(fields, _ANY_DAY)
+        matcher = CronSim(_NEAREST.sub(r"\1", fields), _ANY_DAY)
         next(matcher)
     except (CronSimError, StopIteration):
         raise ValueError(
@@ -155,7 +160,8 @@ def _read_field(index: int, written: str) -> str:
     if index == Field.DOW:  # a range that ends on Sunday ends on day 7
         text = re.sub(r"\b(?!SUN|0+-)(\w+)-(SUN|0)\b", r"\1-7", text)
     try:
-        Field(index).parse(text)
+        is_nearest = index == Field.DAY and _NEAREST.fullmatch(text)
+        Field(index).parse(text[:-1] if is_nearest else text)
     except (CronSimError, RecursionError):
         raise ValueError(
             f"{quoted(written)} is not a valid {name}; write {allowed}, *, a list (1,3), "
@@ -186,7 +192,7 @@ def _next_after(cron: Cron, moment: int) -> float:
 
 def _next_match(cron: Cron, wall: datetime, moment: int) -> float:
     """The first instant after `moment` of the first match after `wall`."""
-    while match := next(CronSim(cron.fields, wall), None):
+    while match := _match_after(cron.fields, wall):
         first, last = cron.instants(match)
         if first <= last:
             return first if first > moment else last
@@ -197,9 +203,30 @@ def _next_match(cron: Cron, wall: datetime, moment: int) -> float:
     return math.inf
 
 
+def _match_after(fields: str, wall: datetime) -> datetime | None:
+    nearest = _NEAREST.search(fields)
+    if not nearest:
+        return next(CronSim(fields, wall), None)
+    day = int(nearest[1])
+    around = _NEAREST.sub(f"{max(day - 2, 1)}-{min(day + 2, 31)}", fields)
+    while match := next(CronSim(around, wall), None):
+        if match.day == _weekday_near(match.year, match.month, day):
+            return match
+        wall = match.replace(hour=23, minute=59, second=59)
+    return None
+
+
+def _weekday_near(year: int, month: int, day: int) -> int | None:
+    last = calendar.monthrange(year, month)[1]
+    if day > last:
+        return None
+    near = [each for each in (day, day - 1, day + 1, day - 2, day + 2) if 1 <= each <= last]
+    return next(each for each in near if calendar.weekday(year, month, each) < calendar.SATURDAY)
+
+
 @lru_cache(maxsize=16)
 def _times_of_day(fields: str) -> tuple[list[int], list[int], list[int]]:
-    matcher = CronSim(fields, _ANY_DAY)
+    matcher = CronSim(_NEAREST.sub(r"\1", fields), _ANY_DAY)
     return sorted(matcher.hours), sorted(matcher.minutes), sorted(matcher.seconds)
 
 
