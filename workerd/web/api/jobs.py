@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from aiohttp import web
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from workerd.core import verbs
 from workerd.core.errors import WorkerdError, quoted
@@ -21,20 +22,27 @@ from workerd.web.backend import Backend
 from workerd.web.endpoint import NoQuery, Parameter, endpoint, lack_of_right, rights_of, sender_of
 
 _MOST_SHOWN = 200_000  # bytes
+_MOST_STEPS = 100
 
 
 class Details(Record, kw_only=True):
-    """A job's record, with each attempt, why it waits, its children, callbacks and refusals."""
+    """A job's record, with each attempt, why it waits, its steps, children and callbacks."""
 
     history: list[Attempt]
     waiting_for: str | None
     children: dict[str, int] | None
     callbacks: list[dict[str, Any]]
     refusals: list[dict[str, Any]]
+    steps: list[dict[str, Any]]
+    earlier_steps: int
+    signals: list[dict[str, Any]]
 
 
 class View(Details, kw_only=True):
-    """`args` and `result` are JSON text, as it was stored, or its start if `cut` names them."""
+    """`args` and `result` are JSON text, as it was stored, or its start if `cut` names them.
+
+    The `value` of each step is JSON text too.
+    """
 
     cut: list[str]
     related: list[Related]
@@ -93,6 +101,9 @@ async def view_job(backend: Backend, request: web.Request, query: NoQuery) -> we
         details[name] = str(stored[:_MOST_SHOWN], errors="ignore")
         if len(stored) > _MOST_SHOWN:
             cut.append(name)
+    steps = details["steps"][-_MOST_STEPS:]
+    details["earlier_steps"] += len(details["steps"]) - len(steps)
+    details["steps"] = [asdict(step) | {"value": str(step.value, "utf-8")} for step in steps]
     return answers.json(details | {"cut": cut, "related": related, "more_related": more})
 
 

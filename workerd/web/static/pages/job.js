@@ -19,6 +19,7 @@ import {
   UNENDED,
 } from "../parts.js";
 import { findJobs, jobTable } from "./jobs.js";
+import { gatheredCounts, signals, timeLine } from "./steps.js";
 import { taskUrl } from "./tasks.js";
 
 const MOST_CHARACTERS = 200_000;
@@ -47,8 +48,9 @@ function json(label, job, name) {
   return card(label, note, block(label, indented(job[name])));
 }
 
-function cancelQuestion({ id, children: counts }) {
-  const unended = UNENDED.reduce((sum, state) => sum + (counts?.[state] ?? 0), 0);
+function cancelQuestion({ id, children: own, steps }) {
+  const counts = own ?? gatheredCounts(steps);
+  const unended = UNENDED.reduce((sum, state) => sum + (counts[state] ?? 0), 0);
   const along = unended === 1 ? "child" : "children";
   return `Cancel the job ${id}${unended ? ` and its ${count(unended)} unfinished ${along}` : ""}?`;
 }
@@ -230,6 +232,8 @@ export async function job(context) {
         "div.page",
         job.progress && progress(job.progress),
         job.error && job.state !== "running" && failure(job),
+        job.steps.length > 0 && timeLine(job),
+        signals(context, job),
         job.related.length > 0 && related(job),
         family?.found.length > 0 && children(job, family.found),
         json("Arguments", job, "args"),
