@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import report
 
 PARTS = (
-    *("race", "features", "limits", "rivals", "shortcuts", "languages"),
+    *("race", "features", "limits", "rivals", "shortcuts", "languages", "workflows"),
     *("http_api", "clients", "cluster", "schedules", "run_time_schedules", "builtins_speed"),
 )
 FIGURES = Path(__file__).parents[1] / "build" / "bench"

@@ -200,7 +200,7 @@ TABLES = {
     "machine": (machine, ["features"]),
     "features": (features, ["features"]),
     "interfaces": (interfaces, list(INTERFACES)),
-    **{part: (str, [part]) for part in ("limits", "rivals", "shortcuts", "languages")},
+    **{part: (str, [part]) for part in ("limits", "rivals", "shortcuts", "languages", "workflows")},
 }
 
 

@@ -1,8 +1,9 @@
-"""`make demo`: checksum this repository's files through a real daemon, and kill a worker midway."""
+"""`make demo`: real jobs on a real daemon, which outlive the kill of a worker and of the master."""
 
 import hashlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -15,6 +16,7 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[2]
 CATALOG = """\
 pool: {size: 2}
+discover: [orders]
 metrics: {listen: "127.0.0.1:PORT"}
 tasks:
   checksum:
@@ -97,6 +99,26 @@ def show_recovery(paths):
         sys.exit("the line count is wrong")
 
 
+def show_order():
+    step("Charge an order, and kill -9 the daemon while it waits for approval")
+    args = json.dumps({"order": 17, "total": "99.50", "parcels": ["box", "tube"]})
+    workerd("submit", "fulfil", "--id", "order-17", "--args", args)
+    wait_for(lambda: (ask("show", "order-17") or {}).get("state") == "waiting")
+    print(f"It waits for {ask('show', 'order-17')['waiting_for']}")
+    pid = ask("status")["pid"]
+    print(f"$ kill -9 {pid}")
+    os.kill(pid, signal.SIGKILL)
+    workerd("signal", "order-17", "approved", '{"by": "ann"}')
+    workerd("start")
+    wait_for(lambda: ask("show", "order-17")["finished_at"])
+    workerd("show", "order-17")
+    workerd("logs", "order-17")
+    order = ask("show", "order-17")
+    charges = [each for each in order["steps"] if each["name"] == "charge"]
+    if order["result"] != "shipped, approved by ann" or len(charges) != 1:
+        sys.exit("the order was not charged once and shipped")
+
+
 def show_rejection():
     step("Drop a file with a mistake")
     Path("spool/incoming/typo.json").write_text('{"task": "chekcsum"}')
@@ -122,6 +144,7 @@ def main():
         os.environ["WORKERD_CONFIG"] = f"{folder}/workerd.yaml"
         Path("workerd.yaml").write_text(CATALOG.replace("PORT", str(port)))
         Path("tasks.py").write_text(TASKS)
+        shutil.copy(REPOSITORY / "docs/examples/orders.py", folder)
         step("Start the daemon")
         workerd("start")
         try:
@@ -129,6 +152,7 @@ def main():
             show_recovery(paths)
             show_rejection()
             show_metrics(port)
+            show_order()
             step("Status, and stop")
             workerd("status")
         finally:

@@ -6,7 +6,9 @@ from tests.steps.rig import listed, signal, waiting
 
 def test_the_order_is_charged_once_and_ships_after_its_approval(site):
     manual.follow("steps.md", site)
-    assert (site.folder / "orders.py").read_text() == (manual.DOCS / "examples/orders.py").read_text()
+    assert (site.folder / "orders.py").read_text() == (
+        manual.DOCS / "examples/orders.py"
+    ).read_text()
     assert "2 passed" in manual.shell("pytest -q -p no:cacheprovider test_orders.py", site)
     site.start().cli("submit", "fulfil", "--id", "17", "order=17", 'total="99.50"', 'parcels=["a"]')
     waiting(site, "17", "approved")

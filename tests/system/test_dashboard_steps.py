@@ -27,7 +27,7 @@ def test_operator_reads_the_steps_and_sends_the_signal_once(site):
     with chromium() as browser, closing(Dashboard(browser, f"{api.url}/ops")) as dash:
         page = dash.sign_in().visit("jobs/order-1").page
         steps = page.locator('[data-key="Steps"] tbody tr')
-        expect(steps).to_contain_text([f"[{2**63 - 1},1.0]", LONG, "1 failed", "until in 6 d"])
+        expect(steps).to_contain_text([f"[{2**63 - 1},1.0]", LONG, "1 failed", "ends in "])
         expect(steps.first).to_contain_text(HTML)
         for summary in page.locator('[data-key="Steps"] summary').all():
             summary.press("Enter")

@@ -27,13 +27,13 @@ function bar(step, [start, end], [first, last]) {
       { role: "img", "aria-label": `Started ${absolute(step.started_at)}` },
       svg("rect", { x: `${x}%`, width: `${width}%`, height: "100%", rx: 2 }),
     ),
-    h("small", duration((end - start) / 1000), " · ", time(step.started_at)),
+    h("small", end > start ? duration((end - start) / 1000) : "under 1 ms", " · ", time(step.started_at)),
   ];
 }
 
 function value({ value: text, value_omitted, error, until }) {
   if (error) return h("span.lines.error", printed(error));
-  if (until) return ["until ", time(until), h("small", absolute(until))];
+  if (until) return ["ends ", time(until), h("small", absolute(until))];
   if (value_omitted) return quiet(`${size(value_omitted)}, too large to show`);
   if (text === "null") return quiet(NONE);
   if (text.length <= SHORT_VALUE) return h("code", text);
