@@ -191,3 +191,24 @@ async def same_names():
     await asyncio.create_task(branch("alone"))
     await job.astep("second", anote, "after")
     await asyncio.gather(branch("a"), branch("b"))
+
+
+@workerd.task(retries=1, backoff=0)
+def translates(how):
+    try:
+        return workerd.current_job().step("call", unless_mended, "call")
+    except Declined:
+        open("mended", "w").close()
+        raise {"retry": workerd.Retry(), "snooze": workerd.Snooze(0), "other": OSError()}[
+            how
+        ] from None
+
+
+@workerd.task(retries=1, backoff=0)
+def compensates():
+    job = workerd.current_job()
+    try:
+        job.step("charge", unless_mended, "charge")
+    except Declined:
+        job.step("undo", note, "undo")
+        raise OSError("undone") from None

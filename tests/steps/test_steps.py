@@ -72,6 +72,16 @@ def test_a_failure_that_the_job_caught_is_raised_again_in_a_replay(daemon):
     assert daemon.lines() == ["reserve", "charge", caught, "release", caught]
 
 
+@pytest.mark.parametrize("how", ["retry", "snooze", "other"])
+def test_a_step_is_tried_again_if_its_handler_only_ends_the_attempt(daemon, how):
+    assert daemon.run("translates", how)["result"] == "call"
+
+
+def test_a_step_is_not_tried_again_once_its_handler_has_taken_another(daemon):
+    assert outcomes(daemon.run("compensates")) == ["failed"] * 2
+    assert daemon.lines() == ["charge", "undo"]
+
+
 def test_a_failure_while_a_timeout_is_handled_does_not_begin_the_wait_again(daemon):
     job = daemon.run("escalate")
     assert listed(job) == [("approved", "timed_out"), *[("escalate", "failed")] * 2]

@@ -50,6 +50,17 @@ def test_everything_moves_and_goes_on_even_after_an_interruption(site, store_url
     site.wait_for_count(12_003)
 
 
+def test_a_waiting_workflow_moves_with_its_steps_and_signals(site, store_url):
+    code = "import workerd, os; job = workerd.current_job(); pid = job.step('pid', os.getpid)"
+    id = site.start().submit("evaluate", f"{code}; result = [pid, *map(job.wait_for, 'ab')]")
+    pid = site.wait(id, "waiting")["pid"]
+    site.cli("signal", id, "b", "2")
+    site.stop()
+    site.configure(store=store_url).cli("migrate-store")
+    site.start().cli("signal", id, "a", "1")
+    assert site.wait(id)["result"] == [pid, 1, 2]
+
+
 def test_a_store_that_has_jobs_is_not_overwritten(site, hosts, store_url):
     theirs = hosts("other").start().run("echo")["id"]
     site.start().run("echo")

@@ -71,8 +71,6 @@ def run_program(
         raise Ended("exit", session.broken, retry=False)
     if session.requests.refusal:
         raise session.requests.refusal
-    if code and session.requests.steps:
-        session.requests.steps.on_exit_with_error()
     check_exit(argv[0], code, session.last_of_stderr)
     if session.requests.turn_over:
         raise session.requests.turn_over

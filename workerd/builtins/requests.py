@@ -24,7 +24,7 @@ class Requests:
     def __init__(self, job: RunningJob, is_concurrent: bool = False) -> None:
         self._job = job
         self._is_concurrent = is_concurrent
-        self.steps: StepRequests | None = None
+        self._steps: StepRequests | None = None
         # These are to be raised once the job has unwound:
         self.turn_over: TurnOver | None = None
         self.refusal: Fail | None = None  # of a step
@@ -47,12 +47,17 @@ class Requests:
         except (TypeError, RecursionError) as error:
             raise ValueError(str(error)) from None
 
+    def on_failure(self) -> None:
+        """The attempt ends with an error or a snooze."""
+        if self._steps:
+            self._job._steps.journal.reopen()
+
     def _serve_step(self, verb: str, rest: str) -> str:
-        if self.steps is None:
+        if self._steps is None:
             from workerd.builtins.step_requests import StepRequests
 
-            self.steps = StepRequests(self._job._steps, self._is_concurrent)
-        answer: str = getattr(self.steps, verb)(rest)
+            self._steps = StepRequests(self._job._steps, self._is_concurrent)
+        answer: str = getattr(self._steps, verb)(rest)
         return answer
 
 

@@ -33,7 +33,6 @@ class StepRequests:
         self._numbers = itertools.count(1)
         self._running: dict[str, tuple[Key, float]] = {}  # with its start
         self._failed: dict[str, Key] = {}
-        self._latest = ""  # the number of the step that was last spoken of, if it has one
 
     def step(self, rest: str) -> str:
         name, more = _split_name(rest)
@@ -44,9 +43,9 @@ class StepRequests:
             return self._answer(key, ending)
         if not self._journal.may_begin():
             return self._not_now()
-        self._latest = str(next(self._numbers))
-        self._running[self._latest] = (key, monotonic())
-        return f"run {self._latest}"
+        number = str(next(self._numbers))
+        self._running[number] = (key, monotonic())
+        return f"run {number}"
 
     def done(self, rest: str) -> str:
         number, _, value = rest.strip().partition(" ")
@@ -83,7 +82,7 @@ class StepRequests:
     def reopen(self, rest: str) -> str:
         if (key := self._failed.pop(rest.strip(), None)) is None:
             raise ValueError("no step with that number has failed")
-        self._journal.run(self._journal.reopen(key))
+        self._journal.reopen([key])
         return "continue"
 
     def suspend(self, rest: str) -> str:
@@ -91,17 +90,11 @@ class StepRequests:
             raise ValueError("no request has had the answer wait")
         raise self._journal.end_turn()
 
-    def on_exit_with_error(self) -> None:
-        """A command that fails just after a step did has failed because of it."""
-        if self._latest in self._failed:
-            self.reopen(self._latest)
-
     def _finish(self, number: str, state: State, value: object) -> Key:
         if number not in self._running:
             raise ValueError("no step with that number is running")
         journal, (key, began) = self._journal, self._running.pop(number)
         journal.run(journal.save(key, state, journal.checked(key, value), monotonic() - began))
-        self._latest = number
         return key
 
     def _wait(self, key: Key, exchange: Exchange[Ending | None]) -> str:
@@ -117,12 +110,11 @@ class StepRequests:
 
     def _answer(self, key: Key, ending: Ending) -> str:
         state, value = ending
-        self._latest = ""
         if state == "succeeded":
             return f"done {value}"
-        self._latest = str(next(self._numbers))
-        self._failed[self._latest] = key
-        return f"failed {self._latest} {value}" if state == "failed" else f"timeout {self._latest}"
+        number = str(next(self._numbers))
+        self._failed[number] = key
+        return f"failed {number} {value}" if state == "failed" else f"timeout {number}"
 
 
 def _split_name(rest: str) -> tuple[str, str]:

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
     Kind = StepKind
     Key = tuple[Kind, str, int]  # with its name, and which use of that name it is, from 1
-    # `reopened` takes an earlier failure back, so that the step is done again.
+    # `reopened` takes an earlier failure back, so that the step is done again. Its value says
+    # whether that failure is known to be what ended the attempt.
     State = Literal["succeeded", "failed", "timed_out", "reopened"]
     Row = tuple[int, Kind, str, int, State, str, float]  # position, key, state, JSON, when it ended
     Request = tuple[Any, ...]  # see `StepRequest` in `store/jobs/steps.py`

@@ -25,7 +25,7 @@ class InlineSteps:
         asked = steps.StepRequest(*request)
         if asked.action != "wait":
             asked.seconds = 0  # the jobs' time stands still
-        report = self._run.note_step(asked.action, asked.kind)
+        report = self._run.note_step(asked)
         call = steps.StepCall(self._run.ticket, asked, report)
         with self._store.transaction() as tx:
             return steps.serve(tx, [call])[0]

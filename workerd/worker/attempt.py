@@ -9,7 +9,7 @@ import sys
 from contextlib import ExitStack
 
 from workerd.api import hooks
-from workerd.api.context import CURRENT, Ended, RunningJob, Terminated, TurnOver
+from workerd.api.context import CURRENT, Ended, RunningJob, Snooze, Terminated, TurnOver
 from workerd.core.jsontext import Omitted, check_limits, encode
 from workerd.core.parsing.values import too_slow
 from workerd.protocol import wire
@@ -64,7 +64,7 @@ class Attempts:
                 result = self.loop.run(result)
         except BaseException as error:
             if _ends_the_turn(error):  # no error, so hooks do not see it
-                return end_of_turn(error, self._next_args(task, error))
+                return self._end_turn(task, error)
             raise
         return self.success(result)
 
@@ -81,12 +81,18 @@ class Attempts:
                         return self.success(await task.run(_scan(args, 0)[0]))
                 except BaseException as error:
                     if _ends_the_turn(error):
-                        return end_of_turn(error, self._next_args(task, error))
+                        return self._end_turn(task, error)
                     raise
         except BaseException as error:
             if limit.expired():
                 return failure(Ended("timeout", too_slow(task.timeout)))
             return self._ending(task, args, error)
+
+    def _end_turn(self, task: Task, error: BaseException) -> tuple[int, bytes]:
+        workflow = CURRENT.get()._workflow
+        if workflow and issubclass(type(deciding_error(error)), Snooze):
+            workflow.on_failure(error)
+        return end_of_turn(error, self._next_args(task, error))
 
     def _ending(self, task: Task, args: str, error: BaseException) -> tuple[int, bytes]:
         if os.getpid() != self._pid:

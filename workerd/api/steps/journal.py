@@ -6,6 +6,7 @@ answers. `run` and `arun` carry one out, so that each rule serves plain and asyn
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 from contextvars import ContextVar
@@ -20,7 +21,7 @@ from workerd.core.jsontext import check_limits, encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Generator
+    from collections.abc import Generator, Iterable
     from typing import Any, Protocol, TypeVar
 
     from workerd.api.steps.history import Ending, HistoryCache
@@ -67,6 +68,7 @@ class Journal:
         self._rows = 0  # that this attempt has added
         self._size = 0  # ... and of their values
         self._turn = Turn.OPEN
+        self._latest_failure: Key | None = None  # unless the job has gone on to another step
         self.is_loaded = attempt == 1
 
     def run(self, exchange: Exchange[T]) -> T:
@@ -110,13 +112,17 @@ class Journal:
             check_step_name(name)
             name = str.__str__(name)  # as of a StrEnum
             uses = self._uses.setdefault((kind, name), itertools.count(1))
+        self._latest_failure = None
         return kind, name, next(uses)
 
     def stored(self, key: Key) -> Ending | None:
         """How an earlier attempt ended this step, if one did."""
         if self._turn is Turn.OVER:  # the job has caught its end, and must not go on
             raise TurnOver
-        return self._history.endings.get(key)
+        ending, last = self._history.endings.get(key), self._history.last
+        if ending and ending[0] != "succeeded" and last and last[1:4] == key and not self._rows:
+            self._latest_failure = key
+        return ending
 
     def may_begin(self) -> bool:
         """Whether a step that is not stored may run in this turn."""
@@ -140,20 +146,32 @@ class Journal:
 
     def save(self, key: Key, state: State, value: str, seconds: float = 0) -> Exchange[None]:
         yield from self._exchange(state, key, seconds, value)
+        self._note_row(key, state, value)
+
+    def _note_row(self, key: Key, state: State, value: str) -> None:
         self._rows += 1
         self._size += len(value)
+        self._latest_failure = key if state in ("failed", "timed_out") else None
 
-    def reopen(self, key: Key) -> Exchange[None]:
-        """For a failure that ends this attempt: the next does that step again."""
-        yield from self.save(key, "reopened", "null")
+    def reopen(self, causes: Iterable[Key] = ()) -> None:
+        """The attempt ends with an error or a snooze, so the next does these failed steps again.
+
+        The same goes for a step that has just failed, since nothing that is stored rests on that.
+        """
+        if self._turn is Turn.OVER:  # so the attempt counts as yielded
+            return
+        is_cause = {self._latest_failure: False} if self._latest_failure else {}
+        is_cause |= dict.fromkeys(causes, True)
+        with contextlib.suppress(TurnOver, Fail):  # the store no longer listens to this attempt
+            for key in is_cause:
+                self.run(self.save(key, "reopened", encode(is_cause[key])))
 
     def wait(self, key: Key, seconds: float | None) -> Exchange[Ending | None]:
         """For a time or a signal. None if it is not over."""
         self._check_room()
         ending: Ending | None = yield from self._exchange("wait", key, seconds, "null")
         if ending:
-            self._rows += 1
-            self._size += len(ending[1])
+            self._note_row(key, *ending)
         return ending
 
     def gather(self, key: Key, jobs: str) -> Exchange[Ending | None]:

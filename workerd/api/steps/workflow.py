@@ -9,7 +9,7 @@ from time import monotonic
 from types import CoroutineType
 
 from workerd.api import transactions
-from workerd.api.context import Fail, TurnOver
+from workerd.api.context import Fail
 from workerd.api.steps import errors, values
 from workerd.api.steps.journal import INSIDE, Journal, describe
 from workerd.core.errors import quoted
@@ -163,8 +163,4 @@ class Workflow:
     def on_failure(self, error: BaseException) -> None:
         """The attempt ends with `error`. The next one goes on from the steps that it came from."""
         found = filter(None, map(self._failures.get, map(id, errors.causes(error))))
-        try:
-            for key in dict.fromkeys(key for _, key in found):
-                self.journal.run(self.journal.reopen(key))
-        except (TurnOver, Fail):  # the store no longer listens to this attempt
-            return
+        self.journal.reopen(key for _, key in found)

@@ -1,6 +1,7 @@
 """A started job that has given the master reason to watch it."""
 
 import math
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -9,6 +10,9 @@ from workerd.core.job import Error
 from workerd.core.output import Output
 from workerd.core.parsing.values import too_slow
 from workerd.protocol import wire
+
+if TYPE_CHECKING:
+    from workerd.store.jobs.steps import StepRequest
 
 _PROGRESS_PERIOD = 0.1
 _OUTPUT_PERIOD = 0.25
@@ -77,9 +81,11 @@ class Run:
         self._reported_at = self._reported_at or 0.0
         return report
 
-    def note_step(self, action: str, kind: str) -> ProgressReport | None:
+    def note_step(self, request: "StepRequest") -> ProgressReport | None:
         """A job is stored as running with its first step, so that a crash counts the attempt."""
-        self._fails_by_gather |= action == "reopened" and kind == "gather"
+        action = request.action
+        if action == "reopened" and request.kind == "gather" and request.data == "true":
+            self._fails_by_gather = True
         if action == "read" or self._has_saved_step:
             return None
         self._has_saved_step = action != "wait"

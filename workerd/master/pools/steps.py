@@ -42,7 +42,7 @@ class StepRelay:
                 worker.tell(wire.STEP_ANSWERS, 0, [(number, STALE, None)])
                 continue
             run = worker.run_of(ticket)
-            report = run.note_step(request.action, request.kind)
+            report = run.note_step(request)
             calls.append(_Call(ticket, request, report, worker=worker, run=run, number=number))
         self._channel.post_steps(calls)
 

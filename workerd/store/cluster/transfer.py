@@ -17,7 +17,7 @@ from workerd.store.jobs.transaction import Transaction
 
 _CHUNK_ROWS = 5000
 _CHUNK_BYTES = 8 << 20
-_ANALYZE = "ANALYZE jobs, attempts, payloads, edges, replies, line_rows"
+_ANALYZE = "ANALYZE jobs, attempts, payloads, edges, replies, steps, signals, line_rows"
 _OF_ANOTHER_SPOOL = f"""
     SELECT seq, notes FROM jobs WHERE seq > ? AND readable_json(notes) ->> 'home' <> ?
     ORDER BY seq LIMIT {_CHUNK_ROWS}

@@ -143,6 +143,7 @@ class Session:
             return failure(attempt.timed_out)
         given = lines.fields(rest, _ERROR | _NEXT_ATTEMPT)
         args = self._attempts.checked_args(given["args"]) if "args" in given else None
+        attempt.requests.on_failure()
         if verb == "snooze":
             return end_of_turn(Snooze(given.get("delay")), args)
         return failure(_error(given), args=args)
