@@ -78,13 +78,10 @@ export function shell({ sections, section, status, trouble, isOld, readAt, signO
       status &&
         h(
           "footer",
-          h(
-            "div",
-            h("strong", status.host),
-            h("span.quiet.version", `version ${status.version}`),
-            h("span.quiet", readAt && `as of ${timeOfDay(readAt)}`),
-          ),
+          h("strong", status.host),
           badge(health(status, isOld)),
+          h("span.quiet.version", `version ${status.version}`),
+          h("span.quiet", readAt && `as of ${timeOfDay(readAt)}`),
         ),
     ),
     h(

@@ -77,11 +77,11 @@ export async function task(context) {
   ]);
   const form =
     task.settings.submit === false
-      ? h("p.nothing", "It has submit: false. Start it by its schedule, or with `workerd submit`.")
+      ? h("p.nothing", "Only schedules and the workerd command may start it.")
       : submitForm(context, task);
   const all = h("a", { href: jobsUrl({ task: name }) }, "All jobs");
   return [
-    heading(name, `Runs ${task.runs}. ${basis(task)}`),
+    heading(name, [h("code", task.runs), ` · ${basis(task)}`]),
     Object.hasOwn(status.missing_code, name) &&
       banner("bad", `It cannot run on ${status.host}: ${status.missing_code[name]}`),
     h(
