@@ -12,7 +12,14 @@ import aiohttp
 from tests.rig import until
 from workerd.linux import processes
 
-_PREFERENCES = 'user_pref("network.dns.disabled", true);\n'  # so it reaches nothing but loopback
+# It is to reach nothing but loopback.
+_PREFERENCES = """
+user_pref("network.dns.disabled", true);
+user_pref("app.normandy.enabled", false);
+user_pref("app.shield.optoutstudies.enabled", false);
+user_pref("nimbus.rollouts.enabled", false);
+user_pref("datareporting.healthreport.uploadEnabled", false);
+"""
 
 
 class Firefox:

@@ -142,6 +142,10 @@ def test_a_bulk_action_takes_only_the_jobs_that_its_question_counted(api, dash):
     dash.page.go_back()
     expect(dash.question).to_have_count(0)
 
+    dash.visit("jobs?state=queued").point_at(dash.rows.first)
+    api.post("/cancel?state=queued")
+    expect(dash.update().page.locator(".empty")).to_have_text("No jobs match")
+
     api.post("/jobs", [{"task": "echo", "tenant": "t", "delay": "1d"}])
     api.post("/jobs", [{"task": "echo", "tenant": "t"}] * 50)
     site.wait_for_count(50)

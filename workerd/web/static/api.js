@@ -69,7 +69,8 @@ async function request(url, { bearer = token.get(), patience, ...options }) {
   throw new Problem(response.status, body.detail ?? `The server answered ${response.status}.`);
 }
 
-const slowPaths = new Map(); // the patience for those that timed out, so that a slow one gets through
+// A path that timed out gets more patience the next time, so that a slow one gets through.
+const slowPaths = new Map();
 
 export async function get(base, query, patience = slowPaths.get(base) ?? PATIENCE) {
   try {
@@ -86,7 +87,8 @@ export async function post(base, query, body) {
   try {
     return await request(withQuery(base, query), { method: "POST", body, patience: TIME_TO_ACT });
   } catch (problem) {
-    if (problem.status === 0) problem.message += " Look whether this was done before you repeat it.";
+    if (problem.status === 0)
+      problem.message += " Look whether this was done before you repeat it.";
     throw problem;
   }
 }

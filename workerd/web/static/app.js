@@ -36,7 +36,7 @@ let turn = 0; // an answer that a newer turn has overtaken is dropped
 let timer;
 let status; // the last that was read
 let trouble; // why the last update failed
-let shown = {}; // the page on show: its `hash` and `key`, when it was read, and when it is due again
+let shown = {}; // the page on show: its `hash` and `key`, when it was read, and when it is due
 
 function route() {
   const { path, query } = address();

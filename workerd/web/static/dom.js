@@ -37,7 +37,9 @@ export function patch(shown, fresh) {
     return;
   }
   if (fresh.matches("[data-slot]")) return; // it is filled apart
-  if (shown.matches(".holding .moving")) return patchChildren(shown, [...fresh.childNodes]);
+  if (shown.matches(".holding .moving") && fresh.matches(".moving")) {
+    return patchChildren(shown, [...fresh.childNodes]); // its attributes speak of the held rows
+  }
   for (const name of shown.getAttributeNames()) {
     if (!OF_THE_VIEW.includes(name) && !fresh.hasAttribute(name)) shown.removeAttribute(name);
   }

@@ -4,14 +4,19 @@ const whole = new Intl.NumberFormat("en");
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 export const NONE = "–";
-export const count = (value) => (value === null || value === undefined ? NONE : whole.format(value));
+export const count = (value) =>
+  value === null || value === undefined ? NONE : whole.format(value);
 export const compact = (value) => short.format(value);
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const capital = (word) => word[0].toUpperCase() + word.slice(1);
 
 /** What a program printed: without colours, and with each state of a progress bar on a line. */
 export const printed = (text) => text.replace(/\x1b\[[\d;?]*[a-z]/gi, "").replace(/\r+\n?/g, "\n");
-export const oneLine = (text) => printed(text).trim().split(/\s*\n\s*/).join(" | ");
+export const oneLine = (text) =>
+  printed(text)
+    .trim()
+    .split(/\s*\n\s*/)
+    .join(" | ");
 
 export function duration(seconds) {
   if (seconds === null || seconds === undefined) return NONE;

@@ -70,17 +70,28 @@ export const banner = (tone, ...text) => h(`p.banner.${tone}`, text);
 export const facts = (entries) =>
   h(
     "dl.card.facts",
-    Object.entries(entries).map(([name, value]) => value && h("div", h("dt", name), h("dd", value))),
+    Object.entries(entries).map(
+      ([name, value]) => value && h("div", h("dt", name), h("dd", value)),
+    ),
   );
 
 export const textField = (label, placeholder, value) =>
-  h("input", { name: "text", type: "search", maxlength: 500, "aria-label": label, placeholder, value });
+  h("input", {
+    name: "text",
+    type: "search",
+    maxlength: 500,
+    "aria-label": label,
+    placeholder,
+    value,
+  });
 
 /** The search field of a page that lists things by name. */
 export function nameFilter(page, placeholder, text) {
   function apply(event) {
     event.preventDefault();
-    location.hash = withQuery(`#/${page}`, { text: event.currentTarget.elements.text.value.trim() });
+    location.hash = withQuery(`#/${page}`, {
+      text: event.currentTarget.elements.text.value.trim(),
+    });
   }
   const field = textField("Name", placeholder, text);
   return h("form.filters", { onsubmit: apply, onchange: apply }, field);
@@ -113,5 +124,8 @@ export function table(rows, keyOf, columns) {
       specs.map((each) => cellOf(row, each)),
     ),
   );
-  return h("div.table", h("table", h("thead", h("tr", head)), h("tbody", { "data-rows": true }, body)));
+  return h(
+    "div.table",
+    h("table", h("thead", h("tr", head)), h("tbody", { "data-rows": true }, body)),
+  );
 }

@@ -61,7 +61,10 @@ export async function failures(context) {
       counted > 0 && retryAll(context, () => ({ filter: { state: "failed" }, asOf })),
     ),
     counted
-      ? h("section.card.moving", table(groups.slice(0, MOST_GROUPS), (group) => group.key, columns))
+      ? h(
+          "section.card.moving",
+          table(groups.slice(0, MOST_GROUPS), (group) => group.key, columns),
+        )
       : h("section.card", empty("fine", "No failed jobs")),
     groups.length > MOST_GROUPS &&
       h("p.quiet", `These are the largest ${MOST_GROUPS} of ${count(groups.length)} groups.`),

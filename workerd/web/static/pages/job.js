@@ -66,7 +66,9 @@ function buttons(context, job) {
   if (RETRIABLE.includes(state)) return action(context, retry, run("retry", "Retried the job."));
   const hurry = { label: "Retry now", symbol: "retry" };
   return [
-    state === "scheduled" && attempts > 0 && action(context, hurry, run("retry", "Retried the job.")),
+    state === "scheduled" &&
+      attempts > 0 &&
+      action(context, hurry, run("retry", "Retried the job.")),
     UNENDED.includes(state) && action(context, cancel, run("cancel", "Cancelled the job.")),
   ];
 }

@@ -80,7 +80,10 @@ function stateTabs(filter, { jobs, queues }) {
 function applyFilter() {
   const { cursor, ...filter } = address().query;
   const fields = [...new FormData(document.querySelector(".filters"))];
-  const typed = { ...filter, ...Object.fromEntries(fields.map(([name, text]) => [name, text.trim()])) };
+  const typed = {
+    ...filter,
+    ...Object.fromEntries(fields.map(([name, text]) => [name, text.trim()])),
+  };
   if (jobsUrl(typed) !== jobsUrl(filter)) location.hash = jobsUrl(typed);
   return typed;
 }
@@ -102,7 +105,12 @@ function filterForm(filter, access, error) {
   }
   const chip = (name, text) =>
     filter[name] &&
-    h("a.chip", { href: jobsUrl({ ...filter, [name]: null }), title: "Remove" }, h("span", text), " ×");
+    h(
+      "a.chip",
+      { href: jobsUrl({ ...filter, [name]: null }), title: "Remove" },
+      h("span", text),
+      " ×",
+    );
   return h(
     "form.filters",
     { onsubmit: apply, onchange: apply },

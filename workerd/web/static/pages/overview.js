@@ -90,7 +90,11 @@ export async function overview(context) {
   const note = workers.length < status.workers.length && quiet(cut);
   const isShared = hostsOf(status).length > 1;
   return [
-    heading("Overview", isShared && `The charts and the workers are those of ${status.host}.`, h("nav.tabs", { "aria-label": "Time span" }, spans)),
+    heading(
+      "Overview",
+      isShared && `The charts and the workers are those of ${status.host}.`,
+      h("nav.tabs", { "aria-label": "Time span" }, spans),
+    ),
     warnings(status),
     figures(status),
     charts(await get("activity", { span }), SPANS[span]),

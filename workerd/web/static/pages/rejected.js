@@ -6,7 +6,8 @@ import { banner, card, empty, heading, maybeMore, quiet, time } from "../parts.j
 
 async function takeIn(name) {
   const { outcome, reason } = await post(path`rejected/${name}/retry`, { wait: "10s" });
-  if (outcome === "rejected") throw new Error(`${name} was rejected again: ${reason.split("\n")[0]}`);
+  if (outcome === "rejected")
+    throw new Error(`${name} was rejected again: ${reason.split("\n")[0]}`);
   if (outcome === "accepted") return `Took in ${name}.`;
   return `Moved ${name} back to incoming/. It has not been read yet.`;
 }

@@ -2,7 +2,17 @@ import { action } from "../actions.js";
 import { get, path, post, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { count, NONE } from "../format.js";
-import { badge, empty, heading, jobsUrl, jobUrl, nameFilter, quiet, table, time } from "../parts.js";
+import {
+  badge,
+  empty,
+  heading,
+  jobsUrl,
+  jobUrl,
+  nameFilter,
+  quiet,
+  table,
+  time,
+} from "../parts.js";
 import { pauseButton } from "./queues.js";
 
 const PAGE = 100; // of those made at run time

@@ -89,7 +89,11 @@ export async function task(context) {
       h(
         "div.page",
         access.rights.includes("submit") && card("Submit a job", null, form),
-        card("Newest jobs", all, found.length ? jobTable(found) : h("p.nothing", "There are none.")),
+        card(
+          "Newest jobs",
+          all,
+          found.length ? jobTable(found) : h("p.nothing", "There are none."),
+        ),
       ),
       taskFacts(task),
     ),

@@ -18,7 +18,11 @@ export function successRate({ succeeded, failed }) {
   // Rounded down, so that 100% means no failure.
   const percent = Math.floor((1000 * succeeded) / ended) / 10;
   return [
-    h(failed ? "span.gauge.wary" : "span.gauge.good", meter(succeeded, ended, "Succeeded"), `${percent}%`),
+    h(
+      failed ? "span.gauge.wary" : "span.gauge.good",
+      meter(succeeded, ended, "Succeeded"),
+      `${percent}%`,
+    ),
     h("small", `of ${plural(ended, "job")}`),
   ];
 }
@@ -26,8 +30,8 @@ export function successRate({ succeeded, failed }) {
 export const basis = ({ sample, span }) =>
   `Figures are of a task's latest ${sample} jobs that ended within ${duration(span)}.`;
 
-const settings = ({ queue, ...others }) =>
-  Object.entries(others)
+const settings = (all) =>
+  Object.entries(all)
     .map(([name, value]) => `${name} ${setting(name, value).replaceAll(" ", "\u00a0")}`)
     .join(", ");
 
@@ -40,7 +44,6 @@ export async function tasks({ query, status }) {
       h("small", runs),
     ],
     "Pool.name": (task) => task.pool ?? quiet(NONE),
-    "Queue.name": (task) => task.settings.queue,
     "Settings.prose": (task) => quiet(settings(task.settings)),
     Succeeded: (task) => successRate(task.figures),
     "Median.number": (task) => duration(task.figures.duration_p50),
@@ -55,6 +58,9 @@ export async function tasks({ query, status }) {
       total ? table(found, (task) => task.name, columns) : empty("search", "No tasks match"),
     ),
     total > found.length &&
-      h("p.quiet", `These are the first ${found.length} of ${count(total)}. Search for the others.`),
+      h(
+        "p.quiet",
+        `These are the first ${found.length} of ${count(total)}. Search for the others.`,
+      ),
   ];
 }
