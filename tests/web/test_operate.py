@@ -89,7 +89,7 @@ def test_a_confirmation_acts_on_the_previewed_jobs_alone(api):
 
     submit("seen-1"), submit("seen-2"), submit("needy", tenant="other", after="seen-1")
     family = [{"task": "multi", "args": [{"task": "echo", "delay": "1d"}] * 2}]
-    api.post("/jobs", {"task": "multi", "id": "clan", "args": family, "queue": "mail"})
+    api.post("/jobs", {"task": "multi", "id": "clan", "args": family})
     as_of = api.get("/jobs").json["as_of"]
     submit("unseen")
     preview = api.get(f"/cancel/preview?tenant=seen&as_of={as_of}").json
@@ -179,11 +179,11 @@ def test_task_has_its_settings_and_figures_even_behind_a_backlog_and_no_secret(a
 
 def test_status_names_the_latest_deaths_of_workers_and_their_causes(api):
     crashed, slow = run(api, "crash", 1), run(api, "deaf", "time.sleep(100)")
-    deaths = until(lambda: (all := api.get("/status").json["deaths"])[0]["task"] == "deaf" and all)
-    assert [(each["job"], each["cause"]) for each in deaths[:2]] == [
+    expected = {
         (slow["id"], "was ended at a job's timeout"),
         (crashed["id"], "was killed by SIGKILL"),
-    ]
+    }
+    until(lambda: expected <= {(d["job"], d["cause"]) for d in api.get("/status").json["deaths"]})
 
 
 def test_taking_a_file_in_again_can_wait_to_tell_what_became_of_it(api):

@@ -27,7 +27,7 @@ function figures(status) {
     "div.figures",
     of("running", "live", `${busy} of ${plural(workers.length, "worker")} busy`),
     of("queued", "calm", jobs?.queued ? line : "nothing in line"),
-    of("scheduled", "wary", `and ${count(jobs?.waiting)} waiting on jobs`),
+    of("scheduled", "wary", `and ${count(jobs?.waiting)} waiting`),
     of("succeeded", "good", "within retention"),
     of("failed", "bad", "see by error", "#/failures"),
   );
