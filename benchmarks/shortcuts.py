@@ -78,6 +78,10 @@ NAPS = Load(
     _master_time(6000, lambda n: job(n, 0.02)),
     workers=128,
 )
+STEP = Load(
+    "a step of one workflow",
+    lambda running: 1e6 * timed(running.site, [{"task": "flow", "args": 2000}]) / 2000,
+)
 
 
 class Shortcut(NamedTuple):
@@ -94,6 +98,7 @@ ROWS = {
     "unrecorded": Shortcut("Not storing short jobs as running", "no_unrecorded_starts", INSTANT),
     "usual_length": Shortcut("... nor those of a usual length", "no_usual_length", NAPS),
     "gathering": Shortcut("Gathering outcomes for a commit", "no_gathering", SHORT),
+    "steps_alone": Shortcut("A commit of nothing but steps", "no_steps_alone", STEP),
     "plain_insert": Shortcut("A short insert for plain jobs", "no_plain_insert", INSTANT),
     "plain_success": Shortcut("Storing a success without a read", "no_plain_success", INSTANT),
     "bundles": Shortcut("One row for jobs that are queued together", "no_bundles", INSTANT),

@@ -34,6 +34,25 @@ def steps(count):
         job.checkpoint(step)
 
 
+async def anoop(value):
+    return value
+
+
+def flow(steps, rounds=1, sleep=None):
+    job = workerd.current_job()
+    for _ in range(rounds):
+        for number in range(steps):
+            job.step("noop", noop, number)
+        if sleep:
+            job.sleep("pause", sleep)
+
+
+async def shared_flow(steps):
+    job = workerd.current_job()
+    for number in range(steps):
+        await job.astep("noop", anoop, number)
+
+
 @functools.cache
 def _ledger():
     path = os.path.join(os.path.dirname(__file__), "ledger")

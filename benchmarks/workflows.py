@@ -4,13 +4,11 @@
 """
 
 import json
-import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import apsw
 import psutil
@@ -24,10 +22,7 @@ from tests.rig import Site
 AT_ONCE = 200
 WORKERS = 16  # a plain workflow has one to itself, where DBOS gives each a thread
 IDLE_SECONDS = 5
-_TASKS = {
-    "flow": {"call": "flows:flow"},
-    "shared_flow": {"call": "flows:shared_flow", "concurrency": AT_ONCE},
-}
+_TASKS = {"shared_flow": {"call": "work:shared_flow", "concurrency": AT_ONCE}}
 _COPY_JOB = """
     WITH RECURSIVE copies (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < ?)
     INSERT INTO jobs (seq, id, {0}) SELECT seq + n, id || n, {0} FROM jobs, copies WHERE id = 'nap'
@@ -37,7 +32,6 @@ _COPY_JOB = """
 @contextmanager
 def daemon(**settings) -> Iterator[Site]:
     with scratch_site(_TASKS, **settings) as site:
-        shutil.copy(Path(__file__).with_name("flows.py"), site.folder)
         yield site.start()
 
 
@@ -128,7 +122,7 @@ def sleeping(count: int) -> Iterator[str]:
 
 
 def rows(scale: float) -> Iterator[str]:
-    yield from speed(int(6000 * scale))
+    yield from speed(int(4000 * scale))
     yield from long_workflows(int(1000 * scale))
     yield from sleeping(int(1_000_000 * scale))
 

@@ -19,6 +19,7 @@ TASKS = {
     "spin": {"call": "work:spin"},
     "chatter": {"call": "work:chatter"},
     "steps": {"call": "work:steps"},
+    "flow": {"call": "work:flow"},
     "again": {"call": "work:again", "retries": 1, "backoff": 0},
     "true": {"command": ["true"]},
     "once": {"call": "work:noop", "on_crash": "fail"},

@@ -57,6 +57,11 @@ def no_gathering():
     launcher.replace(_POOLS + "outbox:_LONGEST_WAIT", 0)
 
 
+def no_steps_alone():
+    """Every step of a workflow takes a whole transaction."""
+    launcher.replace("workerd.master.writer.writer:Writer._store_steps_alone", lambda *_: False)
+
+
 def no_plain_insert():
     launcher.replace(_STORE + "jobs.accept:is_plain", lambda _: False)
 
@@ -118,6 +123,7 @@ def counted(file):
     count(_POOLS + "connection:Connection.send_jobs", "message")
     count(_STORE + "jobs.outcomes:record_reports", "running", lambda _, _tx, some: len(some))
     count(_STORE + "jobs.outcomes:_conclude", "load")
+    count(_STORE + "jobs.transaction:Transaction.close", "whole transaction")
     count(_STORE + "db.sqlite:Sqlite._execute", "insert", inserts)
     count(_STORE + "db.sqlite:Sqlite.insert", "entry", entries)
     count(_STORE + "db.sqlite:Sqlite.insert", "empty column", empty_columns)

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.peers.dbos_flows URL STEPS AT_ONCE`: the workflows of `flows.py` on DBOS.
+"""`python -m benchmarks.peers.dbos_flows URL STEPS AT_ONCE`: the workflows of `work.py` on DBOS.
 
 It prints their steps a second. They start in this process, so no queue's polling is counted.
 """

@@ -86,3 +86,8 @@ def test_outcomes_that_nobody_waits_for_share_a_commit():
     assert channel.hear()
     assert len(channel.take().outcomes) == 3
     os.close(channel.bell)
+
+
+def test_steps_of_a_workflow_need_no_whole_transaction(site):
+    code = "import workerd\nfor _ in range(500): workerd.current_job().step('zero', int)"
+    assert work_for(site, [{"task": "evaluate", "args": code}])["whole transaction"] < 250

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
@@ -212,3 +214,21 @@ def compensates():
     except Declined:
         job.step("undo", note, "undo")
         raise OSError("undone") from None
+
+
+@workerd.task
+def sums():
+    job = workerd.current_job()
+    note(sum(job.step("one", lambda: 1) for _ in range(40)))
+    while True:
+        job.wait_for("go")
+
+
+@workerd.task
+def counts():
+    def one(number):
+        note(number)
+        time.sleep(0.002)
+        return os.path.exists("mended")
+
+    next(n for n in itertools.count() if workerd.current_job().step("one", one, n))

@@ -1,9 +1,13 @@
 """A finished step is never run again, and every replay sees what the first run saw."""
 
+from contextlib import closing
+
 import pytest
 
 from tests.rig import moment, outcomes, until
 from tests.steps.rig import listed, retry, script, signal, waiting
+from workerd.config.load import load_catalog
+from workerd.store import open_database
 
 
 def test_a_job_that_dies_after_each_step_runs_each_once_and_is_not_given_up(daemon):
@@ -120,6 +124,29 @@ def test_a_history_of_several_reads_replays_whole_and_show_says_what_it_leaves_o
     assert (job["result"], len(job["steps"]), job["earlier_steps"]) == (3300, 1000, 2303)
 
 
+def test_a_worker_reads_each_step_once_unless_the_store_has_lost_some(daemon):
+    id = daemon.submit("sums")
+
+    def replay_after(change):
+        """The sum of the steps that the next replay sees."""
+        attempts = waiting(daemon, id, "go")["attempts"]
+        catalog = load_catalog(str(daemon.catalog))
+        with closing(open_database(catalog, write=True)) as db, db.writing():
+            db.run(f"{change} AND seq = (SELECT seq FROM jobs WHERE id = ?)", id)
+        signal(daemon, id)
+        until(lambda: len(daemon.lines()) > attempts)
+        return int(daemon.lines()[-1])
+
+    assert replay_after("UPDATE steps SET value = '2' WHERE position = 1") == 41
+    assert replay_after("UPDATE steps SET value = '3' WHERE position = 1") == 41
+    assert replay_after("DELETE FROM steps WHERE position > 30") == 42
+
+
+def test_steps_that_are_under_way_together_share_commits(daemon):
+    steps = waiting(daemon, daemon.submit("shared_branches", 300), "go")["steps"]
+    assert len({step["finished_at"] for step in steps if step["name"] == "many"}) < 300
+
+
 def test_threads_of_one_job_take_steps_side_by_side(daemon):
     assert daemon.run("threaded", 40)["result"] == list(range(40))
     assert sorted(map(int, daemon.lines())) == list(range(40))
@@ -175,3 +202,13 @@ def test_retention_removes_a_job_with_its_steps_signals_and_children(flows):
             return not any(reader.db.rows(f"SELECT 1 FROM {table}") for table in tables)
 
     until(is_empty)
+
+
+def test_a_stop_ends_the_turn_between_two_steps_and_repeats_none(flows):
+    id = flows.start({"counts": {"on_crash": "fail"}}).submit("counts")
+    until(flows.lines)
+    flows.stop()
+    assert outcomes(flows.show(id)) == ["yielded"]
+    (flows.folder / "mended").touch()
+    assert flows.start().wait(id)["state"] == "succeeded"
+    assert flows.lines() == [str(number) for number in range(len(flows.lines()))]

@@ -93,8 +93,10 @@ class Journal:
         while True:
             last = history.last
             status, rows = yield "read", self._attempt, last[0] if last else 0
-            if status not in (steps.DONE, steps.DONE_LAST):
+            if status == steps.STALE:
                 raise self.end_turn()
+            if status == steps.REFUSED:
+                raise Fail(f"the job's steps cannot be read: {rows}")
             if last and rows[:1] != [last]:  # the store has lost commits, as in a failover
                 history = History()
                 continue
@@ -206,15 +208,11 @@ class Journal:
             self._turn = Turn.LAST_STEP
         return value
 
-    def suspend(self) -> None:
-        """Have the job wait once this attempt ends, unless it has a step to go on with."""
-        self._link.suspend(self._seq, self._attempt, waits=self._turn is not Turn.CUT_SHORT)
-        self._link.histories.keep(self._seq, self._history)
-
     def end_turn(self) -> TurnOver:
-        """Returns what to raise."""
+        """Returns what to raise. The job then waits, unless it has a step to go on with."""
         if self._turn is not Turn.OVER:
-            self.suspend()
+            self._link.suspend(self._seq, self._attempt, waits=self._turn is not Turn.CUT_SHORT)
+            self._link.histories.keep(self._seq, self._history)
             self._turn = Turn.OVER
         return TurnOver()
 

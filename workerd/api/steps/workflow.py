@@ -146,9 +146,8 @@ class Workflow:
             raise self._failure(key, JobFailed(value["record"]))
         results: list[Any] = value["results"]
         for index, job in enumerate(jobs[: len(results)]):
-            results[index] = values.converted(
-                key, results[index], getattr(job, "result_type", None)
-            )
+            annotation = getattr(job, "result_type", None)
+            results[index] = values.converted(key, results[index], annotation)
         for place, record in value["failures"].items():
             kind = ResultOmitted if record["state"] == "succeeded" else JobFailed
             results[int(place)] = self._failure(key, kind(record))
