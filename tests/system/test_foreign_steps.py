@@ -17,7 +17,9 @@ APPS = {
 @pytest.fixture(scope="module", params=APPS)
 def _running(request, tmp_path_factory):
     language = APPS[request.param]
-    names = ("order", "pay", "family", "impatient", "swallows", "nested", "branches")
+    names = ["order", "pay", "family", "impatient", "swallows", "nested"]
+    if request.param == "node":
+        names += ["branches", "many"]
     with closing(language.install(Site(tmp_path_factory.mktemp("app")))) as site:
         tasks = {name: language.task(name) for name in names}
         yield site.start(tasks, workers=1, pools={"app": language.pool()})
@@ -90,3 +92,11 @@ def test_branches_get_as_far_as_they_can_before_the_job_waits(app):
     signal(app, id, value="now")
     job = app.wait(id)
     assert job["result"] == ["now", [0, 1, 2]] and "crash" not in outcomes(job)
+
+
+@pytest.mark.parametrize("_running", ["node"], indirect=True)
+def test_steps_that_are_under_way_together_share_commits(app):
+    job = app.run("many", 300)
+    assert job["result"] == list(range(300))
+    assert len({step["finished_at"] for step in job["steps"]}) < 300
+    assert app.cli("try", "many", "--args", "2").stdout == "[0, 1]\n"

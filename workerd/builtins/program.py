@@ -196,6 +196,6 @@ class _Session:
 
     def _serve(self, verb: str, rest: str = "") -> None:
         answer = self.requests.serve(verb, rest)
-        if answer is not None:
+        if isinstance(answer, str):
             with contextlib.suppress(ConnectionError):
                 self._socket.sendall(answer.encode() + b"\n")

@@ -29,8 +29,11 @@ class Requests:
         self.turn_over: TurnOver | None = None
         self.refusal: Fail | None = None  # of a step
 
-    def serve(self, verb: str, rest: str = "") -> str | None:
-        """The answer, if the request has one. Raises ValueError if it is a bad request."""
+    def serve(self, verb: str, rest: str = "") -> str | Callable[[], str] | None:
+        """The answer, if the request has one. Raises ValueError if it is a bad request.
+
+        For a concurrent program, it may be a function that waits for the answer.
+        """
         if verb not in VERBS:
             *others, last = VERBS
             raise ValueError(f"use {', '.join(others)} or {last}")
@@ -38,27 +41,37 @@ class Requests:
             if verb in _OF_STEPS:
                 return "stop" if self.refusal else self._serve_step(verb, rest)
             return _OTHERS[verb](self._job, rest)
-        except TurnOver as ending:
-            self.turn_over = ending
-            return "stop"
-        except Fail as refusal:
-            self.refusal = refusal.with_traceback(None)
-            return "stop"
+        except (TurnOver, Fail) as ending:
+            return self._stop(ending)
         except (TypeError, RecursionError) as error:
             raise ValueError(str(error)) from None
+
+    def _stop(self, ending: TurnOver | Fail) -> str:
+        if isinstance(ending, Fail):
+            self.refusal = ending.with_traceback(None)
+        else:
+            self.turn_over = ending
+        return "stop"
 
     def on_failure(self) -> None:
         """The attempt ends with an error or a snooze."""
         if self._steps:
             self._job._steps.journal.reopen()
 
-    def _serve_step(self, verb: str, rest: str) -> str:
+    def _serve_step(self, verb: str, rest: str) -> str | Callable[[], str]:
         if self._steps is None:
             from workerd.builtins.step_requests import StepRequests
 
             self._steps = StepRequests(self._job._steps, self._is_concurrent)
-        answer: str = getattr(self._steps, verb)(rest)
-        return answer
+        answer = getattr(self._steps, verb)(rest)
+        return answer if isinstance(answer, str) else lambda: self._once_stored(answer)
+
+    def _once_stored(self, finish: Callable[[], object]) -> str:
+        try:
+            finish()
+        except (TurnOver, Fail) as ending:
+            return self._stop(ending)
+        return "continue"
 
 
 def _progress(job: RunningJob, rest: str) -> None:

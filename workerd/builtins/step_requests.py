@@ -11,10 +11,12 @@ from workerd.core.jsontext import encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from workerd.api.steps.history import Ending
     from workerd.api.steps.journal import Exchange
     from workerd.api.steps.workflow import Workflow
-    from workerd.core.steps import Key, State
+    from workerd.core.steps import Key
 
 _MOST_ERROR = 16_000  # characters
 
@@ -47,9 +49,15 @@ class StepRequests:
         self._running[number] = (key, monotonic())
         return f"run {number}"
 
-    def done(self, rest: str) -> str:
+    def done(self, rest: str) -> str | Callable[[], object]:
+        """A concurrent program may have more to store, so it is not kept waiting for this."""
         number, _, value = rest.strip().partition(" ")
-        self._finish(number, "succeeded", json.loads(value or "null"))
+        key, seconds = self._finish(number)
+        text = self._journal.checked(key, json.loads(value or "null"))
+        finish = self._journal.save_soon(key, text, seconds)
+        if self._is_concurrent:
+            return finish
+        finish()
         return "continue"
 
     def failed(self, rest: str) -> str:
@@ -59,7 +67,10 @@ class StepRequests:
             raise ValueError('write: failed STEP {"message": "TEXT"}')
         if len(value) > _MOST_ERROR:
             error = {"class": error.get("class"), "message": error["message"][: _MOST_ERROR // 8]}
-        self._failed[number] = self._finish(number, "failed", error)
+        key, seconds = self._finish(number)
+        text = self._journal.checked(key, error)
+        self._journal.run(self._journal.save(key, "failed", text, seconds))
+        self._failed[number] = key
         return "continue"
 
     def sleep(self, rest: str) -> str:
@@ -90,12 +101,12 @@ class StepRequests:
             raise ValueError("no request has had the answer wait")
         raise self._journal.end_turn()
 
-    def _finish(self, number: str, state: State, value: object) -> Key:
+    def _finish(self, number: str) -> tuple[Key, float]:
+        """With the seconds that it took."""
         if number not in self._running:
             raise ValueError("no step with that number is running")
-        journal, (key, began) = self._journal, self._running.pop(number)
-        journal.run(journal.save(key, state, journal.checked(key, value), monotonic() - began))
-        return key
+        key, began = self._running.pop(number)
+        return key, monotonic() - began
 
     def _wait(self, key: Key, exchange: Exchange[Ending | None]) -> str:
         ending = self._journal.stored(key) or self._journal.run(exchange)

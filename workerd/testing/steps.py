@@ -1,5 +1,6 @@
 """The steps of an inline job, which the store's own rules answer."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -21,7 +22,10 @@ class InlineSteps:
         self.limits: dict[str, int] = msgspec.to_builtins(limits)
         self.histories = HistoryCache()
 
-    def ask(self, seq: int, request: "Request") -> "Answer":
+    def post(self, seq: int, request: "Request") -> "Callable[[], Answer]":
+        return lambda: self._ask(request)
+
+    def _ask(self, request: "Request") -> "Answer":
         asked = steps.StepRequest(*request)
         if asked.action != "wait":
             asked.seconds = 0  # the jobs' time stands still
@@ -31,7 +35,7 @@ class InlineSteps:
             return steps.serve(tx, [call])[0]
 
     async def aask(self, seq: int, request: "Request") -> "Answer":
-        return self.ask(seq, request)
+        return self._ask(request)
 
     def suspend(self, seq: int, attempt: int, waits: bool) -> None:
         self._run.suspend(attempt, waits)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 from collections import Counter
+from functools import partial
 
 from workerd.api.steps.history import HistoryCache
 from workerd.protocol import wire
@@ -12,6 +13,7 @@ from workerd.protocol import wire
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
+    from collections.abc import Callable
     from typing import Any
 
     from workerd.core.steps import Answer, Request
@@ -28,9 +30,12 @@ class WireSteps:
         self._futures: dict[int, Future[Answer]] = {}
         self._listeners: Counter[AbstractEventLoop] = Counter()
 
-    def ask(self, seq: int, request: Request) -> Answer:
+    def post(self, seq: int, request: Request) -> Callable[[], Answer]:
         number = next(self._numbers)
         self._channel.send(wire.STEP, seq, wire.dumps((number, request)))
+        return partial(self._wait_for, number)
+
+    def _wait_for(self, number: int) -> Answer:
         self._channel.read_until(lambda: number in self._answers)
         return self._answers.pop(number)
 

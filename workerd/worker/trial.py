@@ -94,6 +94,7 @@ def _try_in_program(setup: dict[str, Any], order: Order) -> NoReturn:
                     case (kind, _, body, _) if not session.running:
                         write_all(setup["descriptors"]["report"], wire.message(kind, body))
                         break
+            session.answer_all()
     except BrokenProtocol as error:
         processes.end_children()
         write_all(setup["descriptors"]["report"], wire.message(*failure(broke_protocol(error))))

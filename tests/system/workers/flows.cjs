@@ -52,6 +52,8 @@ serve({
 
   nested: (_, job) => job.step('outer', () => job.step('inner', Date.now)),
 
+  many: (count, job) => Promise.all(Array.from({ length: count }, (_, n) => job.step('one', () => n))),
+
   async branches(_, job) {
     const chain = async () => {
       const values = [];

@@ -79,8 +79,6 @@ class App
     {
         Job::current()->step('outer', fn () => Job::current()->step('inner', time(...)));
     }
-
-    public static function branches(): void {}
 }
 
 Worker::serve();

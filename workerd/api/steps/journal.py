@@ -21,7 +21,7 @@ from workerd.core.jsontext import check_limits, encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Generator, Iterable
+    from collections.abc import Callable, Generator, Iterable
     from typing import Any, Protocol, TypeVar
 
     from workerd.api.steps.history import Ending, HistoryCache
@@ -36,7 +36,8 @@ if TYPE_CHECKING:
         limits: dict[str, int]
         histories: HistoryCache
 
-        def ask(self, seq: int, request: Request) -> Answer: ...
+        def post(self, seq: int, request: Request) -> Callable[[], Answer]:
+            """Returns what waits for the answer."""
 
         async def aask(self, seq: int, request: Request) -> Answer: ...
 
@@ -75,7 +76,7 @@ class Journal:
         try:
             request = next(exchange)
             while True:
-                request = exchange.send(self._link.ask(self._seq, request))
+                request = exchange.send(self._link.post(self._seq, request)())
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
 
@@ -149,6 +150,17 @@ class Journal:
     def save(self, key: Key, state: State, value: str, seconds: float = 0) -> Exchange[None]:
         yield from self._exchange(state, key, seconds, value)
         self._note_row(key, state, value)
+
+    def save_soon(self, key: Key, value: str, seconds: float) -> Callable[[], object]:
+        """Begin to store a success, so that others can share its commit. Returns what ends that."""
+        exchange = self.save(key, "succeeded", value, seconds)
+        answer = self._link.post(self._seq, next(exchange))
+
+        def finish() -> None:
+            with contextlib.suppress(StopIteration):
+                exchange.send(answer())
+
+        return finish
 
     def _note_row(self, key: Key, state: State, value: str) -> None:
         self._rows += 1

@@ -10,6 +10,8 @@ from workerd.core.steps import DONE, REFUSED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from workerd.core.steps import Answer, Request
 
 _NO_LIMITS = dict.fromkeys(("job", "result", "nesting", "gathered", "steps"), sys.maxsize)
@@ -21,7 +23,10 @@ class UnstoredSteps:
         self.limits = limits
         self.histories = HistoryCache()
 
-    def ask(self, seq: int, request: Request) -> Answer:
+    def post(self, seq: int, request: Request) -> Callable[[], Answer]:
+        return lambda: self._ask(request)
+
+    def _ask(self, request: Request) -> Answer:
         action, _, _, kind, name, _, seconds, _ = request
         if action == "wait":
             if not (kind == "sleep" and self._skips_sleeps):
@@ -30,7 +35,7 @@ class UnstoredSteps:
         return DONE, ("succeeded", "null")
 
     async def aask(self, seq: int, request: Request) -> Answer:
-        return self.ask(seq, request)
+        return self._ask(request)
 
     def suspend(self, seq: int, attempt: int, waits: bool) -> None:
         """No answer here ends a turn."""

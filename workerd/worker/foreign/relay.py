@@ -72,6 +72,8 @@ class Relay(Runner):
                 for line in self._wait():
                     if report := self._session.hear(line):
                         self._pass_on(report)
+                if self._session.unanswered:
+                    self._session.answer_all()
         except BrokenProtocol as error:
             self._quit_broken(broke_protocol(error))
         except Exited as ending:

@@ -20,6 +20,7 @@ from workerd.worker.foreign.program import BrokenProtocol, Program
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from workerd.api.context import Link
@@ -53,6 +54,7 @@ class Session:
         self._attempts = Attempts(setup["limits"])
         self.offer = Offer(program, setup)
         self.running: dict[int, Attempt] = {}  # by seq
+        self.unanswered: list[tuple[int, str | Callable[[], str]]] = []  # in their order
         self._heads = {
             name: f'"task":{encode(name)},"call":{encode(task["call"])}'
             for name, task in self.offer.tasks.items()
@@ -118,10 +120,20 @@ class Session:
         if verb not in VERBS:
             raise ValueError(f"use {', '.join([*_ENDINGS, *VERBS])}, output, alive or retire")
         answer = self.running[seq].requests.serve(verb, rest)
-        if answer is not None:
+        if isinstance(answer, str) and not self.unanswered:
             self._program.send("answer", seq, answer)
+        elif answer is not None:
+            self.unanswered.append((seq, answer))
+
+    def answer_all(self) -> None:
+        """Once the lines that have come are heard, so that their steps share a commit."""
+        answers, self.unanswered = self.unanswered, []
+        for seq, answer in answers:
+            self._program.send("answer", seq, answer if isinstance(answer, str) else answer())
 
     def _end(self, seq: int, verb: str, rest: str) -> Report:
+        if self.unanswered:
+            self.answer_all()
         attempt = self.running[seq]
         try:
             kind, body = self._outcome(attempt, verb, rest)
