@@ -14,28 +14,42 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MOST_TEXT = 4000
+_MOST_MEMBERS = 100  # of a group
 
 
 def to_text(error: Exception) -> str:
+    return encode(_described(error))
+
+
+def from_text(text: str) -> Exception:
+    return _rebuilt(json.loads(text))
+
+
+def _described(error: Exception) -> dict[str, Any]:
     """Its classes, and those of its arguments and attributes that are small and plain JSON."""
     message = "(its message cannot be shown)"
     with contextlib.suppress(Exception):
         message = str(error)[:_MOST_TEXT].encode(errors="backslashreplace").decode()
     kinds = [kind for kind in type(error).__mro__ if issubclass(kind, Exception)]
-    return encode(
-        {
-            "message": f"{type(error).__name__}: {message}" if message else type(error).__name__,
-            "classes": list(map(_path_of, kinds)),
-            "args": error.args if _can_be_kept(error.args) else [message],
-            "attributes": {name: each for name, each in vars(error).items() if _can_be_kept(each)},
-        }
-    )
+    # An OSError keeps its file's name apart from `args`.
+    choices = (_built_in_base(type(error)).__reduce__(error)[1], error.args, [message])
+    kept: dict[str, Any] = {
+        "message": f"{type(error).__name__}: {message}" if message else type(error).__name__,
+        "classes": list(map(_path_of, kinds)),
+        "args": next(filter(_can_be_kept, choices), []),
+        "attributes": {name: each for name, each in vars(error).items() if _can_be_kept(each)},
+    }
+    if isinstance(error, ExceptionGroup):
+        kept["args"] = [error.message]
+        kept["members"] = list(map(_described, error.exceptions[:_MOST_MEMBERS]))
+    return kept
 
 
-def from_text(text: str) -> Exception:
+def _rebuilt(kept: dict[str, Any]) -> Exception:
     """Of its own class; or of the nearest base, if new code no longer has that."""
-    kept = json.loads(text)
     args = kept.get("args", [kept["message"]])
+    if "members" in kept:
+        args.append(list(map(_rebuilt, kept["members"])))
     for path in kept.get("classes", ()):
         with contextlib.suppress(Exception):
             return _build(_class_at(path), args, kept["attributes"])
@@ -80,9 +94,14 @@ def _class_at(path: str) -> type[Exception]:
     raise LookupError(path)
 
 
+def _built_in_base(kind: type) -> Any:
+    return next(base for base in kind.__mro__ if base.__module__ == "builtins")
+
+
 def _build(kind: type[Exception], args: list[Any], attributes: dict[str, Any]) -> Exception:
     """Its own `__init__` may take other arguments than it keeps, so only a built-in one runs."""
     error = kind.__new__(kind, *args)
-    next(base for base in kind.__mro__ if base.__module__ == "builtins").__init__(error, *args)  # type: ignore[misc]
+    with contextlib.suppress(TypeError):  # it needs arguments that could not be kept
+        _built_in_base(kind).__init__(error, *args)
     vars(error).update(attributes)
     return error
