@@ -34,6 +34,7 @@ def test_operator_reads_reloads_pauses_retries_and_starts_what_submitters_cannot
     failed = site.run("flaky", 1)["id"]
     assert json.loads(site.cli("status", "--json", **operator).stdout)["jobs"]["failed"] == 1
     assert "not yet" in site.cli("show", failed, **operator).stdout
+    assert "Run time" in site.cli("top", "--interval", "10ms", **operator).stdout
     with tempfile.TemporaryDirectory() as backups:
         os.chown(backups, operator["user"], -1)
         site.cli("backup", f"{backups}/jobs.db", **operator)

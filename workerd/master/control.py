@@ -39,7 +39,7 @@ _OPS: dict[str, dict[str, Any]] = {
     },
 }
 _FOR_OPERATORS = frozenset(
-    {"status", "totals", "missing_code", "record", "wait", "reload", "pause", "retry", "cancel"}
+    {"status", "activity", "missing_code", "record", "wait", "reload", "pause", "retry", "cancel"}
     | {"start", "verb", "run_schedule", "pause_schedule"}
 )
 _PEER = struct.Struct("iII")  # pid, uid and gid
