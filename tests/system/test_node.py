@@ -34,6 +34,8 @@ def api(tmp_path_factory):
     tasks = {
         "many": NODE.task("hold", concurrency=50),
         "brief": NODE.task("hold", concurrency=50, timeout=0.2),
+        "heed": NODE.task("heed", concurrency=50, timeout=0.05),
+        "stray": NODE.task("stray", concurrency=50),
         "units": NODE.task("units", concurrency=50),
         "crashes": NODE.task("crash", concurrency=50),
     }
@@ -174,6 +176,11 @@ def test_a_timeout_or_a_cancel_aborts_one_job_and_spares_the_others(api):
     assert site.run("brief", {"gate": "never"})["error"]["kind"] == "timeout"
     site.release("spared")
     assert outcomes(site.wait(spared)) == ["succeeded"] and alive(pid)
+
+
+def test_a_job_that_was_cut_short_has_not_succeeded(api):
+    assert api.site.run("heed")["error"]["kind"] == "timeout"
+    assert api.site.run("stray")["error"]["message"] == "TurnOver: of another job"
 
 
 def test_a_job_that_ignores_its_signal_is_ended_once_its_neighbours_have_finished(api):

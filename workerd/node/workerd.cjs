@@ -463,6 +463,7 @@ class Attempt {
   #steps;
   #asked = []; // the requests that wait for their answers, in order
   hasEnded = false;
+  isTurnOver = false;
 
   constructor(number, order) {
     this.#number = number;
@@ -484,13 +485,14 @@ class Attempt {
 
   ask(verb, value) {
     if (this.hasEnded) throw new WorkerdError(`job ${this.job.id} has ended`);
-    this.#controller?.signal.throwIfAborted();
+    this.throwIfCancelled();
     this.tell(verb, value);
     return new Promise((resolve, reject) => this.#asked.push({ resolve, reject }));
   }
 
   answer(text) {
     const request = this.#asked.shift();
+    this.isTurnOver ||= text === 'stop';
     if (text === 'stop') request?.reject(new TurnOver('workerd is ending this turn of the job'));
     else request?.resolve(text);
   }
@@ -498,6 +500,10 @@ class Attempt {
   cancel() {
     this.controller.abort();
     for (const request of this.#asked.splice(0)) request.reject(this.controller.signal.reason);
+  }
+
+  throwIfCancelled() {
+    this.#controller?.signal.throwIfAborted();
   }
 
   end(verb, value) {
@@ -568,7 +574,7 @@ class Worker {
     this.#running.set(number, attempt);
     this.#pulse ??= setInterval(() => this.#showLife(), PULSE_MS);
     try {
-      attempt.end(...await current.run(attempt, () => this.#runInHook(attempt.job, order.call)));
+      attempt.end(...await current.run(attempt, () => this.#runInHook(attempt, order.call)));
     } catch (error) {
       attempt.steps.reopenCausesOf(error);
       attempt.end('error', JSON.stringify(describe(error)));
@@ -586,11 +592,11 @@ class Worker {
     }
   }
 
-  async #runInHook(job, call) {
-    if (!this.#hooks.aroundJob) return this.#run(job, call);
+  async #runInHook(attempt, call) {
+    if (!this.#hooks.aroundJob) return this.#run(attempt, call);
     let outcome;
-    await this.#hooks.aroundJob(job, () => {
-      outcome = this.#run(job, call);
+    await this.#hooks.aroundJob(attempt.job, () => {
+      outcome = this.#run(attempt, call);
       outcome.catch(() => {}); // it is thrown below, whatever the hook does
       return outcome;
     });
@@ -599,14 +605,15 @@ class Worker {
   }
 
   /** The verb and the value of the line that ends it, unless it throws. */
-  async #run(job, call) {
+  async #run(attempt, call) {
     let result;
     try {
-      result = await this.#tasks[call](job.args, job);
+      result = await this.#tasks[call](attempt.job.args, attempt.job);
     } catch (error) {
       if (error instanceof Snooze) return ['snooze', JSON.stringify(nextAttempt(error))];
-      if (!(error instanceof TurnOver)) throw error;
+      if (!(error instanceof TurnOver && attempt.isTurnOver)) throw error; // a shared promise may bring another job's
     }
+    attempt.throwIfCancelled(); // a task that heeds its signal returns with its work half done
     try {
       return ['result', encode(result, 'result')];
     } catch (error) {
@@ -899,11 +906,13 @@ class Local extends Server {
       const socket = net.connect(`/proc/self/fd/${folder.fd}/${path.basename(this.#socket)}`);
       const body = Buffer.from(JSON.stringify(question));
       socket.write(Buffer.concat([Buffer.from(Uint32Array.of(body.length).buffer), body]));
-      let data = Buffer.alloc(0);
+      const chunks = [];
+      let size = 0;
       for await (const chunk of socket) {
-        data = Buffer.concat([data, chunk]);
-        const [length] = data.length < 4 ? [Infinity] : new Uint32Array(Uint8Array.from(data.subarray(0, 4)).buffer);
-        if (data.length >= 4 + length) return JSON.parse(data.subarray(4));
+        chunks.push(chunk);
+        size += chunk.length;
+        const [length] = new Uint32Array(Uint8Array.from(Buffer.concat(chunks, 4)).buffer);
+        if (size >= 4 + length) return JSON.parse(Buffer.concat(chunks).subarray(4));
       }
       throw new Error('it stopped before it answered');
     });

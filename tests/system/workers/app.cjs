@@ -3,7 +3,7 @@
 const { execSync } = require('node:child_process');
 const fs = require('node:fs');
 const { setTimeout: sleep } = require('node:timers/promises');
-const { Client, Fail, Retry, Snooze, currentJob, serve } = require('./workerd.cjs');
+const { Client, Fail, Retry, Snooze, TurnOver, currentJob, serve } = require('./workerd.cjs');
 
 const RELEASE = 'first';
 const kept = [];
@@ -53,6 +53,15 @@ const tasks = {
     note(`${gate}.pids`, process.pid);
     while (!fs.existsSync(gate)) await sleep(5, null, deaf ? {} : { signal: job.signal });
     console.log(`${job.id} is done`);
+  },
+
+  async heed(_, job) {
+    while (!job.signal.aborted) await sleep(5);
+    return 'half done';
+  },
+
+  stray() {
+    throw new TurnOver('of another job');
   },
 
   crash({ times, lines = 0 }, job) {
