@@ -108,6 +108,13 @@ def test_retry_and_snooze_choose_the_next_attempts_time_and_arguments(app, task,
     assert moment(job["due_at"]) - time.time() == pytest.approx(7200, abs=120)
 
 
+@pytest.mark.parametrize("task", ["again", "snooze"])
+def test_a_bad_delay_fails_the_job_and_spares_the_process(app, task):
+    pid = pid_of(app)
+    assert "is not a duration" in app.run(task, {"delay": "soon", "left": 1})["error"]["message"]
+    assert pid_of(app) == pid
+
+
 def test_fail_leaves_the_retries_unused(app):
     job = app.run("refuse")
     assert (outcomes(job), job["error"]["message"]) == (["failed"], "no use")
@@ -213,3 +220,18 @@ def test_a_reload_keeps_the_old_code_until_the_new_loads_and_a_kill_leaves_nothi
     _, pid = hold(site, "never")
     site.kill()
     until(lambda: not alive(pid))
+
+
+def test_jobs_wait_and_health_says_why_while_a_replacement_finds_broken_code(site):
+    tasks = {"echo": PHP.task("echo")}
+    PHP.install(site).start(tasks, workers=1, pools={"app": PHP.pool(max_jobs=1)})
+    file = site.folder / PHP.app
+    code = file.read_text()
+    file.write_text(code + "\n)\n")
+    site.run("echo", {"value": 0})
+    ids = [site.submit("echo", {"value": n}) for n in range(3)]
+    until(lambda: "before it was ready" in site.get("/healthz")[1])
+
+    file.write_text(code)
+    assert [outcomes(site.wait(id)) for id in ids] == [["succeeded"]] * 3
+    until(lambda: site.get("/healthz") == (200, "ok\n"))

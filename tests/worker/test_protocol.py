@@ -42,7 +42,6 @@ def between_sound_jobs(site, args):
         ({"write": 'result JOB "\xff"\n'}, "can't decode byte 0xff"),
         ({"write": "error JOB []\n"}, "must be a JSON object"),
         ({"write": 'error JOB {"retry": "yes"}\n'}, 'retry cannot be "yes"'),
-        ({"write": 'snooze JOB {"delay": "soon"}\n'}, '"soon" is not a duration'),
         ({"write": f'checkpoint JOB "{"x" * 20_000}"\n'}, "limits.result"),
         ({"then": "while True: os.write(3, b'x' * 65536)"}, "far over limits.result"),
         ({"then": "os.close(3); import time; time.sleep(600)"}, "it closed descriptor 3"),

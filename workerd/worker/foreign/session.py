@@ -156,16 +156,26 @@ class Session:
         given = lines.fields(rest, _ERROR | _NEXT_ATTEMPT)
         args = self._attempts.checked_args(given["args"]) if "args" in given else None
         attempt.requests.on_failure()
+        delay = _delay(given)
         if verb == "snooze":
-            return end_of_turn(Snooze(given.get("delay")), args)
-        return failure(_error(given), args=args)
+            return end_of_turn(Snooze(delay), args)
+        return failure(_error(given, delay), args=args)
 
 
-def _error(given: dict[str, Any]) -> Ended:
+def _delay(given: dict[str, Any]) -> float | None:
+    """The task chose it, so a bad one is no fault of the worker's."""
+    try:
+        return Retry(delay=given.get("delay")).delay
+    except ValueError as misfit:
+        message = f"the delay for its next attempt cannot be used: {misfit}"
+        raise Ended("exception", message, retry=False) from None
+
+
+def _error(given: dict[str, Any], delay: float | None) -> Ended:
     message = given.get("message") or "the task failed, and gave no message"
     if given.get("rejected"):
         return Ended("rejected", message, retry=False)
     where = {"exception_class": given.get("class"), "traceback": given.get("trace")}
     error = Ended("exception", message, given.get("retry"), **where)
-    error.delay = Retry(delay=given.get("delay")).delay
+    error.delay = delay
     return error
