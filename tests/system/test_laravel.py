@@ -16,7 +16,13 @@ class Evaluate implements \Illuminate\Contracts\Queue\ShouldQueue
 {
     use \Illuminate\Bus\Queueable, \Illuminate\Queue\InteractsWithQueue;
 
-    public function __construct(public $code, public $tries = null, public $backoff = null) {}
+    public function __construct(
+        public $code,
+        public $tries = null,
+        public $backoff = null,
+        public $timeout = null,
+        public $failOnTimeout = false,
+    ) {}
 
     public function handle() { eval($this->code); }
 
@@ -91,6 +97,23 @@ def test_a_job_that_gives_up_without_an_exception_has_not_succeeded(app, code, a
     assert message in job["error"]["message"]
 
 
-def test_a_fatal_error_passes_laravels_handler(app):
-    job = app.wait(dispatch(app, evaluate("function strlen() {}")))
+def test_a_job_may_have_more_tries_than_a_task_has_retries(app):
+    job = app.wait(dispatch(app, evaluate("throw new Exception('stubborn');", 28)))
+    assert (job["state"], job["attempts"]) == ("failed", 28)
+    assert app.lines("failed").count("stubborn") == 1
+
+
+def test_a_fatal_error_spends_a_try_and_in_the_end_calls_failed(app):
+    job = app.wait(dispatch(app, evaluate("function strlen() {}", 2)))
+    assert outcomes(job) == ["failed"] * 2
     assert "Cannot redeclare strlen()" in job["error"]["message"]
+    assert sum("Cannot redeclare" in line for line in app.lines("failed")) == 1
+
+
+def test_a_jobs_own_timeout_ends_it_whatever_it_catches(app):
+    code = "try { sleep(600); } catch (Throwable) {}"
+    ids = [dispatch(app, evaluate(code, 2, 0, 1, at_once)) for at_once in ("false", "true")]
+    jobs = [app.wait(id) for id in ids]
+    assert list(map(outcomes, jobs)) == [["failed"] * 2, ["failed"]]
+    assert all("within its $timeout of 1s" in job["error"]["message"] for job in jobs)
+    assert sum("$timeout" in line for line in app.lines("failed")) == 2

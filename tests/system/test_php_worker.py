@@ -119,6 +119,13 @@ def test_a_job_leaves_no_buffer_folder_or_time_limit_to_the_next(app):
     assert state["result"] == [str(app.folder), 0]
 
 
+@pytest.mark.parametrize("code", ["fclose(STDOUT);", "ob_start(flags: 0);"])
+def test_a_job_that_spoils_the_output_does_not_harm_the_next(app, code):
+    jobs = [app.run("php", each) for each in (f"set_error_handler(null); {code}", "echo 'next';")]
+    assert list(map(outcomes, jobs)) == [["succeeded"]] * 2
+    assert app.output(jobs[1]["id"]) == "next"
+
+
 def test_a_fork_that_returns_does_not_report_the_job(app):
     code = "if (!$pid = pcntl_fork()) return 'child'; pcntl_waitpid($pid, $_); return 'parent';"
     assert [app.run("php", code)["result"] for _ in range(2)] == ["parent"] * 2

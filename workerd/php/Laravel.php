@@ -17,6 +17,7 @@ use Illuminate\Queue\Connectors\ConnectorInterface;
 use Illuminate\Queue\Jobs\Job as BaseJob;
 use Illuminate\Queue\MaxAttemptsExceededException;
 use Illuminate\Queue\Queue as BaseQueue;
+use Illuminate\Queue\Worker;
 use Illuminate\Queue\WorkerOptions;
 use Illuminate\Support\Facades\Facade;
 use Illuminate\Support\ServiceProvider;
@@ -34,6 +35,7 @@ final class Provider extends ServiceProvider implements ConnectorInterface
     {
         $key = 'queue.connections.workerd';
         $this->app['config']->set($key, $this->app['config']->get($key, []) + ['driver' => 'workerd']);
+        $this->app->singleton(RunJob::class);
         $this->callAfterResolving('queue', fn ($queues) => $queues->addConnector('workerd', fn () => $this));
     }
 
@@ -91,21 +93,66 @@ final class Queue extends BaseQueue implements QueueContract
 /** The task. Laravel's own worker runs the job, so its events, middleware and $tries all apply. */
 final class RunJob
 {
-    public function __construct(private readonly Application $app) {}
+    private readonly Worker $worker;
+    private ?\Throwable $timeout = null;
+
+    public function __construct(private readonly Application $app)
+    {
+        $this->worker = $app['queue.worker']->setCache($app['cache.store']);
+    }
 
     public function run(string $payload, string $connection = 'workerd', ?string $queue = null): void
     {
         $job = new QueuedJob($this->app, Job::current(), $payload, $connection, $queue ?? 'default');
-        $worker = $this->app['queue.worker']->setCache($this->app['cache.store']);
+        Job::current()->onExit = fn ($message) => $this->abandon($job, $message);
         $error = null;
         try {
-            $worker->process($connection, $job, new WorkerOptions());
+            $this->startTimer($job);
+            $this->worker->process($connection, $job, new WorkerOptions());
         } catch (\Throwable $error) {
             $this->app[ExceptionHandler::class]->report($error);
         } finally {
+            $this->stopTimer($job);
             $this->forgetJobsState();
         }
         $job->tellWorkerd($error);
+    }
+
+    /** It ends the process, since the job could catch an exception and seem to succeed. */
+    private function startTimer(QueuedJob $job): void
+    {
+        if ($job->timeLimit()) {
+            $onAlarm = function () use ($job): never {
+                $message = "{$job->resolveName()} did not end within its \$timeout of {$job->timeLimit()}s";
+                $this->timeout = new MaxAttemptsExceededException($message);
+                exit(1);
+            };
+            pcntl_signal(SIGALRM, $onAlarm, restart_syscalls: false);
+            pcntl_alarm($job->timeLimit());
+        }
+    }
+
+    private function stopTimer(QueuedJob $job): void
+    {
+        if ($job->timeLimit()) {
+            pcntl_alarm(0);
+        }
+    }
+
+    /** Laravel treats the end of the process as an exception, so $tries, failed() and batches go on working. */
+    private function abandon(QueuedJob $job, string $message): void
+    {
+        $this->stopTimer($job);
+        $error = $this->timeout ?? new \ErrorException($message);
+        $handle = fn () => $this->handleJobException($job->getConnectionName(), $job, new WorkerOptions(), $error);
+        try {
+            if ($this->timeout && !empty($job->payload()['failOnTimeout'])) {
+                $job->fail($error);
+            }
+            $handle->call($this->worker); // the method is protected
+        } catch (\Throwable $error) {
+            $job->tellWorkerd($error);
+        }
     }
 
     /** As queue:work does. */
@@ -122,6 +169,8 @@ final class RunJob
 /** Notes what Laravel decides about one attempt. */
 final class QueuedJob extends BaseJob implements JobContract
 {
+    private const MOST_RETRIES = 25; // that workerd grants by default; a Snooze needs none
+
     private int $delay = 0;
     private ?\Throwable $failure = null;
     private Finished|Snooze|null $turnOver = null;
@@ -160,6 +209,12 @@ final class QueuedJob extends BaseJob implements JobContract
         return min($this->job->attempt, $this->mostAttempts());
     }
 
+    /** In seconds, or 0. As with queue:work, it takes the pcntl extension. */
+    public function timeLimit(): int
+    {
+        return extension_loaded('pcntl') ? max((int) $this->timeout(), 0) : 0;
+    }
+
     public function fire()
     {
         try {
@@ -186,7 +241,8 @@ final class QueuedJob extends BaseJob implements JobContract
     {
         if ($this->isReleased() && !$this->hasFailed()) {
             if ($this->job->attempt < $this->mostAttempts()) {
-                throw $error ? new Retry(delay: $this->delay, previous: $error) : new Snooze($this->delay);
+                $isRetry = $error && $this->job->attempt <= self::MOST_RETRIES;
+                throw $isRetry ? new Retry(delay: $this->delay, previous: $error) : new Snooze($this->delay);
             }
             $this->fail(new MaxAttemptsExceededException("{$this->resolveName()} has been attempted too many times"));
         }

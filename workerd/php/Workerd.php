@@ -191,9 +191,7 @@ final class Client
                 $known = implode(', ', self::FIELDS);
                 throw new InvalidJob("{$job['task']}: unknown field \"$name\"; use one of: $known");
             }
-            if ($value instanceof \DateTimeInterface && $name !== 'args') {
-                $job[$name] = $value->format('Y-m-d\TH:i:s.uP');
-            }
+            $job[$name] = $name === 'args' ? $value : Json::time($value);
         }
         if (isset($job['after'])) {
             $needs = is_array($job['after']) ? array_values($job['after']) : [$job['after']];
@@ -336,6 +334,9 @@ final class Job
 
     /** @internal */
     public static ?self $current = null;
+
+    /** @internal Gets the message of a fatal error or an exit in a Worker, and may throw another ending. */
+    public ?\Closure $onExit = null;
 
     private ?Steps $steps = null;
 
@@ -690,7 +691,7 @@ final class Worker
                 [$ending, $value] = $this->attempt(Json::decode($order));
             } catch (\Throwable $error) {
                 Job::$current?->failWith($error);
-                [$ending, $value] = ['error', Json::lossy(self::describe($error))];
+                [$ending, $value] = self::ending($error);
                 unset($error); // its trace may hold the job's objects
             }
             self::flushOutput();
@@ -698,6 +699,10 @@ final class Worker
                 exit($ending === 'error' ? 1 : 0);
             }
             $this->running = Job::$current = null;
+            if (ob_get_level() || !is_resource(STDOUT) || !is_resource(STDERR)) { // the next job could not print
+                $this->link->write("retire 0\n$ending $number $value");
+                return;
+            }
             $this->link->write("$ending $number $value");
             if (getcwd() !== $folder) {
                 @chdir($folder); // a deploy may have removed it
@@ -747,7 +752,7 @@ final class Worker
         } catch (Finished $ending) {
             $result = $ending->result;
         } catch (Snooze $snooze) {
-            return ['snooze', Json::lossy(self::nextAttempt($snooze))];
+            return self::ending($snooze);
         }
         try {
             return ['result', $result === null ? 'null' : Json::encode($result, 'result')];
@@ -756,15 +761,25 @@ final class Worker
         }
     }
 
+    private static function ending(\Throwable $error): array
+    {
+        try {
+            return $error instanceof Snooze
+                ? ['snooze', Json::lossy(self::nextAttempt($error))]
+                : ['error', Json::lossy(self::describe($error))];
+        } catch (Fail $misfit) {
+            return self::ending($misfit);
+        }
+    }
+
     private static function nextAttempt(Retry|Snooze $wish): array
     {
-        $delay = $wish->delay instanceof \DateTimeInterface ? $wish->delay->format('Y-m-d\TH:i:s.uP') : $wish->delay;
         try {
             Json::encode($wish->args, 'args');
         } catch (InvalidJob $error) {
             throw new Fail("the args for its next attempt cannot be used: {$error->getMessage()}");
         }
-        return ['delay' => $delay, 'args' => $wish->args];
+        return ['delay' => Json::time($wish->delay), 'args' => $wish->args];
     }
 
     private static function describe(\Throwable $error): array
@@ -772,15 +787,11 @@ final class Worker
         if ($error instanceof UnfitArguments) {
             return ['message' => $error->getMessage(), 'rejected' => true];
         }
-        try {
-            $wish = match (true) {
-                $error instanceof Retry => ['retry' => true] + self::nextAttempt($error),
-                $error instanceof Fail => ['retry' => false],
-                default => [],
-            };
-        } catch (Fail $misfit) {
-            return self::describe($misfit);
-        }
+        $wish = match (true) {
+            $error instanceof Retry => ['retry' => true] + self::nextAttempt($error),
+            $error instanceof Fail => ['retry' => false],
+            default => [],
+        };
         $class = get_debug_type($error);
         $message = $error->getMessage();
         if ($wish && $message === '' && $error->getPrevious()) {
@@ -801,7 +812,7 @@ final class Worker
 
     private static function flushOutput(): void
     {
-        while (ob_get_level() && ob_end_flush());
+        while (ob_get_level() && @ob_end_flush());
     }
 
     /** After a fatal error or exit, PHP runs only this. */
@@ -818,9 +829,14 @@ final class Worker
         } else {
             $message = 'the task called exit' . ($this->lastOutput === '' ? '' : " after: $this->lastOutput");
         }
+        try {
+            Job::$current?->onExit?->__invoke($message);
+            [$ending, $value] = ['error', Json::lossy(['message' => $message])];
+        } catch (\Throwable $error) {
+            [$ending, $value] = self::ending($error);
+        }
         Job::$current = null;
-        $this->link->write('retire 0');
-        $this->link->write("error $this->running " . Json::lossy(['message' => $message]));
+        $this->link->write("retire 0\n$ending $this->running $value");
     }
 
     /** On a timeout or a cancel, the log shows where the job was. */
@@ -1107,7 +1123,7 @@ final class Spool implements Route
         clearstatcache();
         try {
             $status = attempt(fn () => stat("$this->folder/replies/$id.json"));
-        } catch (WorkerdException) {
+        } catch (Unreachable) {
             return null;
         }
         return [$status['ino'], $status['mtime']];
@@ -1143,18 +1159,57 @@ final class Spool implements Route
     }
 }
 
-/** @internal Every job has an id, so a request is safe to repeat. */
-final class Http implements Route
+/** @internal A route on which the daemon answers. Every job has an id, so a request is safe to repeat. */
+abstract class Server implements Route
+{
+    private const LONGEST_WAIT = 25; // under the read timeout of common proxies
+
+    public function __construct(protected readonly string $name, private readonly float $retryFor) {}
+
+    /** It may wait up to $seconds for the job's end. */
+    abstract public function record(string $id, float $seconds = 0): ?array;
+
+    public function ended(string $id, float $seconds): ?array
+    {
+        $record = $this->record($id, min($seconds, self::LONGEST_WAIT))
+            ?? throw new WorkerdException("$this->name has no job $id; it may be past its retention");
+        return $record['finished_at'] ? $record : null;
+    }
+
+    public function forReusedId(string $id, string $name, string $line): Route
+    {
+        return $this;
+    }
+
+    /** Calls $exchange again for as long as it throws Unreachable. */
+    protected function persist(\Closure $exchange): mixed
+    {
+        for ($pause = 0.05, $giveUp = null; ; $pause = min($pause * 2, 2)) {
+            try {
+                return $exchange();
+            } catch (Unreachable | \JsonException $error) {
+                $giveUp ??= now() + $this->retryFor;
+                if (now() >= $giveUp || str_contains($error->getMessage(), 'certificate')) {
+                    throw new Unreachable("$this->name cannot be reached: {$error->getMessage()}");
+                }
+            }
+            usleep((int) (min($pause, max($giveUp - now(), 0)) * random_int(500_000, 1_000_000)));
+        }
+    }
+}
+
+/** @internal */
+final class Http extends Server
 {
     private const TRY_AGAIN = [408, 429, 500, 502, 503, 504];
-    private const LONGEST_WAIT = 25; // under the read timeout of common proxies
 
     public function __construct(
         private readonly string $url,
         private readonly string $token,
-        private readonly float $retryFor,
+        float $retryFor,
         private readonly array $tls,
     ) {
+        parent::__construct($url, $retryFor);
         if (!preg_match('~^https?://[^/@\s]+(/\S*)?$~iD', $url)) {
             throw new WorkerdException('the url must be http://HOST:PORT or https://HOST');
         }
@@ -1192,36 +1247,15 @@ final class Http implements Route
         };
     }
 
-    public function ended(string $id, float $seconds): ?array
-    {
-        $record = $this->record($id, min($seconds, self::LONGEST_WAIT))
-            ?? throw new WorkerdException("$this->url has no job $id; it may be past its retention");
-        return $record['finished_at'] ? $record : null;
-    }
-
-    public function forReusedId(string $id, string $name, string $line): Route
-    {
-        return $this;
-    }
-
     private function ask(string $method, string $path, string $body, float $seconds): array
     {
-        for ($pause = 0.05, $giveUp = null; ; $pause = min($pause * 2, 2)) {
-            try {
-                [$status, $answer] = $this->exchange($method, $path, $body, $seconds + 30);
-                if (!in_array($status, self::TRY_AGAIN, true)) {
-                    return [$status, $answer];
-                }
-                $problem = self::describe($status, $answer);
-            } catch (Unreachable | \JsonException $error) {
-                $problem = $error->getMessage();
+        return $this->persist(function () use ($method, $path, $body, $seconds): array {
+            [$status, $answer] = $this->exchange($method, $path, $body, $seconds + 30);
+            if (in_array($status, self::TRY_AGAIN, true)) {
+                throw new Unreachable(self::describe($status, $answer));
             }
-            $giveUp ??= now() + $this->retryFor;
-            if (now() >= $giveUp || str_contains($problem, 'certificate')) {
-                throw new Unreachable("$this->url cannot be reached: $problem");
-            }
-            usleep((int) (min($pause, max($giveUp - now(), 0)) * random_int(500_000, 1_000_000)));
-        }
+            return [$status, $answer];
+        });
     }
 
     private function exchange(string $method, string $path, string $body, float $timeout): array
@@ -1234,12 +1268,8 @@ final class Http implements Route
             'ignore_errors' => true,
             'follow_location' => 0,
         ]]);
-        try {
-            $stream = attempt(fn () => fopen($this->url . $path, 'r', false, $context));
-            $text = attempt(fn () => stream_get_contents($stream));
-        } catch (WorkerdException $error) {
-            throw new Unreachable($error->getMessage());
-        }
+        $stream = attempt(fn () => fopen($this->url . $path, 'r', false, $context));
+        $text = attempt(fn () => stream_get_contents($stream));
         $head = stream_get_meta_data($stream)['wrapper_data'];
         $status = (int) explode(' ', $head[0] ?? throw new Unreachable('it sent no answer'))[1];
         if (preg_grep('/^content-type:.*json/i', $head)) {
@@ -1258,12 +1288,12 @@ final class Http implements Route
 }
 
 /** @internal The socket that a daemon with no spool has for its tasks. */
-final class Local implements Route
+final class Local extends Server
 {
-    private const RETRY_FOR = 10;
-    private const LONGEST_WAIT = 3600;
-
-    public function __construct(private readonly string $socket) {}
+    public function __construct(private readonly string $socket)
+    {
+        parent::__construct("this host's daemon", 10);
+    }
 
     public function send(string $name, string $body): void
     {
@@ -1273,42 +1303,26 @@ final class Local implements Route
         }
     }
 
-    public function record(string $id): ?array
+    public function record(string $id, float $seconds = 0): ?array
     {
-        return Json::decode($this->ask('record', ['id' => $id]) ?? 'null');
-    }
-
-    public function ended(string $id, float $seconds): ?array
-    {
-        $record = $this->record($id)
-            ?? throw new WorkerdException("there is no job $id; it may be past its retention");
-        if (!$record['finished_at'] && $seconds) {
-            $this->ask('wait', ['id' => $id, 'seconds' => min($seconds, self::LONGEST_WAIT)]);
-            return $this->ended($id, 0);
+        $record = Json::decode($this->ask('record', ['id' => $id]) ?? 'null');
+        if (!$seconds || !$record || $record['finished_at']) {
+            return $record;
         }
-        return $record['finished_at'] ? $record : null;
-    }
-
-    public function forReusedId(string $id, string $name, string $line): Route
-    {
-        return $this;
+        $this->ask('wait', ['id' => $id, 'seconds' => $seconds]);
+        return $this->record($id);
     }
 
     private function ask(string $op, array $args): mixed
     {
-        for ($giveUp = null; ; usleep(250_000)) {
+        return $this->persist(function () use ($op, $args): mixed {
             [, $value, $error] = $this->exchange(Json::encode([0, $op, $args], $op));
             if (!$error) {
                 return $value;
             }
             [$kind, $message] = $error;
-            if ($kind !== 'StoreError') {
-                throw new WorkerdException($message);
-            }
-            if (now() >= ($giveUp ??= now() + self::RETRY_FOR)) {
-                throw new Unreachable($message);
-            }
-        }
+            throw $kind === 'StoreError' ? new Unreachable($message) : new WorkerdException($message);
+        });
     }
 
     /** From within its folder, since a socket's path must be short. */
@@ -1322,8 +1336,6 @@ final class Local implements Route
             attempt(fn () => fwrite($stream, pack('L', strlen($question)) . $question));
             [1 => $length] = attempt(fn () => unpack('L', stream_get_contents($stream, 4)));
             return Json::decode(attempt(fn () => stream_get_contents($stream, $length)));
-        } catch (WorkerdException | \JsonException $error) {
-            throw new Unreachable("this host has no spool, and its daemon cannot be reached: {$error->getMessage()}");
         } finally {
             chdir($folder);
         }
@@ -1351,6 +1363,12 @@ final class Json
     public static function lossy(mixed $value): string
     {
         return json_encode($value, self::FLAGS | JSON_INVALID_UTF8_SUBSTITUTE | JSON_PARTIAL_OUTPUT_ON_ERROR);
+    }
+
+    /** A date as text, and any other value as it is. */
+    public static function time(mixed $value): mixed
+    {
+        return $value instanceof \DateTimeInterface ? $value->format('Y-m-d\TH:i:s.uP') : $value;
     }
 
     public static function decode(string $text): mixed
@@ -1396,7 +1414,7 @@ function attempt(callable $call): mixed
     } finally {
         restore_error_handler();
     }
-    return $returned !== false ? $returned : throw new WorkerdException(implode('; ', $warnings) ?: 'it failed');
+    return $returned !== false ? $returned : throw new Unreachable(implode('; ', $warnings) ?: 'it failed');
 }
 
 /** @internal */
