@@ -10,6 +10,7 @@ from tests import switches
 from tests.rig import Site
 from workerd.master.channel import Channel
 from workerd.master.pools.outbox import Outbox
+from workerd.master.writer.wakeups import Cause, Wakeups
 
 JOBS = 3000
 
@@ -74,18 +75,20 @@ def test_jobs_that_take_their_tasks_usual_time_are_not_all_stored_as_running(sit
 def test_outcomes_that_nobody_waits_for_share_a_commit():
     channel = Channel()
     outbox = Outbox(channel)
+    wakeups = Wakeups(channel, None)
     outcome = mock.Mock(ticket=mock.Mock(notes=None, lock_turn=None))
     with mock.patch("workerd.master.pools.outbox.time") as clock:
         clock.monotonic.return_value = 100.0
         for _ in range(3):
             outbox.add_outcomes([outcome])
             due = outbox.post(None)
-            assert not channel.hear()
+            assert not wakeups.wait(0)
         clock.monotonic.return_value = due
         outbox.post(None)
-    assert channel.hear()
+    assert wakeups.wait(0) == [Cause.BELL]
     assert len(channel.take().outcomes) == 3
     os.close(channel.bell)
+    os.close(channel.step_bell)
 
 
 def test_steps_of_a_workflow_need_no_whole_transaction(site):

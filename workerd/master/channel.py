@@ -1,10 +1,9 @@
 """What passes between the loop, which runs the pools, and the writer, which writes the store."""
 
-import contextlib
 import os
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
@@ -13,9 +12,7 @@ from workerd.core.catalog import Catalog
 from workerd.core.errors import WorkerdError
 from workerd.scheduling.demand import Demand
 from workerd.store.jobs.claim import Claim
-
-if TYPE_CHECKING:
-    from workerd.store.jobs.steps import StepCall
+from workerd.store.jobs.steps import StepCall
 
 
 class Call(Struct):
@@ -63,15 +60,14 @@ class CommitResult(Struct):
 
 class Channel:
     def __init__(self) -> None:
-        self.bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self.bell = os.eventfd(0, os.EFD_CLOEXEC)  # asks for a whole transaction
+        self.step_bell = os.eventfd(0, os.EFD_CLOEXEC)
         self._lock = threading.Lock()
         self._changes = Changes()
         self._demand: tuple[int, Demand | None] = (0, None)
         self._deliveries = 0
         self._owed = False
-        self._is_rung = False
-        self.steps: list[StepCall] = []
-        self.answer_steps: Callable[[Any], None]  # in the loop; set by whoever posts steps
+        self._steps: list[StepCall] = []
 
     def post(self, changes: Changes | None, seen: int, demand: Demand | None, ring: bool) -> None:
         """`demand` takes account of the first `seen` deliveries of tickets."""
@@ -84,29 +80,18 @@ class Channel:
         if ring:
             self.ring()
 
-    def post_steps(self, calls: "list[StepCall]") -> None:
-        """This wakes the writer, but does not ask it for a whole transaction."""
+    def post_steps(self, calls: list[StepCall]) -> None:
         with self._lock:
-            self.steps += calls
-        os.eventfd_write(self.bell, 1)
+            self._steps += calls
+        os.eventfd_write(self.step_bell, 1)
 
-    def take_steps(self) -> "list[StepCall]":
+    def take_steps(self) -> list[StepCall]:
         with self._lock:
-            calls, self.steps = self.steps, []
+            calls, self._steps = self._steps, []
         return calls
 
     def ring(self) -> None:
-        self._is_rung = True
         os.eventfd_write(self.bell, 1)
-
-    def hear(self) -> bool:
-        """If so, a transaction must follow."""
-        with contextlib.suppress(BlockingIOError):
-            os.eventfd_read(self.bell)
-        if not self._is_rung:
-            return False
-        self._is_rung = False
-        return True
 
     def take(self) -> Changes:
         with self._lock:

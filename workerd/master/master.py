@@ -40,14 +40,15 @@ from workerd.master.systemd import Notifier
 from workerd.master.writer.calls import Calls
 from workerd.master.writer.file_thread import FileThread
 from workerd.master.writer.intake import Intake
+from workerd.master.writer.job_steps import JobSteps
 from workerd.master.writer.no_intake import NoIntake
+from workerd.master.writer.part import Part
 from workerd.master.writer.replies import Replies
 from workerd.master.writer.retention import Retention
 from workerd.master.writer.scheduler import Scheduler
-from workerd.master.writer.step import Step
 from workerd.master.writer.timers import Timers
 from workerd.master.writer.waits import Waits
-from workerd.master.writer.writer import Writer
+from workerd.master.writer.writer import Parts, Writer
 from workerd.protocol import control
 from workerd.store import open_database
 
@@ -150,14 +151,14 @@ class Master:
             self._intake = Intake(catalog, repair, self._file_thread, log, metrics)
         self._replies = Replies(catalog, self._file_thread)
         self._scheduler = Scheduler()
-        steps: list[Step] = [
+        others: list[Part] = [
             self._scheduler,
             Timers(),
             Retention(self._file_thread),
             waits,
         ]
         if catalog.spool:
-            steps.append(self._replies)
+            others.append(self._replies)
         db, host_id = open_database(catalog, write=True), self._locks.host_id
         if fence := self._fence:
             from workerd.master.cluster.membership import Cluster
@@ -174,13 +175,14 @@ class Master:
                 self._dispatcher,
                 waits,
             )
-            steps += self._cluster.steps
+            others += self._cluster.parts
+        job_steps = JobSteps(self._channel, loop, self._dispatcher.steps.answer)
         self._writer = Writer(
             db,
             catalog,
             host_id,
             self._channel,
-            (self._intake, Calls(loop, waits), steps),
+            Parts(self._intake, Calls(loop, waits), job_steps, others),
             loop,
             log,
             (self._cluster or self._dispatcher).deliver,
@@ -199,7 +201,7 @@ class Master:
                 self._status.health_while_serving,
             )
             self._status.checks["notify"] = self._notifications.problem
-            self._writer.add_step(self._notifications.step)
+            self._writer.add_part(self._notifications.alerting)
 
     def serve(self, on_ready: Callable[[list[str]], object]) -> None:
         """`on_ready` is told what keeps some tasks from running."""

@@ -13,7 +13,7 @@ from workerd.core.catalog import Catalog
 from workerd.core.errors import StoreError, WorkerdError
 from workerd.linux.fence import Fence, now
 from workerd.master.channel import Channel
-from workerd.master.cluster import steps
+from workerd.master.cluster import writer_parts
 from workerd.master.cluster.guard import LeaseGuard
 from workerd.master.cluster.heartbeat import Heartbeat
 from workerd.master.cluster.lease import Lease
@@ -24,7 +24,7 @@ from workerd.master.loop import Loop
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
 from workerd.master.pools.dispatch import Dispatcher
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.master.writer.waits import Waits
 from workerd.master.writer.writer import Writer
 from workerd.store import sqlite_left_behind
@@ -37,7 +37,7 @@ _LEAVING_PATIENCE = 5.0
 
 
 class Cluster:
-    """Its own fields are the loop's. `steps` are for the writer, and `deliver` for its results."""
+    """Its own fields are the loop's. `parts` are for the writer, and `deliver` for its results."""
 
     def __init__(
         self,
@@ -67,12 +67,12 @@ class Cluster:
         self._report = ""
         self._draining = threading.Event()
         self.deliver = self._guard.deliver
-        self.steps: list[Step] = [
-            steps.Resumption(self._lease, self._in_loop(self._guard.resume)),
+        self.parts: list[Part] = [
+            writer_parts.Resumption(self._lease, self._in_loop(self._guard.resume)),
             Reconcile(self._in_loop(self._guard.disown), channel.ring),
-            steps.Takeover(self._lease, db),
-            steps.Inbox(self._listener, self._takes_jobs, self._count_rejected),
-            steps.Sharing(),
+            writer_parts.Takeover(self._lease, db),
+            writer_parts.Inbox(self._listener, self._takes_jobs, self._count_rejected),
+            writer_parts.Sharing(),
         ]
 
     def start(self, status: Callable[[], dict[str, Any]], writer: Writer) -> None:
@@ -128,7 +128,7 @@ class Cluster:
         pause = left if 0 < left < leases.RENEWAL else leases.RENEWAL
         self._loop.later(pause, partial(self._pulse, heartbeat, status))
 
-    # For the steps, in the writer's thread
+    # For the parts, in the writer's thread
 
     def _in_loop(self, function: Callable[..., object]) -> Callable[..., object]:
         return lambda *arguments: self._loop.call(partial(function, *arguments))

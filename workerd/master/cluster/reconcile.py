@@ -1,11 +1,11 @@
-"""The writer's step that notices when the store has forgotten what this host committed."""
+"""The part of the writer that notices when the store has forgotten what this host committed."""
 
 import threading
 from collections.abc import Callable
 from functools import partial
 
 from workerd.core.events import WARNING, Event
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.store.cluster import rewind
 from workerd.store.jobs.hosts import Host
 from workerd.store.jobs.transaction import Transaction
@@ -14,7 +14,7 @@ from workerd.store.jobs.transaction import Transaction
 Disown = Callable[[set[int], Callable[[], object]], object]
 
 
-class Reconcile(Step):
+class Reconcile(Part):
     """It compares in every transaction: behind a pooler, a failover breaks no connection."""
 
     def __init__(self, disown: Disown, wake_writer: Callable[[], object]) -> None:

@@ -1,4 +1,4 @@
-"""Copy what jobs print to the daemon's log, line by line. Only `log.output` imports it."""
+"""Copy what jobs print to the daemon's log, line by line, for `log.output`."""
 
 from workerd.core.attempt import Outcome, ProgressReport, Ticket
 from workerd.core.output import unseen

@@ -19,7 +19,7 @@ from workerd.master.channel import Channel
 from workerd.master.loop import Loop
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
-from workerd.master.notifications.step import AlertStep, describe_problem
+from workerd.master.notifications.alerting import Alerting, describe_problem
 from workerd.master.spawn import spawn
 from workerd.protocol.launch import python_command
 from workerd.store.alerts.outbox import TRIED_FOR, Stored
@@ -47,19 +47,19 @@ class Notifications:
         self._health = health
         self._senders = 0
         self._store_alert = Alert(Kind.UNHEALTHY, "store", catalog().host)
-        self.step = AlertStep(metrics.refusals, self._send_soon)
+        self.alerting = Alerting(metrics.refusals, self._send_soon)
         loop.call(self._look)
 
     def problem(self) -> str:
         """Any thread may ask."""
-        return self.step.problem
+        return self.alerting.problem
 
     def finish(self) -> None:
         """Let a message that is on its way arrive, or the next daemon would send it again."""
-        self.step.open = False
+        self.alerting.open = False
         deadline = time.monotonic() + _TIME_TO_FINISH
         while time.monotonic() < deadline:
-            if not self._senders and (self.step.tried or not self.step.is_sending):
+            if not self._senders and (self.alerting.tried or not self.alerting.is_sending):
                 return
             self._loop.turn(min(deadline, time.monotonic() + 0.05))
 
@@ -67,8 +67,8 @@ class Notifications:
         settings, health = self._catalog().notify, self._health()
         if settings and health and Kind.UNHEALTHY in settings.events:
             self._look_at_store(settings, health.pop("store"))
-            if health != self.step.health:
-                self.step.health = health
+            if health != self.alerting.health:
+                self.alerting.health = health
                 self._channel.ring()
         self._loop.later(_LOOK_PERIOD, self._look)
 
@@ -92,7 +92,7 @@ class Notifications:
         """Called in the writer's thread."""
 
         def hand_back(message: Message) -> None:
-            self.step.tried.append(Stored(stored.turn, message))
+            self.alerting.tried.append(Stored(stored.turn, message))
             self._channel.ring()
 
         self._loop.call(partial(self._send, stored.message, hand_back))

@@ -4,7 +4,6 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from workerd.core.attempt import Ending, Outcome, ProgressReport, Ticket
 from workerd.core.catalog import Catalog
@@ -12,6 +11,7 @@ from workerd.core.pools import Runner
 from workerd.master.channel import Call, Channel, CommitResult
 from workerd.master.loop import Loop
 from workerd.master.monitoring.attempt_stats import AttemptStats
+from workerd.master.monitoring.job_output import JobOutput
 from workerd.master.monitoring.log import Log
 from workerd.master.pools import deadlines
 from workerd.master.pools.background import BackgroundProcesses
@@ -23,14 +23,11 @@ from workerd.master.pools.polling import Polling
 from workerd.master.pools.pools import Pools
 from workerd.master.pools.routes import Routes
 from workerd.master.pools.run import Run
+from workerd.master.pools.steps import StepRelay
 from workerd.master.pools.worker import Worker
 from workerd.master.pools.worker_state import COUNTED, Reason, WorkerEvent, WorkerState
 from workerd.protocol import wire
 from workerd.scheduling.demand import Demand
-
-if TYPE_CHECKING:
-    from workerd.master.monitoring.job_output import JobOutput
-    from workerd.master.pools.steps import StepRelay
 
 
 class Dispatcher:
@@ -45,12 +42,10 @@ class Dispatcher:
     ) -> None:
         self._pools = pools
         self._stats = stats
-        self._log = log
-        self._job_output: JobOutput | None = None
+        self._job_output = JobOutput(log)
         self._catalog = catalog
         self._routes = Routes(pools, catalog)
-        self._channel = channel
-        self._steps: StepRelay | None = None
+        self.steps = StepRelay(channel, self._may_go_on)
         self._outbox = Outbox(channel)
         self._holdings = Holdings(self._outbox)
         self._deadlines = deadlines.Deadlines(loop, self)
@@ -71,12 +66,6 @@ class Dispatcher:
     def use_catalog(self, catalog: Catalog) -> None:
         """Jobs that have not started were claimed within the old one's limits."""
         self._catalog = catalog
-        if not catalog.log.output:
-            self._job_output = None
-        elif not self._job_output:
-            from workerd.master.monitoring import job_output
-
-            self._job_output = job_output.JobOutput(self._log)
         self.on_routes_changed()
         for worker in self._pools.workers:
             self.take_back(worker)
@@ -173,7 +162,7 @@ class Dispatcher:
 
     def on_outcomes(self, worker: Worker, outcomes: list[Outcome]) -> None:
         self._outbox.add_outcomes(outcomes)
-        if self._job_output:
+        if self._catalog.log.output:
             self._job_output.on_outcomes(outcomes)
         self._stats.enter(outcomes)
         tickets = [outcome.ticket for outcome in outcomes]
@@ -197,16 +186,12 @@ class Dispatcher:
         self.on_reports(worker, [run.report_checkpoint(saved)])
 
     def on_steps(self, worker: Worker, frames: list[tuple[int, bytes]]) -> None:
-        if not self._steps:
-            from workerd.master.pools.steps import StepRelay  # few daemons need it
-
-            self._steps = StepRelay(self._channel, self._may_go_on)
-        self._steps.pass_on(worker, frames)
+        self.steps.pass_on(worker, frames)
         self._polling.review(worker)
 
     def on_reports(self, worker: Worker, reports: list[ProgressReport]) -> None:
         self._outbox.add_reports(reports)
-        if self._job_output:
+        if self._catalog.log.output:
             self._job_output.on_reports(reports)
         self._holdings.note_starts([report.ticket for report in reports])
         ticket = reports[0].ticket

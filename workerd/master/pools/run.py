@@ -1,7 +1,7 @@
 """A started job that has given the master reason to watch it."""
 
 import math
-from typing import TYPE_CHECKING
+from enum import Enum, auto
 
 import msgspec
 
@@ -10,9 +10,7 @@ from workerd.core.job import Error
 from workerd.core.output import Output
 from workerd.core.parsing.values import too_slow
 from workerd.protocol import wire
-
-if TYPE_CHECKING:
-    from workerd.store.jobs.steps import StepRequest
+from workerd.store.jobs.steps import StepRequest
 
 _PROGRESS_PERIOD = 0.1
 _OUTPUT_PERIOD = 0.25
@@ -20,6 +18,14 @@ _PERIOD_PER_BYTE = 2e-6  # each report carries all the output so far
 # The error, and the task's word on a further attempt: whether, when, and with which arguments.
 _Body = tuple[Error | None, bool | None, float | None, str | None]
 _decode_body = msgspec.json.Decoder(_Body).decode
+
+
+class _Unwinding(Enum):
+    """Whether a step has raised to end the attempt, and why."""
+
+    NO = auto()
+    TO_WAIT = auto()
+    TO_GO_ON = auto()  # it still has a step to go on with
 
 
 class Run:
@@ -33,7 +39,7 @@ class Run:
         self.ending_since = math.inf
         self._has_saved_step = False
         self._fails_by_gather = False
-        self._waits: bool | None = None  # once it is unwinding at a step: whether to wait there
+        self._unwinding = _Unwinding.NO
         self._pid = pid
         self._output = Output(output_limit)
         self._progress: str | None = None  # not yet reported
@@ -81,7 +87,7 @@ class Run:
         self._reported_at = self._reported_at or 0.0
         return report
 
-    def note_step(self, request: "StepRequest") -> ProgressReport | None:
+    def note_step(self, request: StepRequest) -> ProgressReport | None:
         """A job is stored as running with its first step, so that a crash counts the attempt."""
         action = request.action
         if action == "reopened" and request.kind == "gather" and request.data == "true":
@@ -92,8 +98,8 @@ class Run:
         return self._report()
 
     def suspend(self, attempt: int, waits: bool) -> None:
-        if attempt == self.ticket.attempts + 1 and self._waits is not False:
-            self._waits = bool(waits)
+        if attempt == self.ticket.attempts + 1 and self._unwinding is not _Unwinding.TO_GO_ON:
+            self._unwinding = _Unwinding.TO_WAIT if waits else _Unwinding.TO_GO_ON
 
     def _report(self) -> ProgressReport:
         progress, self._progress = self._progress, None
@@ -108,7 +114,9 @@ class Run:
         return outcome
 
     def outcome_of_frame(self, kind: int, body: bytes, started: float, ended: float) -> Outcome:
-        if self._waits is not None:  # it may have caught that, but has not done its work
+        if (
+            self._unwinding is not _Unwinding.NO
+        ):  # it may have caught that, but has not done its work
             kind, body = wire.YIELDED, b""
         if kind == wire.SUCCEEDED:
             outcome = self.outcome(Ending.SUCCEEDED, started, ended)
@@ -120,7 +128,7 @@ class Run:
             outcome = self.outcome(self.ending, started, ended)
         elif kind == wire.YIELDED:
             outcome = self.outcome(Ending.YIELDED, started, ended)
-            outcome.waits = bool(self._waits)
+            outcome.waits = self._unwinding is _Unwinding.TO_WAIT
             if body:
                 _, outcome.retry, outcome.delay, outcome.next_args = _decode_body(body)
         else:

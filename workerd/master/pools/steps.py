@@ -30,7 +30,6 @@ class StepRelay:
     def __init__(self, channel: Channel, may_go_on: Callable[[Worker, Run], bool]) -> None:
         self._channel = channel
         self._may_go_on = may_go_on
-        channel.answer_steps = self._answer
 
     def pass_on(self, worker: Worker, frames: list[tuple[int, bytes]]) -> None:
         calls: list[StepCall] = []
@@ -46,7 +45,7 @@ class StepRelay:
             calls.append(_Call(ticket, request, report, worker=worker, run=run, number=number))
         self._channel.post_steps(calls)
 
-    def _answer(self, answered: "list[tuple[_Call, Answer]]") -> None:
+    def answer(self, answered: "list[tuple[_Call, Answer]]") -> None:
         by_worker = defaultdict(list)
         for call, (status, value) in answered:
             if status == DONE and not self._may_go_on(call.worker, call.run):

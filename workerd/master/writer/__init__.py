@@ -1,1 +1,1 @@
-"""The one thread that writes the store, and the steps of its transactions."""
+"""The one thread that writes the store, and the parts of its work."""

@@ -16,7 +16,7 @@ from workerd.core.split import Piece, Position, Splitter
 from workerd.core.validate import Validator
 from workerd.master.channel import Call
 from workerd.master.loop import Loop
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.master.writer.waits import Waits
 from workerd.store import actions
 from workerd.store.jobs.abandon import reason_for
@@ -61,7 +61,7 @@ class _Progress(Struct):
         return portion.pieces
 
 
-class Calls(Step):
+class Calls(Part):
     """Each is answered only after the commit; a cancel, once the pool has said what it caught."""
 
     def __init__(self, loop: Loop, waits: Waits) -> None:

@@ -1,13 +1,13 @@
-"""The writer's step that works off the chores that earlier transactions have left."""
+"""The part of the writer that works off the chores that earlier transactions have left."""
 
 import math
 
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.store.jobs import after_end, chores
 from workerd.store.jobs.transaction import Transaction
 
 
-class StoredChores(Step):
+class StoredChores(Part):
     def __init__(self) -> None:
         self._more = True
 

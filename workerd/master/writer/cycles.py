@@ -1,4 +1,4 @@
-"""The writer's step that has cycles looked for, in a thread of their own, and breaks them."""
+"""The part of the writer that has cycles looked for, in a thread of their own, and breaks them."""
 
 import math
 import time
@@ -7,7 +7,7 @@ from threading import Thread
 
 from workerd.core.catalog import Catalog
 from workerd.core.errors import StoreError
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.store import open_database
 from workerd.store.jobs import chores, cycles
 from workerd.store.jobs.cycles import Deadlock
@@ -18,7 +18,7 @@ _PAUSE_FACTOR = 10  # ... and in proportion to the length of the last
 _POLL = 0.05
 
 
-class Cycles(Step):
+class Cycles(Part):
     def __init__(self) -> None:
         self._suspected = True  # a wait has begun that could close one
         self._search: _Search | None = None

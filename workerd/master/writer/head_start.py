@@ -15,7 +15,7 @@ from workerd.core.errors import StoreError
 from workerd.core.job import Job, Notes
 from workerd.master.channel import Channel, CommitResult
 from workerd.master.loop import Loop
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.scheduling.demand import ROUNDING, weight_of
 from workerd.store.db.database import Database
 from workerd.store.jobs import ready_queue
@@ -27,7 +27,7 @@ _UNLIMITED = Queue()
 _ONLY_A_REPLY = Notes(reply=True)
 
 
-class HeadStart(Step):
+class HeadStart(Part):
     """For the embedded store only, where nobody else can take the next seq."""
 
     def __init__(

@@ -21,9 +21,9 @@ from workerd.master.monitoring.metrics import Metrics
 from workerd.master.writer.claimed_files import MOST_FILES, ClaimedFiles
 from workerd.master.writer.file_batch import FileBatch, lone_request
 from workerd.master.writer.file_thread import FileThread
+from workerd.master.writer.part import Part
 from workerd.master.writer.rejection_replies import RejectionReplies
 from workerd.master.writer.spool_cleanup import SpoolCleanup
-from workerd.master.writer.step import Step
 from workerd.spool import bookmarks, claims, rejected
 from workerd.spool.incoming import Incoming
 from workerd.spool.pickup import Stranded
@@ -91,7 +91,7 @@ class _Trouble:
         self._retry_at = time.monotonic() + _PAUSE
 
 
-class Intake(Step):
+class Intake(Part):
     def __init__(
         self,
         catalog: Catalog,

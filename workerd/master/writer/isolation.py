@@ -4,7 +4,7 @@ A unit is a file, a call, a job's outcome, a timer, a tick or a chore. When a tr
 the store is not to blame, one with no unit follows, which shows that the units are. They then take
 turns in smaller and smaller groups, in their order. One that fails by itself is refused.
 
-A step joins by asking before it works:
+A part of the writer joins by asking before it works:
 
     chosen, refused = self.isolation.choose("timer", seqs)
 

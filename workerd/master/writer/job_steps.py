@@ -2,13 +2,14 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from workerd.core.steps import REFUSED
 from workerd.master.channel import Channel
 from workerd.master.loop import Loop
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.store.jobs import steps
 from workerd.store.jobs.abandon import reason_for
 from workerd.store.jobs.steps import StepCall
@@ -20,10 +21,12 @@ if TYPE_CHECKING:
 _MOST_CALLS = 2000  # for one transaction
 
 
-class JobSteps(Step):
+class JobSteps(Part):
     """A call is answered after its commit. All that have come in the meantime share the next."""
 
-    def __init__(self, channel: Channel, loop: Loop) -> None:
+    def __init__(self, channel: Channel, loop: Loop, answer: Callable[[Any], None]) -> None:
+        """`answer` is called in the loop, with a list of calls and their answers."""
+        self._answer = answer
         self._channel = channel
         self._loop = loop
         self._numbers = itertools.count()
@@ -56,7 +59,7 @@ class JobSteps(Step):
         if self._answers:
             answered = [(self._open.pop(number), each) for number, each in self._answers.items()]
             self._answers = {}
-            self._loop.call(partial(self._channel.answer_steps, answered))
+            self._loop.call(partial(self._answer, answered))
 
     def failed(self) -> None:
         for number in self._answers:

@@ -2,10 +2,10 @@
 
 from workerd.core.catalog import Catalog
 from workerd.core.job import Job
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 
 
-class NoIntake(Step):
+class NoIntake(Part):
     open = True
     backed_up = False
     problem = ""

@@ -1,11 +1,11 @@
-"""The writer's step that stores what the pools report of their jobs."""
+"""The part of the writer that stores what the pools report of their jobs."""
 
 import math
 
 from workerd.core.attempt import Ending, Outcome, ProgressReport
 from workerd.core.job import Error
 from workerd.master.channel import Changes
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.store.jobs import background, outcomes
 from workerd.store.jobs.abandon import abandon, reason_for
 from workerd.store.jobs.transaction import Transaction
@@ -13,7 +13,7 @@ from workerd.store.jobs.transaction import Transaction
 _MOST_BYTES = 4 << 20  # of results and output, for one transaction
 
 
-class Outcomes(Step):
+class Outcomes(Part):
     """They wait in memory until a commit has them. The unit is all the news of one job."""
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The writer's step that keeps `replies/` up to date."""
+"""The part of the writer that keeps `replies/` up to date."""
 
 import math
 import time
@@ -9,7 +9,7 @@ from workerd.core.job import Job, State
 from workerd.core.record import Record
 from workerd.linux.libc import sync_file_system
 from workerd.master.writer.file_thread import FileThread
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.spool.replies import ReplyFolder
 from workerd.store.jobs import replies
 from workerd.store.jobs.transaction import Transaction
@@ -19,7 +19,7 @@ _SYNC_PERIOD = 10.0
 _PAUSE = 0.5
 
 
-class Replies(Step):
+class Replies(Part):
     """A reply stays owed in the store until its file is on disk."""
 
     def __init__(self, catalog: Catalog, file_thread: FileThread) -> None:

@@ -1,4 +1,4 @@
-"""The writer's step that removes what has been kept long enough."""
+"""The part of the writer that removes what has been kept long enough."""
 
 import time
 from collections import deque
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from workerd.core import catalog
 from workerd.core.events import ERROR, Event
 from workerd.master.writer.file_thread import FileThread
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.spool import replies
 from workerd.store.jobs import refusals, retention
 from workerd.store.jobs.tenant_limits import forget_idle_tenants
@@ -25,7 +25,7 @@ class _Quiet(NamedTuple):
     until: float
 
 
-class Retention(Step):
+class Retention(Part):
     def __init__(self, file_thread: FileThread) -> None:
         self._file_thread = file_thread
         self._settings: catalog.Retention | None = None

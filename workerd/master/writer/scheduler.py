@@ -1,4 +1,4 @@
-"""The writer's step to schedules: know when each is next due, and have the store tick it then."""
+"""The part of the writer that knows when each schedule is due, and has the store tick it then."""
 
 import heapq
 import math
@@ -14,7 +14,7 @@ from workerd.core.job import State
 from workerd.core.ticks import Cursor, Skip
 from workerd.linux import clocks
 from workerd.master.monitoring.metrics import MetricDefinition
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.store import cursors, open_database
 from workerd.store.cluster.shared_catalogs import hosts_for
 from workerd.store.jobs.abandon import reason_for
@@ -38,7 +38,7 @@ _GAUGES = {
 }
 
 
-class Scheduler(Step):
+class Scheduler(Part):
     """Holds only hints: when each of the catalog's schedules is due, and the first of the others.
 
     The cursors in the store are the truth.

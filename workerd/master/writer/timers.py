@@ -1,15 +1,15 @@
-"""The writer's step that fires timers."""
+"""The part of the writer that fires timers."""
 
 import math
 import time
 
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.store.jobs import timers
 from workerd.store.jobs.abandon import abandon, reason_for
 from workerd.store.jobs.transaction import Transaction
 
 
-class Timers(Step):
+class Timers(Part):
     """Delays, retries, expiry and parents' timeouts. Only the next one is held in memory."""
 
     def __init__(self) -> None:

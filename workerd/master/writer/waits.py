@@ -1,4 +1,4 @@
-"""The writer's step that serves callers who wait for a job's end."""
+"""The part of the writer that serves callers who wait for a job's end."""
 
 import heapq
 import itertools
@@ -6,12 +6,12 @@ import math
 import time
 from collections.abc import Callable
 
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.store.db import rows
 from workerd.store.jobs.transaction import Transaction
 
 
-class Waits(Step):
+class Waits(Part):
     """Tells callers when a job has ended, or that their time is up."""
 
     def __init__(self) -> None:

@@ -5,13 +5,12 @@ slow disk delays no timeout.
 """
 
 import math
-import select
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from workerd.core.catalog import Catalog
 from workerd.core.errors import StoreError, StoreFull
@@ -24,9 +23,11 @@ from workerd.master.writer.cycles import Cycles
 from workerd.master.writer.head_start import HeadStart
 from workerd.master.writer.intake import Intake
 from workerd.master.writer.isolation import Isolation
+from workerd.master.writer.job_steps import JobSteps
 from workerd.master.writer.no_intake import NoIntake
 from workerd.master.writer.outcomes import Outcomes
-from workerd.master.writer.step import Step, is_outage
+from workerd.master.writer.part import Part, is_outage
+from workerd.master.writer.wakeups import Cause, Wakeups
 from workerd.store import open_database
 from workerd.store.db.database import Database
 from workerd.store.jobs import outcomes
@@ -34,10 +35,16 @@ from workerd.store.jobs.after_end import settle
 from workerd.store.jobs.claim import Claimer
 from workerd.store.jobs.transaction import Transaction
 
-if TYPE_CHECKING:
-    from workerd.master.writer.job_steps import JobSteps
-
 _LONGEST_PAUSE = 0.5
+
+
+class Parts(NamedTuple):
+    """Those that the writer also uses between transactions, and the others."""
+
+    intake: Intake | NoIntake
+    calls: Calls
+    job_steps: JobSteps
+    others: list[Part]
 
 
 class Writer:
@@ -47,7 +54,7 @@ class Writer:
         catalog: Catalog,
         host_id: str,
         channel: Channel,
-        steps: tuple[Intake | NoIntake, Calls, list[Step]],
+        parts: Parts,
         loop: Loop,
         log: Log,
         deliver: Callable[[CommitResult], None],
@@ -59,17 +66,19 @@ class Writer:
         self.stopping = False
         self.refusals: Counter[tuple[str, str]] = Counter()  # by verb and outcome
         self._db: Database | None = db
-        self._host_id, self._channel, self._loop, self._log = host_id, channel, loop, log
-        self._intake, self._calls, others = steps
+        self._host_id = host_id
+        self._channel = channel
+        self._loop = loop
+        self._log = log
+        self._intake, self._calls, self._job_steps, others = parts
+        self._wakeups = Wakeups(channel, self._intake.fileno())
         self._head_start = HeadStart(channel, loop, deliver)
         self._outcomes = Outcomes()
-        self._job_steps: JobSteps | None = None
-        self._steps: list[Step] = [self._outcomes, self._intake, self._head_start, self._calls]
-        self._steps += [*others, Cycles(), StoredChores()]
-        self._other_steps = [step for step in self._steps if step is not self._intake]
+        self._parts: list[Part] = [self._outcomes, self._intake, self._head_start, self._calls]
+        self._parts += [*others, Cycles(), StoredChores(), self._job_steps]
         self._isolation = Isolation(catalog.state)
-        for step in self._steps:
-            step.isolation = self._isolation
+        for part in self._parts:
+            part.isolation = self._isolation
         self._backlog = True  # jobs were left waiting for a worker
         self._deliver = deliver
         self._claimer = Claimer()
@@ -79,10 +88,9 @@ class Writer:
         self._pause = 0.0
         self.thread = threading.Thread(target=self._run, name="writer", daemon=True)
 
-    def add_step(self, step: Step) -> None:
-        """When it is first needed. From the loop, it may join in mid-transaction."""
-        self._steps = [*self._steps, step]
-        self._other_steps = [*self._other_steps, step]
+    def add_part(self, part: Part) -> None:
+        """From the loop, so it may join in mid-transaction."""
+        self._parts = [*self._parts, part]
 
     def _run(self) -> None:
         try:
@@ -91,43 +99,48 @@ class Writer:
             self._loop.call(partial(_raise, error))
 
     def _serve(self) -> None:
-        bell, poll = select.poll(), select.poll()
-        bell.register(self._channel.bell, select.POLLIN)
-        poll.register(self._channel.bell, select.POLLIN)
-        if (events := self._intake.fileno()) is not None:
-            poll.register(events, select.POLLIN)
-        ready: list[tuple[int, int]] = []
-        only_bell = [(self._channel.bell, select.POLLIN)]
+        causes = [Cause.BELL]
         while True:
             self.busy_since = time.monotonic()
             stopping = self.stopping
-            rung = ready != [(events, select.POLLIN)] and self._channel.hear()
-            ready = []
-            if self._channel.steps:
-                self._collect_steps()
-            takes_files = not (self._failing or self._is_short_of_space)
-            files = takes_files and self._intake.prepare()
-            if files and not rung and not self._backlog:
-                self._offer_head_start()
-            if rung or files or stopping or not takes_files or self._wait(self._other_steps) <= 0:
-                self._cycle()
+            self._work(is_asked=Cause.BELL in causes or stopping)
             self.busy_since = None
-            if self._failing and stopping and not self._outcomes.waiting:  # nothing to lose
-                return
-            if self._failing:
-                time.sleep(self._pause)
-            elif stopping and self._db and not self._outcomes.waiting:
-                self._cycle()  # settles what the last one left owing
-                if self._db:
-                    self._db.close()
-                return
-            elif self._is_short_of_space:
-                bell.poll(min(max(self._wait(self._other_steps), 0), _LONGEST_PAUSE) * 1000)
-            elif (wait := self._wait(self._steps)) > 0:
-                until = time.monotonic() + min(wait, 3600)
-                ready = poll.poll(min(wait, 3600) * 1000)
-                while self._channel.steps and ready == only_bell and self._store_steps_alone(until):
-                    ready = poll.poll(max(until - time.monotonic(), 0) * 1000)
+            if stopping and not self._outcomes.waiting:
+                break
+            causes = self._sleep()
+        if not self._failing:
+            self._cycle()  # settles what the last one left owing
+            if self._db:
+                self._db.close()
+
+    def _work(self, is_asked: bool) -> None:
+        takes_files = not (self._failing or self._is_short_of_space)
+        has_files = takes_files and self._intake.prepare()
+        if has_files and not is_asked and not self._backlog:
+            self._offer_head_start()
+        if is_asked or has_files or not takes_files or self._wait_without_files() <= 0:
+            self._cycle()
+
+    def _sleep(self) -> list[Cause]:
+        if self._failing:
+            time.sleep(self._pause)
+            return self._wait_for(0)
+        seconds = self._wait_without_files()
+        if self._is_short_of_space:
+            return self._wait_for(min(seconds, _LONGEST_PAUSE), for_files=False)
+        until = time.monotonic() + min(seconds, self._intake.wait())
+        while True:
+            causes = self._wait_for(until - time.monotonic())
+            if causes != [Cause.STEPS] or time.monotonic() >= until:
+                return causes
+            if not self._store_steps_alone():
+                return causes
+
+    def _wait_for(self, seconds: float, for_files: bool = True) -> list[Cause]:
+        causes = self._wakeups.wait(seconds, for_files)
+        if Cause.STEPS in causes:
+            self._job_steps.collect()
+        return causes
 
     @property
     def _is_short_of_space(self) -> bool:
@@ -140,10 +153,12 @@ class Writer:
         if db and not db.shared and (job := self._intake.lone_job(catalog)):
             self._head_start.offer(db, catalog, job)
 
-    def _wait(self, steps: list[Step]) -> float:
+    def _wait_without_files(self) -> float:
+        """Seconds until a transaction is needed."""
         if self._isolation.searching:
             return 0
-        return min(self._claim_at - time.monotonic(), *[step.wait() for step in steps])
+        waits = [part.wait() for part in self._parts if part is not self._intake]
+        return min(self._claim_at - time.monotonic(), *waits)
 
     def _cycle(self) -> None:
         self._collect()
@@ -163,8 +178,8 @@ class Writer:
             self._channel.count_delivery()
         if result:
             self._loop.call(partial(self._deliver, result))
-        for step in self._steps:
-            step.committed()
+        for part in self._parts:
+            part.committed()
         for event in tx.events:
             self._log.event(*event)
         if tx.refusals:
@@ -178,38 +193,25 @@ class Writer:
             self._log.info("the store works again")
             self.problem = ""
 
-    def _collect_steps(self) -> "JobSteps":
-        if not self._job_steps:
-            from workerd.master.writer.job_steps import JobSteps  # few daemons need it
-
-            self._job_steps = JobSteps(self._channel, self._loop)
-            self._job_steps.isolation = self._isolation
-            self.add_step(self._job_steps)
-        self._job_steps.collect()
-        return self._job_steps
-
-    def _store_steps_alone(self, idle_until: float) -> bool:
+    def _store_steps_alone(self) -> bool:
         """Most steps of jobs only add a row, which needs none of a transaction's other work.
 
-        Returns whether the writer can go back to its wait.
+        Returns whether none is left.
         """
-        if self._channel.hear():
-            self._channel.ring()  # for the whole transaction that follows
-            return False
-        job_steps = self._collect_steps()
-        if time.monotonic() >= idle_until or job_steps.changes_jobs or not self._db:
+        if self._job_steps.changes_jobs or not self._db:
             return False
         self.busy_since = time.monotonic()
         try:
             with self._db.writing() as now:
-                job_steps.before_claim(Transaction(self._db, self.catalog, now, self._host_id))
+                tx = Transaction(self._db, self.catalog, now, self._host_id)
+                self._job_steps.before_claim(tx)
         except Exception as error:
             self._recover_from(error)
             return False
         self._isolation.committed()
-        job_steps.committed()
+        self._job_steps.committed()
         self.busy_since = None
-        return job_steps.wait() > 0
+        return self._job_steps.wait() > 0
 
     def _recover_from(self, error: Exception) -> None:
         if is_outage(error) or isinstance(error, OSError):
@@ -225,18 +227,18 @@ class Writer:
             return
         else:
             raise error
-        for step in self._steps:
-            step.failed()
+        for part in self._parts:
+            part.failed()
         self._channel.ring()
 
     def _transact(self, tx: Transaction) -> CommitResult:
         offset = tx.clock_offset
-        catalog = tx.catalog  # our own; a step may add what other hosts have
+        catalog = tx.catalog  # our own; a part may add what other hosts have
         self._collect()
         for token in self._doubtful:
             outcomes.release_claim(tx, token)
-        for step in self._steps:
-            step.begin(tx)
+        for part in self._parts:
+            part.begin(tx)
         if not self._joined:
             for host_id, host in tx.hosts.by_id.items():
                 if host_id == self._host_id or not tx.db.shared:
@@ -244,18 +246,18 @@ class Writer:
         if self._failing:
             tx.numbers(1)  # only a real write shows that the store works again
         settle(tx)
-        for step in self._steps:
-            step.before_claim(tx)
+        for part in self._parts:
+            part.before_claim(tx)
             settle(tx)
         demand, claim = self._channel.demand(), None
         self._claim_at = math.inf
-        if demand and not self._outcomes.behind and all(s.allows_claims() for s in self._steps):
+        if demand and not self._outcomes.behind and all(p.allows_claims() for p in self._parts):
             claim = self._claimer.claim(tx, demand)
             self._doubtful += [ticket.token for ticket in claim.tickets[:1]]
             self._claim_at, self._backlog = claim.again_at - offset, claim.left_waiting
             settle(tx)
-        for step in self._steps:
-            step.after_claim(tx)
+        for part in self._parts:
+            part.after_claim(tx)
         return CommitResult(
             catalog,
             claim,
@@ -284,8 +286,8 @@ class Writer:
         self._collect()
         if not calls_go_again:
             self._calls.refuse(StoreError(f"the store cannot be written: {error}"))
-        for step in self._steps:
-            step.failed()
+        for part in self._parts:
+            part.failed()
         if self._db and not self._db.shared:  # PostgreSQL replaces its own connection
             self._db.close()
             self._db = None

@@ -55,7 +55,7 @@ class Transaction:
         self.ends: list[Ticket | Job] = []  # only if the catalog has `notify`
         self.missed_ticks: list[tuple[str, int]] = []  # a schedule, and how many
         self.rejections: list[tuple[str, str]] = []  # a place, and the reason
-        # For the steps that run now and then:
+        # For the writer's parts that run now and then:
         self.may_close_cycle = False
         self.ended_early = False  # some job will be overdue sooner than its times suggested
 

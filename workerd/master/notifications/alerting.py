@@ -1,4 +1,4 @@
-"""The writer's step that keeps the alerts, and takes messages out of the outbox."""
+"""The part of the writer that keeps the alerts, and takes messages out of the outbox."""
 
 import math
 import time
@@ -9,7 +9,7 @@ from workerd.core.alert_text import quote
 from workerd.core.alerts import Kind
 from workerd.core.catalog import Catalog
 from workerd.core.job import Job, State
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.store.alerts import incidents, outbox
 from workerd.store.alerts.outbox import Stored
 from workerd.store.alerts.table import Alerts
@@ -20,7 +20,7 @@ _LONGEST_PAUSE = 30.0  # the clock may be stepped, and other hosts leave work to
 _KNOWN_FOR = 1.0  # which tasks have alerts, while other hosts may add some
 
 
-class AlertStep(Step):
+class Alerting(Part):
     """A transaction in which all goes well costs it no query."""
 
     def __init__(self, refusals: deque[tuple[str, str]], send: Callable[[Stored], object]) -> None:

@@ -1,4 +1,4 @@
-"""The writer's steps that only a shared store needs. Each runs in the writer's thread alone."""
+"""The parts of the writer that only a shared store needs. Each runs in its thread alone."""
 
 import math
 import time
@@ -8,7 +8,7 @@ from workerd.core.catalog import Catalog
 from workerd.core.validate import Validator
 from workerd.master.cluster.lease import Lease
 from workerd.master.cluster.listener import Listener
-from workerd.master.writer.step import Step
+from workerd.master.writer.part import Part
 from workerd.store.cluster import inbox, leases, notify
 from workerd.store.cluster.shared_catalogs import SharedCatalogs
 from workerd.store.db.postgres.database import Postgres
@@ -17,7 +17,7 @@ from workerd.store.jobs.transaction import Transaction
 _TIDY_PERIOD = 60.0
 
 
-class Sharing(Step):
+class Sharing(Part):
     """Learns the other hosts' catalogs before a transaction's work, and wakes them after it."""
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ class Sharing(Step):
         self._catalogs.forget()
 
 
-class Resumption(Step):
+class Resumption(Part):
     """Says when a commit has been made under a new lease, so that the pools may run again."""
 
     def __init__(self, lease: Lease, resume: Callable[[int], object]) -> None:
@@ -51,7 +51,7 @@ class Resumption(Step):
             self._resume(self._number)
 
 
-class Takeover(Step):
+class Takeover(Part):
     """Takes back the jobs of dead hosts, and later forgets those hosts."""
 
     def __init__(self, lease: Lease, db: Postgres) -> None:
@@ -77,7 +77,7 @@ class Takeover(Step):
             leases.take_over(tx, expiry)
 
 
-class Inbox(Step):
+class Inbox(Part):
     """Takes in the jobs that apps have sent by SQL."""
 
     def __init__(

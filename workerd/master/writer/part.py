@@ -12,10 +12,10 @@ def is_outage(error: Exception) -> bool:
     return isinstance(error, StoreError) and not isinstance(error, Unstorable)
 
 
-class Step:
+class Part:
     """Every method runs in the writer's thread. `tx.catalog` is always the current catalog."""
 
-    isolation: Isolation  # given by the writer; a step asks it which units of work to do
+    isolation: Isolation  # given by the writer; a part asks it which units of work to do
 
     def wait(self) -> float:
         """Seconds until this needs a transaction; 0 or less for now."""
