@@ -73,7 +73,9 @@ def act(catalog: Catalog, op: str, **args: object) -> Any:
 
 def _act_alone(catalog: Catalog, op: str, args: dict[str, object]) -> Any:
     from workerd.store import open_database
+    from workerd.store.db.database import IfOlder
     from workerd.store.offline import act_alone
 
-    with closing(open_database(catalog, write=True)) as db:
+    # A migration would lock out the older daemons of other hosts, and forestall a backup.
+    with closing(open_database(catalog, write=True, if_older=IfOlder.REFUSE)) as db:
         return act_alone(db, catalog, op, args)

@@ -42,6 +42,23 @@ def test_a_newer_format_is_refused_and_left_untouched(site, command):
     assert store.read_bytes() == before
 
 
+@pytest.mark.parametrize("words", [["jobs"], ["cancel", "scheduled"], ["pause", "default"]])
+def test_a_command_leaves_an_older_format_alone_and_asks_for_a_restart(site, words):
+    store = store_of_format(site, 1)
+    before = store.read_bytes()
+    assert "restart the daemon" in site.configure().cli(*words, status=1).stderr
+    assert store.read_bytes() == before
+
+
+def test_a_backup_before_the_first_start_keeps_the_older_format(site):
+    store = store_of_format(site, 1)
+    site.configure().cli("backup", site.folder / "copy.db")
+    for file in (store, site.folder / "copy.db"):
+        with closing(apsw.Connection(str(file))) as db:
+            assert db.pragma("user_version") == 1
+            assert db.execute("SELECT state FROM jobs WHERE id = 'failed'").get == "failed"
+
+
 def test_new_steps_apply_in_order_and_all_or_not_at_all(site, monkeypatch):
     store = str(store_of_format(site.configure(), 1))
     steps = [*schema.STEPS, "ALTER TABLE jobs ADD colour TEXT", "UPDATE jobs SET colour = 'red'"]

@@ -8,21 +8,23 @@ import os
 
 from workerd.core.catalog import Catalog
 from workerd.core.errors import CatalogError
-from workerd.store.db.database import Database
+from workerd.store.db.database import Database, IfOlder
 
 
-def open_database(catalog: Catalog, *, write: bool, create: bool = True) -> Database:
-    """With `write`, an old store is migrated, and a missing one made unless `create` is off."""
+def open_database(
+    catalog: Catalog, *, write: bool, create: bool = True, if_older: IfOlder | None = None
+) -> Database:
+    """With `write`, a missing store is made unless `create` is off."""
     if catalog.store:
         try:
             from workerd.store.db.postgres.database import Postgres
         except ImportError as error:
             advice = "install it with: pip install 'workerd[postgres]'"
             raise CatalogError(f"store: PostgreSQL needs psycopg ({error}); {advice}") from None
-        return Postgres(catalog.store, write=write, create=create)
+        return Postgres(catalog.store, write=write, create=create, if_older=if_older)
     from workerd.store.db.sqlite import Sqlite
 
-    return Sqlite(sqlite_path(catalog), write=write, create=create)
+    return Sqlite(sqlite_path(catalog), write=write, create=create, if_older=if_older)
 
 
 def sqlite_path(catalog: Catalog) -> str:

@@ -14,6 +14,8 @@ from workerd.core.errors import UsageError
 from workerd.core.ids import new_id
 from workerd.core.parsing.values import show_size
 from workerd.linux.files import sync_folder
+from workerd.store import sqlite_path
+from workerd.store.db.database import IfOlder
 from workerd.store.db.sqlite import Sqlite
 
 
@@ -35,7 +37,8 @@ def run(args: Namespace) -> int:
     if folder == os.path.realpath(catalog.state):
         raise UsageError(f"{args.file} is in the state folder; write the backup elsewhere")
     draft = f"{folder}/.{name[:200]}.{new_id()}"
-    with closing(Sqlite(f"{catalog.state}/jobs.db", write=False, create=False)) as store:
+    store = Sqlite(sqlite_path(catalog), write=False, create=False, if_older=IfOlder.KEEP)
+    with closing(store):
         os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         try:
             with output.progress("backup", None) as advance:

@@ -2,11 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from enum import Enum, auto
 from typing import Any, Protocol
 
 Row = Any  # a tuple of column values
 # Ends an EXISTS subquery, to keep PostgreSQL from planning it as a join over a whole table.
 ONE_LOOKUP = "LIMIT 1 OFFSET 0"
+
+
+class IfOlder(Enum):
+    """What opening does with a store of an older format."""
+
+    MIGRATE = auto()
+    REFUSE = auto()
+    KEEP = auto()  # only to copy it
+
+    @classmethod
+    def usual(cls, write: bool) -> "IfOlder":
+        return cls.MIGRATE if write else cls.REFUSE
 
 
 class Database(Protocol):

@@ -14,7 +14,7 @@ from msgspec.json import encode
 from workerd.core.errors import StoreError, StoreFull, Unstorable
 from workerd.linux.files import sync_folder
 from workerd.store.db import reserve, schema
-from workerd.store.db.database import Row
+from workerd.store.db.database import IfOlder, Row
 
 IN_MEMORY = ":memory:"  # in place of a path: an empty store that lasts until it is closed
 _APPLICATION_ID = int.from_bytes(b"wrkd")
@@ -35,7 +35,9 @@ class Sqlite:
     shared = False
     has_lateral_joins = False
 
-    def __init__(self, path: str, *, write: bool, create: bool = True) -> None:
+    def __init__(
+        self, path: str, *, write: bool, create: bool = True, if_older: IfOlder | None = None
+    ) -> None:
         self.name, self._write = path, write
         self._files: list[tuple[str, int]] = []  # a writer's, with their inodes
         self._failed = False
@@ -55,13 +57,13 @@ class Sqlite:
                 else:  # nothing has run yet
                     self._connection = _empty_in_memory()
                     return
-            self._open(write)
+            self._open(write, if_older or IfOlder.usual(write))
         except OSError as error:
             raise StoreError(f"{path} cannot be opened: {error.strerror}") from None
         except apsw.Error as error:
             raise self._failure(error) from None
 
-    def _open(self, write: bool) -> None:
+    def _open(self, write: bool, if_older: IfOlder) -> None:
         if write and self.name in _damaged and _damaged[self.name][0] == _version_of(self.name):
             raise StoreError(_damaged[self.name][1])
         if not os.path.getsize(self.name):
@@ -77,9 +79,12 @@ class Sqlite:
             raise self._failure(apsw.NotADBError("it is not a workerd store"))
         version = connection.pragma("user_version")
         outdated = schema.steps_from(version, self.name)
+        if outdated and if_older is IfOlder.REFUSE:
+            raise StoreError(
+                f"{self.name} has an older format, which the daemon migrates when it starts; "
+                "restart the daemon, or start it if it is down"
+            )
         if not write:
-            if outdated:
-                raise StoreError(f"{self.name} has an older format; start the daemon to migrate it")
             connection.pragma("query_only", True)
             return
         # Or each new value for a `LIMIT ?` would make SQLite plan its statement again.
@@ -89,7 +94,7 @@ class Sqlite:
             "PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864;"
             "PRAGMA temp_store = MEMORY; SELECT max(seq) FROM jobs"
         ).fetchall()
-        if outdated:
+        if outdated and if_older is IfOlder.MIGRATE:
             _migrate(connection, version, self.name)
         if self.name in _full:  # lets the log start over, in the space that it has
             _full.discard(self.name)

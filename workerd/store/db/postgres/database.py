@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from workerd.core.errors import StoreError, StoreUnreachable
 from workerd.store.db import schema
-from workerd.store.db.database import Row
+from workerd.store.db.database import IfOlder, Row
 from workerd.store.db.postgres import backends, beginnings, login
 from workerd.store.db.postgres.address import Address
 from workerd.store.db.postgres.connection import Connection
@@ -46,7 +46,9 @@ class Postgres:
     has_lateral_joins = True
     short_of_space = False
 
-    def __init__(self, url: str, *, write: bool, create: bool = True) -> None:
+    def __init__(
+        self, url: str, *, write: bool, create: bool = True, if_older: IfOlder | None = None
+    ) -> None:
         """It connects at its first transaction, and again after a failure."""
         self.address = Address(url)
         self.name = self.address.name
@@ -54,6 +56,7 @@ class Postgres:
         self.reachable = True  # as far as the last login showed
         self._write = write
         self._create = create
+        self._if_older = if_older or IfOlder.usual(write)
         self._label = f"workerd {os.urandom(6).hex()}"
         self._connection: Connection | None = None
         self._writing_since: float | None = None
@@ -108,8 +111,11 @@ class Postgres:
         if not version and not self._create:
             raise StoreError(f"{self.name} has lost its schema workerd; restore it, or restart")
         if schema.steps_from(version, self.name):
-            if version and not self._write:
-                raise StoreError(f"{self.name} has an older format; start the daemon to migrate it")
+            if version and self._if_older is not IfOlder.MIGRATE:
+                raise StoreError(
+                    f"{self.name} has an older format, which a daemon migrates when it starts; "
+                    "stop the daemons of all hosts, upgrade them, and start them again"
+                )
             migrate(connection, self.name)
         self._create = False
 
