@@ -5,6 +5,7 @@ import psycopg
 
 from tests.rig import WORKERD, outcomes, until
 from tests.system.postgres import sql
+from tests.torture import ledger
 
 QUEUES = {"later": {}}
 
@@ -50,15 +51,42 @@ def test_everything_moves_and_goes_on_even_after_an_interruption(site, store_url
     site.wait_for_count(12_003)
 
 
-def test_a_waiting_workflow_moves_with_its_steps_and_signals(site, store_url):
+def test_workflows_schedules_alerts_and_large_results_outlast_a_backup_and_the_move(
+    site, store_url
+):
+    tables = ("steps", "signals", "results", "refusals", "schedules", "alerts", "messages")
+    site.base |= {
+        "notify": {"mail": ["root"], "sendmail": "/bin/false", "gather": "10ms"},
+        "queues": {"shared": {"per_tenant": {"rate": "1/h"}}},
+    }
     code = "import workerd, os; job = workerd.current_job(); pid = job.step('pid', os.getpid)"
     id = site.start().submit("evaluate", f"{code}; result = [pid, *map(job.wait_for, 'ab')]")
     pid = site.wait(id, "waiting")["pid"]
     site.cli("signal", id, "b", "2")
+    large = site.run("evaluate", "result = 'é' * 400_000")["id"]
+    site.run("echo", queue="shared", tenant="ann")
+    limited = site.submit("echo", queue="shared", tenant="ann")
+    site.refusal({"id": large, "task": "boom"})
+    site.run("boom")
+    site.cli("schedules", "put", "yearly", "--task", "echo", "--cron", "@yearly")
+    until(lambda: all(ledger.rows(site, f"SELECT 1 FROM {table}") for table in tables))
+    site.wait(id, "waiting")
+    site.cli("backup", site.folder / "copy.db")
     site.stop()
+    for file in site.state.glob("jobs.db*"):
+        file.unlink()
+    shutil.copy(site.folder / "copy.db", site.state / "jobs.db")
+    before = {table: set(ledger.rows(site, f"SELECT * FROM {table}")) for table in tables}
+    assert all(before.values())
+
     site.configure(store=store_url).cli("migrate-store")
+    assert {table: set(sql(store_url, f"TABLE workerd.{table}")) for table in tables} == before
     site.start().cli("signal", id, "a", "1")
     assert site.wait(id)["result"] == [pid, 1, 2]
+    assert site.show(large)["result"] == "é" * 400_000
+    assert site.run("echo", queue="shared", tenant="bob")["state"] == "succeeded"
+    assert site.show(limited)["state"] == "queued"
+    assert site.wait(site.cli("schedules", "run", "yearly").stdout.strip())["state"] == "succeeded"
 
 
 def test_a_store_that_has_jobs_is_not_overwritten(site, hosts, store_url):
