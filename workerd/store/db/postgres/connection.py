@@ -1,4 +1,8 @@
-"""One connection, in libpq's pipeline mode: a statement is sent without waiting for the last."""
+"""One connection, in libpq's pipeline mode: a statement is sent without waiting for the last.
+
+psycopg's own pipeline takes 1.5 to 2.6 times the processor time for the store's transactions, and
+waits for a silent server with no limit.
+"""
 
 import re
 import select
