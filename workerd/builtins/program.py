@@ -150,7 +150,7 @@ class _Session:
         self._awaited = set(awaited)
         self._socket = requests
         self._limit = limit
-        self._pending = b""
+        self._pending = bytearray()
         self._poll = select.poll()
         for descriptor in (*awaited, requests.fileno()):
             self._poll.register(descriptor, select.POLLIN)
@@ -185,11 +185,14 @@ class _Session:
         return True
 
     def _read_requests(self, data: bytes) -> None:
-        *lines, self._pending = (self._pending + data).split(b"\n")
+        self._pending += data
+        lines: list[bytearray] = []
+        if b"\n" in data:  # or a long line would be searched again for each piece
+            *lines, self._pending = self._pending.split(b"\n")
         try:
             if len(self._pending) > self._limit + 100:
                 raise ValueError("it is over limits.result")
-            for line in filter(bytes.strip, lines):
+            for line in filter(bytearray.strip, lines):
                 self._serve(*line.decode().split(None, 1))
         except ValueError as error:
             self.broken = f"the command wrote a bad request to descriptor 3: {error}"
