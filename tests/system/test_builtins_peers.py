@@ -15,7 +15,7 @@ import pytest
 from tests.builtins.rig import Bench
 
 SECRET = "whsec_" + base64.b64encode(b"k" * 32).decode()
-MANUAL = Path(__file__).parents[2] / "docs/callbacks.md"
+CALLBACK_PAGE = Path(__file__).with_name("callback.php")
 
 
 @pytest.fixture
@@ -100,11 +100,10 @@ def test_unzip_accepts_more_than_65535_members(backup, source):
 
 
 class Php:
-    """PHP's own server, with the manual's callback page as done.php."""
+    """PHP's own server, with the callback page as done.php."""
 
     def __init__(self, folder):
-        page = re.search(r"```php\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
-        (folder / "done.php").write_text(page)
+        (folder / "done.php").write_text(CALLBACK_PAGE.read_text())
         self._log = folder / "php.log"
         with socket.create_server(("127.0.0.1", 0)) as probe:
             address = probe.getsockname()
