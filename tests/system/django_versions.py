@@ -7,13 +7,14 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-WAGTAIL = "wagtail==8.1.1"
+WAGTAIL = Path(__file__).with_name("wagtail.lock")
 LTS = "Django==5.2.20"
 
 
 def latest(folder):
     venv = _new_environment(_newer_python(folder / "python"), folder / "venv")
-    _install(venv, "-c", ROOT / "requirements.lock", f"{ROOT}[django,postgres]", WAGTAIL, "pytest")
+    pinned = ["-c", ROOT / "requirements.lock", "-r", WAGTAIL]
+    _install(venv, *pinned, f"{ROOT}[django,postgres]", "pytest")
     return venv / "bin"
 
 
