@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import threading
+import uuid
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -49,6 +50,14 @@ def test_bad_job_is_named_and_nothing_is_submitted(client, site, job, message):
         client.submit_many([{"task": "echo"}, {"task": "echo", **job}])
     assert str(caught.value).startswith("jobs[1]: ")
     assert os.listdir(site.incoming) == []
+
+
+def test_a_delay_that_has_passed_is_no_wait_and_a_uuid_is_a_key(client, site):
+    key = uuid.uuid4()
+    client.submit("echo", delay=-0.5, lock=key, unique=key, tenant=key)
+    [file] = site.incoming.iterdir()
+    job = json.loads(file.read_text())
+    assert (job["delay"], job["lock"], job["unique"], job["tenant"]) == (0, *[str(key)] * 3)
 
 
 def test_client_knows_exactly_the_fields_of_a_job():

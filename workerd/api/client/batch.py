@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from workerd.api.client.errors import InvalidJob
 from workerd.core.errors import quoted, unknown
 from workerd.core.ids import chosen_id, new_id
@@ -15,9 +17,18 @@ if TYPE_CHECKING:
 
 
 def _duration(value: Any) -> float:
+    """One that is computed from a time that has passed is negative, and means no wait."""
     if hasattr(value, "total_seconds"):
-        value = max(value.total_seconds(), 0)
+        value = value.total_seconds()
+    if isinstance(value, int | float) and value < 0:
+        value = 0
     return values.duration(value)
+
+
+def _key(value: Any) -> Any:
+    """Keys are often made from an app's primary keys, which may be UUIDs."""
+    uuid = sys.modules.get("uuid")
+    return str(value) if uuid and isinstance(value, uuid.UUID) else value
 
 
 def _time(value: Any) -> float:
@@ -31,7 +42,8 @@ def _ids(value: Any) -> list[Any]:
 
 # The rest of a job's validity takes the catalog or the store, so the daemon decides it.
 FIELDS: dict[str, Callable[[Any], Any] | None] = {
-    **dict.fromkeys(("task", "args", "queue", "unique", "lock", "tenant", "callback", "meta")),
+    **dict.fromkeys(("task", "args", "queue", "callback", "meta")),
+    **dict.fromkeys(("unique", "lock", "tenant"), _key),
     "replace": values.boolean,
     "revision": str,
     "id": chosen_id,
