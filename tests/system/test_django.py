@@ -504,20 +504,41 @@ def test_workers_inherit_no_connection_and_replace_a_broken_one(project, store_u
     assert site.run("plain_async")["result"] == 0
 
 
-def test_inline_fixture_runs_django_tasks_in_the_tests_transaction(project):
+def test_inline_fixture_runs_jobs_when_the_apps_transaction_ends(project):
     project.site.configure(TASKS)
     test = """
-        def test_it(workerd_inline):
+        import pytest
+        from django.test import TestCase
+
+        def place_order(name):
             with transaction.atomic():
-                User.objects.create(username="ann")
-                assert reach(has_user.enqueue("ann")).return_value is True
-                assert User.objects.count() == 1
+                with transaction.atomic():
+                    result = has_user.enqueue(name)
+                with raises(ZeroDivisionError), transaction.atomic():
+                    add_user.submit("undone")
+                    1 / 0
+                assert has_user.get_result(result.id).status == "READY"
+                User.objects.create(username=name)
+            assert reach(result).return_value is True
+            assert not User.objects.filter(username="undone")
+
+        def test_real_commit(workerd_inline):
+            place_order("ann")
+            assert workerd_inline.results() == [True]
+
+        @pytest.mark.usefixtures("workerd_inline")
+        class InTheTestsTransaction(TestCase):
+            def test_it(self):
+                with self.captureOnCommitCallbacks() as callbacks:
+                    transaction.on_commit(print)
+                    place_order("di")
+                assert callbacks == [print]
                 add_user.using(reply=True).submit("bob").result()
                 with raises(workerd.JobFailed, match="commit, then checkpoint"):
                     add_user.using(reply=True).submit("cy", checkpoint_inside=True).result()
     """
     (project.site.folder / "test_it.py").write_text(PRELUDE + textwrap.dedent(test))
-    assert "1 passed" in project.shell("python -m pytest -q test_it.py")
+    assert "2 passed" in project.shell("python -m pytest -q test_it.py")
 
 
 def test_every_installed_apps_tasks_are_discovered_and_can_share_a_short_name(project):

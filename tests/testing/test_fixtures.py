@@ -6,7 +6,7 @@ import sys
 CATALOG = """
 spool: production/spool
 state: production/state
-store: postgresql://127.0.0.1:1/production
+store: postgresql:///production?host=SOCKETS
 discover: [shop]
 tasks:
   shout: {command: [echo, "{word}"]}
@@ -94,7 +94,8 @@ def run_pytest(folder, files):
 
 
 def test_an_apps_tests_run_its_jobs_and_leave_production_alone(tmp_path):
-    said = run_pytest(tmp_path, {"workerd.yaml": CATALOG, "shop.py": SHOP, "test_shop.py": TESTS})
+    catalog = CATALOG.replace("SOCKETS", str(tmp_path))  # where no server listens
+    said = run_pytest(tmp_path, {"workerd.yaml": catalog, "shop.py": SHOP, "test_shop.py": TESTS})
     assert "5 passed in" in said, said
     assert not (tmp_path / "production").exists()
 

@@ -9,7 +9,7 @@ tasks:
   multi: {builtin: multi}
 """
 SHOP = """
-import asyncio
+import asyncio, time
 import workerd
 
 RAN = []
@@ -35,6 +35,10 @@ def resume():
     job.checkpoint(job.attempt)
     raise OSError("down")
 
+@workerd.task(timeout="1ms", retries=1, retry_on=[TimeoutError])
+def slow():
+    time.sleep(0.002)
+
 FAILED = []
 workerd.on_failure(FAILED.append)
 
@@ -58,6 +62,8 @@ TESTS = """
 import asyncio, socket
 from datetime import UTC, datetime, timedelta
 import pytest, workerd
+from sqlalchemy import create_engine, orm
+from sqlalchemy.ext.asyncio import async_scoped_session, async_sessionmaker
 from shop import *
 
 @pytest.fixture(autouse=True)
@@ -135,6 +141,13 @@ def test_a_schedule_that_the_test_makes_ticks_as_time_moves(workerd_inline):
     workerd_inline.advance("3d")
     assert RAN == ["tick"] * 3
 
+def test_an_attempt_that_outlasts_its_timeout_fails_and_is_retried(workerd_inline):
+    slow.submit()
+    workerd_inline.advance("1h")
+    [record] = workerd_inline.wait_all()
+    assert record["state"] == "failed"
+    assert (record["error"]["kind"], record["attempts"]) == ("timeout", 2)
+
 def test_a_job_can_wait_for_another(workerd_inline):
     assert waits.using(reply=True).submit().result() == "child"
 
@@ -143,6 +156,45 @@ def test_submits_from_many_threads_all_run(workerd_inline):
         handles = await asyncio.gather(*map(note.using(reply=True).asubmit, range(20)))
         return [await each.aresult() for each in handles]
     assert asyncio.run(view()) == list(range(20))
+
+def test_a_job_follows_the_transaction_of_its_session(workerd_inline):
+    session = orm.Session(create_engine("sqlite://"))
+    send = note.using(workerd.Client(connection=session)).submit
+    dropped = send("dropped")
+    session.rollback()
+    with pytest.raises(workerd.WorkerdError, match="rolled back"):
+        dropped.result()
+    send("closed")
+    session.close()
+    with session.begin_nested():
+        kept = send("kept")
+    savepoint = session.begin_nested()
+    with session.begin_nested():
+        send("undone")
+    savepoint.rollback()
+    with pytest.raises(workerd.WorkerdError, match="commit, then wait"):
+        kept.result()
+    assert RAN == []
+    session.commit()
+    assert kept.result() == "kept"
+    assert RAN == workerd_inline.results() == ["kept"]
+
+def test_a_job_waits_for_the_commit_of_an_async_session(workerd_inline, monkeypatch):
+    session = async_scoped_session(async_sessionmaker(), asyncio.current_task)
+    monkeypatch.setattr(workerd.Client, "default", workerd.Client(connection=session))
+    async def view():
+        handle = await note.asubmit("kept")
+        later = await note.using(delay="1h").asubmit("cancelled")
+        await later.acancel()
+        assert RAN == []
+        await session.commit()
+        return await handle.aresult()
+    assert asyncio.run(view()) == "kept"
+    assert [each["state"] for each in workerd_inline.wait_all()] == ["succeeded", "cancelled"]
+
+def test_a_client_with_a_url_needs_no_reply(workerd_inline, tmp_path):
+    client = workerd.Client(url=f"unix:{tmp_path}/none", token="unused")
+    assert client.submit("note", [1]).result() == 1
 
 def test_a_loop_with_no_delay_is_an_error_and_no_hang(workerd_inline):
     workerd_inline.route.most_attempts = 20

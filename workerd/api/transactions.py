@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _CARRIED: ContextVar[tuple[Connection, ...]] = ContextVar("workerd.carried", default=())
 # How deep in `atomic()` the submitter of an inline job was, for each connection.
 _SUBMITTERS: ContextVar[dict[Connection, int]] = ContextVar("workerd.submitters")
+test_cases_commit = False  # the pytest fixtures end an app's block in a `TestCase` as a commit
 
 
 def in_atomic() -> list[Connection]:
@@ -107,6 +108,8 @@ def _in_use() -> list[Connection]:
 
 def _in_test_case(connection: Connection) -> bool:
     blocks = getattr(connection, "atomic_blocks", ())  # Django 3 does not keep them
+    if test_cases_commit:
+        blocks = blocks[-1:]
     return any(block._from_testcase for block in blocks)
 
 

@@ -16,7 +16,7 @@ import msgspec
 from workerd.api import transactions
 from workerd.api.client.batch import Batch
 from workerd.api.client.route import Route
-from workerd.api.context import CURRENT, RunningJob
+from workerd.api.context import CURRENT, Ended, RunningJob
 from workerd.api.steps.workflow import Workflow, workflow_of
 from workerd.config.load import Loader
 from workerd.config.worker_setup import worker_setup
@@ -29,8 +29,9 @@ from workerd.master.pools.run import Run
 from workerd.store.jobs import outcomes
 from workerd.testing.jobs import Jobs
 from workerd.testing.steps import InlineSteps
-from workerd.testing.store import MemoryStore
+from workerd.testing.store import MemoryStore, real_seconds
 from workerd.worker.attempt import Attempts
+from workerd.worker.failures import failure
 from workerd.worker.tasks import Task, TaskCode
 
 _ROUNDING = 1e-5  # of sums of durations
@@ -59,7 +60,6 @@ class Inline(Route):
     """One worker, which is whichever thread has given it something to do."""
 
     needs_reply = True  # as in production, so that a missing reply=True shows in tests
-    waits_for_commit = False  # the job runs in the test's transaction, and sees its rows
     most_attempts = 10_000  # that jobs may bring about while no time passes
 
     def __init__(self, file: str) -> None:
@@ -133,7 +133,11 @@ class Inline(Route):
         job = RunningJob(
             link, ticket.seq, ticket.id, task.name, ticket.attempts + 1, ticket.context
         )
+        began = real_seconds()
         kind, body = self._attempt(task, job, ticket.args or "null")
+        # It is not interrupted, since that would take the signals of pytest and of debuggers.
+        if real_seconds() - began > task.timeout:
+            kind, body = failure(Ended("timeout", values.too_slow(task.timeout)))
         with self.store.transaction() as tx:
             outcomes.record_outcomes(tx, [run.outcome_of_frame(kind, body, now, tx.now)])
 

@@ -49,7 +49,7 @@ class MemoryStore:
         self._db = Sqlite(IN_MEMORY, write=True)
         self._lock = threading.Lock()
         self._rejected: dict[str, Record] = {}
-        self._began = _real_seconds()
+        self._began = real_seconds()
         self.now = time.time()
 
     def close(self) -> None:
@@ -80,7 +80,7 @@ class MemoryStore:
     def _allow_for_real_time(self, job: Job) -> None:
         """So that `run_at=datetime.now() + hour` is due within an hour, however slow the test."""
         if job.notes and job.notes.timing:
-            passed = _real_seconds() - self._began
+            passed = real_seconds() - self._began
             _, run_at, _, expires_at = job.notes.timing
             if run_at:
                 job.due_at = run_at - passed
@@ -129,6 +129,6 @@ def _as_dicts(records: object) -> list[dict[str, Any]]:
     return dicts
 
 
-def _real_seconds() -> float:
+def real_seconds() -> float:
     """Libraries that freeze time leave this clock alone, unlike `time.monotonic`."""
     return time.clock_gettime(time.CLOCK_MONOTONIC)

@@ -14,7 +14,7 @@ from workerd.core.ids import chosen_id
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Callable, Iterable, Mapping
     from ssl import SSLContext
     from typing import Any, ClassVar, Unpack
 
@@ -34,7 +34,8 @@ class Client:
     """
 
     default: ClassVar[Client | None] = None
-    diverted: ClassVar[Route | None] = None  # where the pytest fixtures send every client's jobs
+    # Set by the pytest fixtures: gives the route that takes the place of a client's own.
+    divert: ClassVar[Callable[[Route | None], Route] | None] = None
 
     def __init__(
         self,
@@ -64,7 +65,10 @@ class Client:
 
     @property
     def route(self) -> Route:
-        return self.diverted or self._route or _default().route
+        if Client.divert:
+            default = Client.default or self
+            return Client.divert(self._route or default._route)
+        return self._route or _default().route
 
     @property
     def schedules(self) -> Schedules:

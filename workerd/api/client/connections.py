@@ -45,10 +45,10 @@ class Connection:
     """One that follows the DB-API."""
 
     def __init__(self, connection: Any) -> None:
-        self._connection = connection
+        self.wrapped = connection
 
     def row(self, statement: str, parameters: Parameters) -> list[Any]:
-        with closing(self._connection.cursor()) as cursor:
+        with closing(self.wrapped.cursor()) as cursor:
             cursor.execute(statement, parameters)
             return _values(cursor.fetchone())
 
@@ -61,7 +61,7 @@ class Connection:
 
 class _SqlAlchemy(Connection):
     def row(self, statement: str, parameters: Parameters) -> list[Any]:
-        connection = self._connection
+        connection = self.wrapped
         if not hasattr(connection, "dialect"):  # a session
             connection = connection.connection()
         return list(connection.execute(*_as_text(connection, statement, parameters)).one())
@@ -121,7 +121,7 @@ class _Async(Connection):
 
 class _AsyncPsycopg(_Async):
     async def _row(self, statement: str, parameters: Parameters) -> list[Any]:
-        async with self._connection.cursor() as cursor:
+        async with self.wrapped.cursor() as cursor:
             await cursor.execute(statement, parameters)
             return _values(await cursor.fetchone())
 
@@ -129,12 +129,12 @@ class _AsyncPsycopg(_Async):
 class _Asyncpg(_Async):
     async def _row(self, statement: str, parameters: Parameters) -> list[Any]:
         marks = tuple(f"${number}" for number, _ in enumerate(parameters, 1))
-        return list(await self._connection.fetchrow(statement % marks, *parameters))
+        return list(await self.wrapped.fetchrow(statement % marks, *parameters))
 
 
 class _AsyncSqlAlchemy(_Async):
     async def _row(self, statement: str, parameters: Parameters) -> list[Any]:
-        connection = self._connection
+        connection = self.wrapped
         if not hasattr(connection, "dialect"):  # a session
             connection = await connection.connection()
         result = await connection.execute(*_as_text(connection, statement, parameters))

@@ -127,6 +127,17 @@ class Held(Route):
                     return hook[1].held
         return None
 
+    @staticmethod
+    def send_all(connection: Connection) -> None:
+        """As if `connection` had committed. The app's own hooks stay."""
+        hooks, ours = connection.run_on_commit, []
+        for hook in list(hooks):
+            if isinstance(getattr(hook[1], "__self__", hook[1]), Held | _Commit):
+                hooks.remove(hook)
+                ours.append(hook[1])
+        for run in ours:
+            run()
+
 
 class _Commit:
     """The hook by which one connection tells a held batch that it has committed."""

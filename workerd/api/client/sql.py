@@ -32,11 +32,11 @@ class Sql(Route):
     waits_for_commit = False  # it writes in the transaction itself
 
     def __init__(self, connection: Connection, sent_in: str = "") -> None:
-        self._connection = connection
+        self.connection = connection
         self._sent_in = sent_in
 
     def send(self, batch: Batch) -> Route:
-        return Sql(self._connection, self._row(_SEND, batch.lines)[0])
+        return Sql(self.connection, self._row(_SEND, batch.lines)[0])
 
     def record(self, id: str) -> Record | None:
         text = self._read(id)[0]
@@ -54,10 +54,10 @@ class Sql(Route):
         return record if record["finished_at"] else None
 
     async def call(self, function: Callable[[], T]) -> T:
-        return await self._connection.call(function)
+        return await self.connection.call(function)
 
     def _read(self, id: str) -> list[Any]:
         return self._row(_READ, f"{id}@rejected.x{self._sent_in}", id)
 
     def _row(self, statement: str, *parameters: object) -> list[Any]:
-        return self._connection.row(statement, parameters)
+        return self.connection.row(statement, parameters)
