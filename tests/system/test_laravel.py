@@ -97,6 +97,14 @@ def test_a_job_that_gives_up_without_an_exception_has_not_succeeded(app, code, a
     assert message in job["error"]["message"]
 
 
+def test_a_wait_spends_no_try_and_fail_spends_them_all(app):
+    code = """Workerd\\Job::current()->sleep('a moment', 0.05);
+        throw $this->attempts() == 1 ? new Exception() : new Workerd\\Fail('no use');"""
+    job = app.wait(dispatch(app, evaluate(code, 5)))
+    assert outcomes(job).count("failed") == 2
+    assert app.lines("failed").count("no use") == 1
+
+
 def test_a_job_may_have_more_tries_than_a_task_has_retries(app):
     job = app.wait(dispatch(app, evaluate("throw new Exception('stubborn');", 28)))
     assert (job["state"], job["attempts"]) == ("failed", 28)

@@ -101,9 +101,10 @@ final class RunJob
         $this->worker = $app['queue.worker']->setCache($app['cache.store']);
     }
 
-    public function run(string $payload, string $connection = 'workerd', ?string $queue = null): void
+    /** $try travels in the arguments, since workerd's attempts also count checkpoints, waits and stops. */
+    public function run(string $payload, string $connection = 'workerd', ?string $queue = null, int $try = 1): void
     {
-        $job = new QueuedJob($this->app, Job::current(), $payload, $connection, $queue ?? 'default');
+        $job = new QueuedJob($this->app, $payload, $connection, $queue ?? 'default', $try);
         Job::current()->onExit = fn ($message) => $this->abandon($job, $message);
         $error = null;
         try {
@@ -178,10 +179,10 @@ final class QueuedJob extends BaseJob implements JobContract
 
     public function __construct(
         Application $app,
-        private readonly Job $job,
         private readonly string $body,
         string $connection,
         string $queue,
+        private readonly int $try,
     ) {
         $this->container = $app;
         $this->connectionName = $connection;
@@ -190,7 +191,7 @@ final class QueuedJob extends BaseJob implements JobContract
 
     public function getJobId()
     {
-        return $this->job->id;
+        return Job::current()->id;
     }
 
     public function getRawBody()
@@ -203,10 +204,9 @@ final class QueuedJob extends BaseJob implements JobContract
         return $this->decoded ??= parent::payload();
     }
 
-    /** Never above $tries, or Laravel would not run a job again after a stop or `workerd retry`. */
     public function attempts()
     {
-        return min($this->job->attempt, $this->mostAttempts());
+        return $this->try;
     }
 
     /** In seconds, or 0. As with queue:work, it takes the pcntl extension. */
@@ -221,6 +221,9 @@ final class QueuedJob extends BaseJob implements JobContract
             parent::fire();
         } catch (Finished | Snooze $turnOver) { // Laravel would take it for an error
             $this->turnOver = $turnOver;
+        } catch (Fail $error) {
+            $this->fail($error);
+            throw $error;
         }
     }
 
@@ -240,9 +243,8 @@ final class QueuedJob extends BaseJob implements JobContract
     public function tellWorkerd(?\Throwable $error): void
     {
         if ($this->isReleased() && !$this->hasFailed()) {
-            if ($this->job->attempt < $this->mostAttempts()) {
-                $isRetry = $error && $this->job->attempt <= self::MOST_RETRIES;
-                throw $isRetry ? new Retry(delay: $this->delay, previous: $error) : new Snooze($this->delay);
+            if ($this->try < $this->mostAttempts()) {
+                throw $this->nextTry($error);
             }
             $this->fail(new MaxAttemptsExceededException("{$this->resolveName()} has been attempted too many times"));
         }
@@ -255,6 +257,19 @@ final class QueuedJob extends BaseJob implements JobContract
         if ($this->turnOver) {
             throw $this->turnOver;
         }
+    }
+
+    private function nextTry(?\Throwable $error): Retry|Snooze
+    {
+        $args = [
+            'payload' => $this->body,
+            'connection' => $this->connectionName,
+            'queue' => $this->queue,
+            'try' => $this->try + 1,
+        ];
+        return $error && $this->try <= self::MOST_RETRIES
+            ? new Retry(delay: $this->delay, args: $args, previous: $error)
+            : new Snooze($this->delay, $args);
     }
 
     private function mostAttempts(): int
