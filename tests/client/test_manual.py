@@ -1,13 +1,10 @@
 import json
 
-import pytest
-
 from tests.manual import follow, shell
 
 
-@pytest.mark.parametrize("page", ["from-celery.md", "safe-tasks.md"])
-def test_page_does_what_it_shows(site, page):
-    assert follow(page, site)
+def test_celery_page_does_what_it_shows(site):
+    assert follow("from-celery.md", site)
 
 
 def test_python_page_works_with_the_real_opentelemetry(site):

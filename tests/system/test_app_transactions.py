@@ -20,13 +20,25 @@ from sqlalchemy.ext.asyncio import (
 )
 
 import workerd
-from tests.manual import follow
+from tests.manual import follow, shell
 from tests.rig import Site, free_port, until
 from tests.system.postgres import sql
 from tests.system.visitor import Visitor, serving
 from workerd.core.errors import UsageError
 
 ODD = "é\0 '%s' :p0 $1 \\u0000\"{}"
+APPS_TEST = """
+import asyncio
+from shop.web import Session, place_order
+
+def test_receipt(workerd_inline):
+    async def order(seat):
+        async with Session() as session:
+            await place_order(f"{seat}@example.org", seat, session)
+    asyncio.run(order("1"))
+    asyncio.run(order("2"))
+    assert workerd_inline.results() == ["sent to 1@example.org", "sent to 2@example.org"]
+"""
 
 
 @pytest.fixture(scope="module")
@@ -191,3 +203,5 @@ def test_fastapi_page_sends_one_receipt_for_each_order(site, store_url, monkeypa
         assert [visitor.get(f"{url}/jobs/{id}")[0] for id in ("unknown", "%20")] == [404, 404]
     assert sql(store_url, "SELECT receipt_sent FROM orders") == [(True,), (True,)]
     assert len(site.json("jobs")) == 2
+    (site.folder / "test_shop.py").write_text(APPS_TEST)
+    assert "1 passed" in shell("python -m pytest -q test_shop.py", site)
