@@ -48,7 +48,8 @@ class ZipWriter:
         dos_time, unix_time = _times(status.st_mtime_ns // 10**9)
         large = status.st_size >= _LARGE
         zip64 = large or self._offset >= _LARGE
-        about = (_VERSION64 if zip64 else _VERSION, flags, _DEFLATED * deflate, dos_time)
+        method = _DEFLATED if deflate else _STORED
+        about = (_VERSION64 if zip64 else _VERSION, flags, method, dos_time)
 
         def header(crc: int, packed: int, size: int) -> bytes:
             extra = unix_time
@@ -75,7 +76,9 @@ class ZipWriter:
         if zip64:
             extra += _zip64_field(size, packed, start)
             packed = size = start = _SEE_ZIP64
-        mode = status.st_mode << 16 | _DOS_FOLDER * stat.S_ISDIR(status.st_mode)
+        mode = status.st_mode << 16
+        if stat.S_ISDIR(status.st_mode):
+            mode |= _DOS_FOLDER
         lengths = (packed, size, len(name), len(extra))
         self._directory += _CENTRAL.pack(
             b"PK\1\2", _MADE_ON_UNIX | _VERSION64, *about, crc, *lengths, 0, 0, 0, mode, start
@@ -85,7 +88,9 @@ class ZipWriter:
 
     def finish(self) -> None:
         write = self._file.write
-        count, start, size = self._count, self._offset, write(self._directory)
+        count = self._count
+        start = self._offset
+        size = write(self._directory)
         if count >= 0xFFFF or start + size >= _LARGE:
             rest = _END64.size - 12
             write(
@@ -94,7 +99,9 @@ class ZipWriter:
                 )
             )
             write(_END64_LOCATOR.pack(b"PK\6\7", 0, start + size, 1))
-            count, start, size = min(count, 0xFFFF), min(start, _SEE_ZIP64), min(size, _SEE_ZIP64)
+            count = min(count, 0xFFFF)
+            start = min(start, _SEE_ZIP64)
+            size = min(size, _SEE_ZIP64)
         write(_END.pack(b"PK\5\6", 0, 0, count, count, size, start, 0))
 
 

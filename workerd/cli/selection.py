@@ -2,7 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterator
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -12,6 +12,7 @@ from workerd.core.catalog import CALLBACK_QUEUE, CALLBACK_TASK, Catalog
 from workerd.core.errors import UsageError, printable, unknown
 from workerd.core.job import State
 from workerd.core.parsing.since import read_since
+from workerd.core.plural import plural
 from workerd.core.pools import discovers
 from workerd.operate import act
 from workerd.store.queries.reader import Filter, Reader
@@ -61,31 +62,29 @@ def act_on_selection(args: Namespace, op: str, done: str, states: list[State]) -
     chosen, catalog = filter_of(args), running_catalog_of(args)
     if bool(args.ids) == (chosen != Filter()):
         raise UsageError(f"give either ids or a filter, such as: workerd {op} --state {states[0]}")
-    total, chunks = len(args.ids), iter([args.ids])
-    if not args.ids:
+    if args.ids:
+        total = len(args.ids)
+        chunks = iter([args.ids])
+    else:
         reader = Reader(catalog)
-        filters = [
-            replace(chosen, state=state) for state in ([chosen.state] if chosen.state else states)
-        ]
-        total, chunks = sum(map(reader.count, filters)), _chunks(reader, filters)
+        filters = [chosen] if chosen.state else [replace(chosen, state=state) for state in states]
+        total = sum(map(reader.count, filters))
+        chunks = chain.from_iterable(map(reader.ids, filters))
     if not total:
         explain_no_match(chosen, catalog)
-    count, skipped = 0, dict[str, str]()
+    count = 0
+    skipped: dict[str, str] = {}
     with output.progress(op, total) as advance:
         for ids in chunks:
             answer = act(catalog, op, ids=ids, state=chosen.state)
             count += len(answer["done"])
-            skipped |= answer["skipped"] if args.ids else {}
+            if args.ids:
+                skipped |= answer["skipped"]
             advance(count)
     if args.json:
         output.print_json({done: count, "skipped": skipped})
     else:
-        print(f"{done} {count:,} {'job' if count == 1 else 'jobs'}")
+        print(f"{done} {plural(count, 'job')}")
         for id, reason in skipped.items():
             print(printable(f"{id}: {reason}"), file=sys.stderr)
     return 1 if skipped else 0
-
-
-def _chunks(reader: Reader, filters: list[Filter]) -> Iterator[list[str]]:
-    for each in filters:
-        yield from reader.ids(each)

@@ -85,12 +85,13 @@ def _syntax_problem(file: str, text: bytes, error: yaml.MarkedYAMLError) -> str:
     number = min(mark.line if mark else 0, len(lines) - 1)
     line = lines[number]
     problem = " ".join(filter(None, (error.problem, error.context)))
+    with_odd_space = [n for n in (number, max(number - 1, 0)) if "\xa0" in lines[n]]
     if bare := re.search(r"""(\w+):\s+([*@][^#}"']*)""", line):
         problem = (
             f'a value that starts with {bare[2][0]} needs quotes: {bare[1]}: "{bare[2].strip()}"'
         )
-    elif odd := next((n for n in (number, number - 1) if "\xa0" in lines[max(n, 0)]), -1) + 1:
-        number = odd - 1
+    elif with_odd_space:
+        number = with_odd_space[0]
         problem = "the line holds a no-break space; type a plain one"
     elif line.startswith("```"):
         problem = "remove the ``` lines, which are Markdown"
@@ -198,8 +199,8 @@ class Builder:
         if isinstance(hint, type) and issubclass(hint, msgspec.Struct):
             return self._struct(node, hint, key)
         if not isinstance(node, ScalarNode):
-            hint = '; put quotes around "{name}"' if isinstance(node, MappingNode) else ""
-            return self._complain_at(node, key, f"it must be a single value{hint}")
+            advice = '; put quotes around "{name}"' if isinstance(node, MappingNode) else ""
+            return self._complain_at(node, key, f"it must be a single value{advice}")
         text = node.value
         try:
             if "\0" in text:

@@ -25,7 +25,7 @@ def worker_setup(catalog: Catalog, name: str) -> dict[str, Any]:
     # A task that the default pool's modules declare can be moved to another pool by its entry.
     borrows = not pool.discover and any(map(_lacks_code, tasks.values()))
     borrows &= pool.worker == catalog.pool.worker
-    key = "pool" if name == DEFAULT_POOL else f"pools.{name}"
+    section = "pool" if name == DEFAULT_POOL else f"pools.{name}"
     return {
         **{key: msgspec.to_builtins(getattr(catalog, key)) for key in _SHARED_KEYS},
         "release_folder": os.path.realpath(catalog.folder),
@@ -35,7 +35,7 @@ def worker_setup(catalog: Catalog, name: str) -> dict[str, Any]:
         "discover": pools[DEFAULT_POOL].discover if borrows else pool.discover,
         "takes_unlisted": not borrows,
         "worker": pool.worker,
-        "worker_place": f"{catalog.file}: {key}.worker",
+        "worker_place": f"{catalog.file}: {section}.worker",
         "max_jobs": pool.max_jobs,
         "max_memory": min(filter(None, [pool.max_memory, pool.memory_limit]), default=None),
         "memory_limit": pool.memory_limit,

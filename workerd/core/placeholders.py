@@ -57,7 +57,7 @@ def _script(words: list[str], option: str) -> str:
 def fill(command: list[str], args: object, allow_options: bool) -> list[str]:
     """Raises ValueError for a missing value, or one that would read as an option."""
     if not isinstance(args, dict):
-        listed = args if isinstance(args, list) else [] if args is None else [args]
+        listed = args if isinstance(args, list) else [args]
         args = {str(position): value for position, value in enumerate(listed)}
 
     def value_of(part: re.Match[str]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from workerd.core.catalog import Catalog
 from workerd.doctor import disks, permissions, pools, sockets, users
 from workerd.doctor.findings import Finding, command
-from workerd.doctor.patient import Patient
+from workerd.doctor.site import Site
 
 _CHECKS = {
     "folders": permissions.folders,
@@ -24,16 +24,16 @@ _CHECKS = {
 
 def examine(catalog: Catalog) -> dict[str, list[Finding]]:
     """The findings of each check; none where all is well."""
-    patient = Patient(catalog)
+    site = Site(catalog)
     checks = _CHECKS | ({"store": _store} if catalog.store else {})
-    return {name: list(dict.fromkeys(check(patient))) for name, check in checks.items()}
+    return {name: list(dict.fromkeys(check(site))) for name, check in checks.items()}
 
 
-def _store(patient: Patient) -> Iterator[Finding]:
+def _store(site: Site) -> Iterator[Finding]:
     try:
         from workerd.doctor import postgres
     except ImportError as error:
         install = command(sys.executable, "-m", "pip", "install", "workerd[postgres]")
         yield Finding("problem", f"store: PostgreSQL needs psycopg ({error})", install)
     else:
-        yield from postgres.store(patient)
+        yield from postgres.store(site)

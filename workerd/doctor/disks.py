@@ -6,7 +6,7 @@ from pathlib import Path
 
 from workerd.core.parsing.values import show_size
 from workerd.doctor.findings import Finding, command
-from workerd.doctor.patient import Patient, nearest
+from workerd.doctor.site import Site, nearest
 from workerd.linux.mounts import mount_of
 from workerd.spool.watch import SCAN_PERIOD
 
@@ -23,8 +23,8 @@ def _move(name: str, folder: str) -> str:
     return f"{command('mv', folder, place)}  # while stopped, to a local disk; set {name}: {place}"
 
 
-def private_tmp(patient: Patient) -> Iterator[Finding]:
-    spool = patient.catalog.spool
+def private_tmp(site: Site) -> Iterator[Finding]:
+    spool = site.catalog.spool
     for tmp in ("/tmp", "/var/tmp"):
         if spool and Path(spool).resolve().is_relative_to(tmp):
             text = (
@@ -34,9 +34,9 @@ def private_tmp(patient: Patient) -> Iterator[Finding]:
             yield Finding("warning", text, _move("spool", spool))
 
 
-def file_systems(patient: Patient) -> Iterator[Finding]:
-    catalog = patient.catalog
-    for name, folder in patient.folders.items():
+def file_systems(site: Site) -> Iterator[Finding]:
+    catalog = site.catalog
+    for name, folder in site.folders.items():
         place, move = nearest(folder), _move(name, folder)
         kind = mount_of(place).kind
         if os.statvfs(place).f_flag & os.ST_RDONLY:
@@ -64,8 +64,8 @@ def _split_spool(spool: str) -> Iterator[Finding]:
             yield Finding("problem", text, f"{command(undo, folder)}  # and mount the whole spool")
 
 
-def free_space(patient: Patient) -> Iterator[Finding]:
-    for folder in patient.folders.values():
+def free_space(site: Site) -> Iterator[Finding]:
+    for folder in site.folders.values():
         place = nearest(folder)
         disk = os.statvfs(place)
         top = next(each for each in (Path(place), *Path(place).parents) if each.is_mount())

@@ -10,23 +10,23 @@ from pathlib import Path
 
 from workerd.core.pools import pools_of
 from workerd.doctor.findings import Finding, command
-from workerd.doctor.patient import Patient, may, nearest
+from workerd.doctor.site import Site, may, nearest
 from workerd.linux import acls
 from workerd.spool.layout import MODES
 
 
-def folders(patient: Patient) -> Iterator[Finding]:
-    catalog, user = patient.catalog, patient.name
-    if not patient.uid:
+def folders(site: Site) -> Iterator[Finding]:
+    catalog, user = site.catalog, site.name
+    if not site.uid:
         fix = "useradd --system workerd  # and put `user: workerd` in the catalog"
         yield Finding("warning", "tasks run as root", fix)
-    for name, folder in patient.folders.items():
-        yield from closed_parents(folder, user, f"u:{user}", patient.as_daemon())
+    for name, folder in site.folders.items():
+        yield from closed_parents(folder, user, f"u:{user}", site.as_daemon())
         if not os.path.exists(folder):
-            yield from _cannot_be_made(patient, folder, MODES[""] if name == "spool" else 0o700)
-    for path in _daemons_own(patient):
-        if patient.uid and os.stat(path).st_uid != patient.uid:
-            with patient.as_daemon():
+            yield from _cannot_be_made(site, folder, MODES[""] if name == "spool" else 0o700)
+    for path in _daemons_own(site):
+        if site.uid and os.stat(path).st_uid != site.uid:
+            with site.as_daemon():
                 usable = may(path, os.R_OK | os.W_OK) and not os.stat(path).st_mode & stat.S_ISVTX
             if not usable:
                 text = f"{path} does not belong to {user}, who runs the daemon"
@@ -44,25 +44,26 @@ def folders(patient: Patient) -> Iterator[Finding]:
             yield Finding("problem", f"every user can {verb} {folder}", _chmod(mode, folder))
 
 
-def _daemons_own(patient: Patient) -> list[str]:
-    spool, state = Path(patient.catalog.spool), Path(patient.catalog.state)
-    paths = [spool / name for name in MODES] + [spool / ".claimed/home", state]
-    if not patient.catalog.spool:
-        paths = [state]
+def _daemons_own(site: Site) -> list[str]:
+    spool, state = Path(site.catalog.spool), Path(site.catalog.state)
+    paths = []
+    if site.catalog.spool:
+        paths += [spool / name for name in (*MODES, ".claimed/home")]
+    paths.append(state)
     if may(str(state), os.R_OK):
         paths += sorted(state.iterdir())
     return [str(path) for path in paths if os.path.exists(path)]
 
 
-def _cannot_be_made(patient: Patient, folder: str, mode: int) -> Iterator[Finding]:
+def _cannot_be_made(site: Site, folder: str, mode: int) -> Iterator[Finding]:
     parent = nearest(folder)
-    with patient.as_daemon():
+    with site.as_daemon():
         allowed = may(parent, os.W_OK)
     if not allowed:
-        text = f"{folder} is missing, and the user {patient.name} may not make it"
-        fix = command("install", "-d", "-o", patient.name, "-m", f"{mode:04o}", folder)
+        text = f"{folder} is missing, and the user {site.name} may not make it"
+        fix = command("install", "-d", "-o", site.name, "-m", f"{mode:04o}", folder)
         # Started as root, a daemon with `user:` makes it first. systemd starts it as that user.
-        yield Finding("warning" if patient.catalog.user else "problem", text, fix)
+        yield Finding("warning" if site.catalog.user else "problem", text, fix)
 
 
 def closed_parents(
@@ -76,8 +77,8 @@ def closed_parents(
         yield Finding("problem", text, command("setfacl", "-m", f"{entry}:x", closed[0]))
 
 
-def submitters(patient: Patient) -> Iterator[Finding]:
-    group, spool = patient.catalog.submitters, patient.catalog.spool
+def submitters(site: Site) -> Iterator[Finding]:
+    group, spool = site.catalog.submitters, site.catalog.spool
     if not group or not spool:
         return
     try:
@@ -85,13 +86,11 @@ def submitters(patient: Patient) -> Iterator[Finding]:
     except KeyError:
         yield Finding("problem", f"there is no group {group}", command("groupadd", "-r", group))
         return
-    if patient.uid and gid not in patient.groups:
-        text = f"{patient.name} is not in {group}, so cannot give the spool's folders to it"
-        yield Finding("warning", text, command("usermod", "-aG", group, patient.name))
+    if site.uid and gid not in site.groups:
+        text = f"{site.name} is not in {group}, so cannot give the spool's folders to it"
+        yield Finding("warning", text, command("usermod", "-aG", group, site.name))
     incoming = f"{spool}/incoming"
-    yield from closed_parents(
-        incoming, f"the group {group}", f"g:{group}", patient.as_member_of(gid)
-    )
+    yield from closed_parents(incoming, f"the group {group}", f"g:{group}", site.as_member_of(gid))
     for name, mode in MODES.items():
         folder = os.path.join(spool, name)
         if not (mode & stat.S_ISGID and os.path.isdir(folder)):
@@ -100,16 +99,16 @@ def submitters(patient: Patient) -> Iterator[Finding]:
             fix = f"{command('chgrp', group, folder)} && {_chmod(mode, folder)}"
             text = f"{folder} must have the group {group} and the mode {mode:04o}"
             yield Finding("problem", text, fix)
-    if patient.uid and acls.has_default(incoming) is False:
-        text = f"{patient.name} cannot read a job file that is written with umask 077"
-        entries = f"u:{patient.name}:rwx,g::-"
+    if site.uid and acls.has_default(incoming) is False:
+        text = f"{site.name} cannot read a job file that is written with umask 077"
+        entries = f"u:{site.name}:rwx,g::-"
         yield Finding("warning", text, command("setfacl", "-d", "-m", entries, incoming))
-    if patient.uid and not patient.catalog.share_replies:
-        yield from _replies_without_acls(patient)
+    if site.uid and not site.catalog.share_replies:
+        yield from _replies_without_acls(site)
 
 
-def _replies_without_acls(patient: Patient) -> Iterator[Finding]:
-    replies = f"{patient.catalog.spool}/replies"
+def _replies_without_acls(site: Site) -> Iterator[Finding]:
+    replies = f"{site.catalog.spool}/replies"
     if acls.has_default(nearest(replies)) is None:
         text = f"{replies} is on a file system without ACLs, so no submitter can read its replies"
         fix = (
@@ -119,8 +118,8 @@ def _replies_without_acls(patient: Patient) -> Iterator[Finding]:
         yield Finding("problem", text, fix)
 
 
-def catalog_files(patient: Patient) -> Iterator[Finding]:
-    catalog, user = patient.catalog, patient.name
+def catalog_files(site: Site) -> Iterator[Finding]:
+    catalog, user = site.catalog, site.name
     pools = pools_of(catalog).values()
     secrets = [file for pool in pools if not pool.user for file in pool.env_file]
     secrets.append(catalog.outbound.secret_file)
@@ -129,9 +128,9 @@ def catalog_files(patient: Patient) -> Iterator[Finding]:
     if re.search(r"^\w+://[^/@]*:[^/@]+@|[?&]password=", catalog.store):
         secrets.append(catalog.file)
     for file in filter(os.path.isfile, [catalog.file, *secrets]):
-        with patient.as_daemon():
+        with site.as_daemon():
             readable = may(file, os.R_OK)
-        guard = f"{command('chgrp', patient.gid, file)} && {command('chmod', 'g+r,o=', file)}"
+        guard = f"{command('chgrp', site.gid, file)} && {command('chmod', 'g+r,o=', file)}"
         if not readable:
             fix = command("setfacl", "-m", f"u:{user}:r", file)
             yield Finding("problem", f"{user} may not read {file}", fix)

@@ -8,18 +8,18 @@ from workerd.config.worker_setup import worker_command
 from workerd.core.errors import CatalogError
 from workerd.core.pools import pools_of
 from workerd.doctor.findings import Finding, command, edit
-from workerd.doctor.patient import Actor, Patient, may
 from workerd.doctor.permissions import closed_parents
+from workerd.doctor.site import Actor, Site, may
 
 
-def surroundings(patient: Patient) -> Iterator[Finding]:
-    for name, pool in pools_of(patient.catalog).items():
+def surroundings(site: Site) -> Iterator[Finding]:
+    for name, pool in pools_of(site.catalog).items():
         for file in pool.env_file:
             if not pool.user:  # else root reads it
-                yield from _closed_to(patient.user_of(name), file)
+                yield from _closed_to(site.user_of(name), file)
             yield from _env_file(file)
         if pool.virtualenv:
-            yield from _virtualenv(patient, name, pool.virtualenv)
+            yield from _virtualenv(site, name, pool.virtualenv)
 
 
 def _env_file(file: str) -> Iterator[Finding]:
@@ -31,15 +31,15 @@ def _env_file(file: str) -> Iterator[Finding]:
             yield Finding("problem", problem, edit(file))
 
 
-def _virtualenv(patient: Patient, pool: str, folder: str) -> Iterator[Finding]:
+def _virtualenv(site: Site, pool: str, folder: str) -> Iterator[Finding]:
     try:
-        python = worker_command(patient.catalog, pool, "workerd.worker.template")[0]
+        python = worker_command(site.catalog, pool, "workerd.worker.template")[0]
     except CatalogError as error:
         fix = command("python3", "-m", "venv", folder)
         yield Finding("problem", str(error), f"{fix}  # and install the app's packages in it")
         return
     # It is a link, often to a Python in somebody's home.
-    user = patient.user_of(pool)
+    user = site.user_of(pool)
     closed = [*_closed_to(user, f"{folder}/bin"), *_closed_to(user, python)]
     yield from closed
     with user.acting():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from workerd.core.errors import NotRunning
 from workerd.doctor.findings import Finding, edit
-from workerd.doctor.patient import Patient
+from workerd.doctor.site import Site
 from workerd.linux import inotify
 from workerd.linux.listening import bind, cause_of
 from workerd.operate import connect
@@ -16,22 +16,22 @@ from workerd.operate import connect
 _INOTIFY_LIMITS = {errno.EMFILE: "max_user_instances", errno.ENOSPC: "max_user_watches"}
 
 
-def inotify_limits(patient: Patient) -> Iterator[Finding]:
+def inotify_limits(site: Site) -> Iterator[Finding]:
     try:
-        with patient.as_daemon(), closing(inotify.Watch()) as watch:
+        with site.as_daemon(), closing(inotify.Watch()) as watch:
             watch.add(os.fsencode("/"), inotify.CREATE)
     except OSError as error:
         limit = _INOTIFY_LIMITS[error.errno or 0]
         setting = f"fs.inotify.{limit}={2 * int(Path('/proc/sys/fs/inotify', limit).read_text())}"
         yield Finding(
             "warning",
-            f"{patient.name} has used up fs.inotify.{limit}, so a new daemon would have to poll",
+            f"{site.name} has used up fs.inotify.{limit}, so a new daemon would have to poll",
             f"echo {setting} >>/etc/sysctl.d/60-workerd.conf && sysctl -w {setting}",
         )
 
 
-def ports(patient: Patient) -> Iterator[Finding]:
-    catalog = patient.catalog
+def ports(site: Site) -> Iterator[Finding]:
+    catalog = site.catalog
     addresses = {"metrics.listen": catalog.metrics.listen}
     if catalog.http:
         addresses["http.listen"] = catalog.http.listen
@@ -41,7 +41,7 @@ def ports(patient: Patient) -> Iterator[Finding]:
         if not address or address.startswith("unix:"):
             continue
         try:
-            with patient.as_daemon():
+            with site.as_daemon():
                 bind(address).close()
         except OSError as error:
             if error.errno == errno.EADDRINUSE:

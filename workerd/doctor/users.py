@@ -10,7 +10,7 @@ from workerd.config.find import SYSTEM_CATALOG
 from workerd.core.catalog import Catalog
 from workerd.core.errors import CatalogError, WorkerdError
 from workerd.doctor.findings import Finding, command, edit
-from workerd.doctor.patient import Patient
+from workerd.doctor.site import Site
 from workerd.operate import ask
 
 
@@ -19,7 +19,7 @@ def unserved(catalog: Catalog) -> list[str]:
     names = account.pools_with_users(catalog)
     if not names or _allows_users(catalog):
         return []
-    own = Patient(catalog).uid
+    own = Site(catalog).uid
     return [
         account.users_are_off(catalog, name)
         for name in names
@@ -43,8 +43,8 @@ def _unit_allows_users(catalog: Catalog) -> bool:
     return "UnitFileState=enabled" not in unit or "User=root" in unit or "User=" in unit
 
 
-def pool_users(patient: Patient) -> Iterator[Finding]:
-    catalog = patient.catalog
+def pool_users(site: Site) -> Iterator[Finding]:
+    catalog = site.catalog
     try:
         account.operators_group(catalog)
         account.needs_spawner(catalog)
@@ -58,17 +58,17 @@ def pool_users(patient: Patient) -> Iterator[Finding]:
         for file, path in account.not_roots_alone(catalog, name):
             text = f"only root may be able to change {file}, or the pool {name} does not start"
             yield Finding("problem", text, account.give_to_root(path))
-        yield from _shared_group(patient, name)
+        yield from _shared_group(site, name)
 
 
-def _shared_group(patient: Patient, pool: str) -> Iterator[Finding]:
+def _shared_group(site: Site, pool: str) -> Iterator[Finding]:
     try:
-        user = account.pool_account(patient.catalog, pool)
+        user = account.pool_account(site.catalog, pool)
     except CatalogError as error:
-        yield Finding("problem", str(error), edit(patient.catalog.file))
+        yield Finding("problem", str(error), edit(site.catalog.file))
         return
-    is_other = user.pw_uid not in (0, patient.uid)
-    if is_other and patient.gid in os.getgrouplist(user.pw_name, user.pw_gid):
-        group = grp.getgrgid(patient.gid).gr_name
+    is_other = user.pw_uid not in (0, site.uid)
+    if is_other and site.gid in os.getgrouplist(user.pw_name, user.pw_gid):
+        group = grp.getgrgid(site.gid).gr_name
         text = f"{user.pw_name} is in the group {group}, so its pool can read the daemon's secrets"
         yield Finding("warning", text, command("gpasswd", "-d", user.pw_name, group))

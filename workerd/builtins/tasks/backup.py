@@ -43,14 +43,14 @@ def prepare(task: Settings, catalog: Settings) -> Run:
 
 
 def _back_up(source: str, target: str, keep: int | None) -> dict[str, Any]:
-    home, name = os.path.split(target)
+    parent_path, name = os.path.split(target)
     generation = re.compile(rf"{re.escape(name)}(?:\.([1-9][0-9]*))?")
     with ExitStack() as stack:
         try:
             top = stack.enter_context(folders.opened(source))
         except OSError as error:
             raise Unreadable("", error) from None
-        folder = stack.enter_context(folders.opened(home, create=True))
+        folder = stack.enter_context(folders.opened(parent_path, create=True))
 
         def is_own(parent: int, entry: str) -> bool:
             if entry.startswith(name) and generation.fullmatch(entry):

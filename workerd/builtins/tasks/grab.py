@@ -216,10 +216,10 @@ async def _copy(
 
 
 async def _save(response: ClientResponse, path: str, limit: int) -> dict[str, Any]:
-    home, name = os.path.split(path)
+    parent_path, name = os.path.split(path)
     try:
         with (
-            folders.opened(home, create=True) as folder,
+            folders.opened(parent_path, create=True) as folder,
             folders.replacing(folder, name, 0o666) as file,
         ):
             size = await _copy(response, file.write, limit, "args.max_size")

@@ -11,6 +11,7 @@ from workerd.config.http import check_files
 from workerd.config.load import Loader
 from workerd.core.catalog import offered_tasks
 from workerd.core.errors import CatalogError, printable
+from workerd.core.plural import plural
 from workerd.doctor.users import unserved
 from workerd.master.launchers import launchers_of_a_command
 from workerd.master.pools.rollout import load_task_code
@@ -67,8 +68,7 @@ def run(args: Namespace) -> int:
         print(printable(f"warning: {warning}"), file=sys.stderr)
     if problems:
         raise CatalogError(*problems)
-    noun = "task" if len(tasks) == 1 else "tasks"
-    print(f"{file} is fine: {len(tasks)} {noun}")
+    print(f"{file} is fine: {plural(len(tasks), 'task')}")
     width = max(map(len, discovered), default=0)
     for name, call in discovered.items():
         print(f"  discovered {name:{width}}  {call}")

@@ -28,16 +28,8 @@ def run(args: Namespace) -> int:
         if found is None and not (args.follow and time.monotonic() < patience):
             raise no_such_job(args.id)
         state, attempts = found or ("", {})
-        for number, kept in () if args.json else attempts.items():
-            if number not in shown and (number > 1 or len(attempts) > 1):
-                print(f"--- attempt {number}", file=sys.stderr, flush=True)
-            data, shown[number] = unseen(kept, shown.get(number, 0))
-            if sys.stdout.isatty():
-                data = printable(
-                    data.decode(errors="replace").replace("\r\n", "\n"), "\n\t"
-                ).encode()
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
+        if not args.json:
+            _print_unseen(attempts, shown)
         if not args.follow or state in ENDED:
             break
         time.sleep(0.2)
@@ -49,3 +41,16 @@ def run(args: Namespace) -> int:
             ]
         )
     return 0
+
+
+def _print_unseen(attempts: dict[int, bytes], shown: dict[int, int]) -> None:
+    """`shown` counts the bytes of each attempt that have been printed."""
+    for number, kept in attempts.items():
+        if number not in shown and (number > 1 or len(attempts) > 1):
+            print(f"--- attempt {number}", file=sys.stderr, flush=True)
+        data, shown[number] = unseen(kept, shown.get(number, 0))
+        if sys.stdout.isatty():
+            text = data.decode(errors="replace").replace("\r\n", "\n")
+            data = printable(text, "\n\t").encode()
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()

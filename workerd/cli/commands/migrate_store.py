@@ -13,6 +13,7 @@ from workerd.cli import output
 from workerd.cli.locate import catalog_of
 from workerd.core.catalog import Catalog
 from workerd.core.errors import UsageError, WorkerdError
+from workerd.core.plural import plural
 from workerd.linux.files import sync_folder
 from workerd.linux.locks import try_lock
 from workerd.protocol.control import PID_FILE
@@ -36,8 +37,7 @@ def run(args: Namespace) -> int:
         jobs = _move(catalog, path)
         os.rename(path, kept)
         sync_folder(catalog.state)
-        noun = "job" if jobs == 1 else "jobs"
-        text = f"moved {jobs:,} {noun}; the old store is kept as {kept}"
+        text = f"moved {plural(jobs, 'job')}; the old store is kept as {kept}"
     elif os.path.exists(kept):
         jobs = 0
         text = "the jobs have been moved already"

@@ -11,6 +11,7 @@ from workerd.cli.locate import running_catalog_of
 from workerd.cli.selection import act_on_selection, add_selection, filter_of
 from workerd.core.errors import WorkerdError
 from workerd.core.job import State
+from workerd.core.plural import plural
 from workerd.spool import rejected
 from workerd.store.queries.reader import Reader
 
@@ -42,8 +43,7 @@ def run(args: Namespace) -> int:
     if args.json:
         output.print_json({"retried": len(chosen), "skipped": {}})
     else:
-        files = "file" if len(chosen) == 1 else "files"
-        print(f"moved {len(chosen):,} {files} back to incoming/")
+        print(f"moved {plural(len(chosen), 'file')} back to incoming/")
     return 0
 
 

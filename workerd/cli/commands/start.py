@@ -48,16 +48,16 @@ def run(args: Namespace) -> int:
 
 
 def _be_the_daemon(file: str, launcher: int) -> NoReturn:
-    waiting = [launcher]
+    has_told = False
 
     def tell(status: int, text: str, problems: Sequence[str] = ()) -> None:
-        while waiting:
-            descriptor = waiting.pop()  # after a failure, it is the exit that closes it
-            with (
-                contextlib.suppress(BrokenPipeError),
-                open(descriptor, "w", closefd=not status) as pipe,
-            ):
-                print(json.dumps([status, text, problems]), file=pipe)
+        nonlocal has_told
+        if has_told:
+            return
+        has_told = True
+        # After a failure, it is the exit that closes the pipe.
+        with contextlib.suppress(BrokenPipeError), open(launcher, "w", closefd=not status) as pipe:
+            print(json.dumps([status, text, problems]), file=pipe)
 
     status = 1
     try:

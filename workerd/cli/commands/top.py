@@ -107,9 +107,16 @@ def _keys() -> Iterator[Callable[[float], bytes | None]]:
     settings = termios.tcgetattr(0)
     tty.setcbreak(0)
     try:
-        yield lambda wait: os.read(0, 1) or b"q" if select.select([0], [], [], wait)[0] else None
+        yield _next_key
     finally:
         termios.tcsetattr(0, termios.TCSAFLUSH, settings)
+
+
+def _next_key(seconds: float) -> bytes | None:
+    readable, _, _ = select.select([0], [], [], seconds)
+    if not readable:
+        return None
+    return os.read(0, 1) or b"q"  # the terminal has gone
 
 
 def _screen(reading: dict[str, Any], recent: deque[Activity]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The daemon under examination: its catalog, and the user that it runs as."""
+"""What is checked: a catalog, and the user that its daemon runs as."""
 
 import contextlib
 import os
@@ -24,18 +24,17 @@ class Actor(NamedTuple):
         return _acting_as(self.uid, self.gid, self.groups)
 
 
-class Patient:
+class Site:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self.folders = {"spool": catalog.spool} if catalog.spool else {}
         self.folders["state"] = catalog.state
-        account = account_of(catalog)
-        if account:
+        if account := account_of(catalog):
             self.uid = account.pw_uid
+        elif os.path.isdir(catalog.state):
+            self.uid = os.stat(catalog.state).st_uid
         else:
-            self.uid = (
-                os.stat(catalog.state).st_uid if os.path.isdir(catalog.state) else os.geteuid()
-            )
+            self.uid = os.geteuid()
         try:
             account = pwd.getpwuid(self.uid)
             self.name, self.gid = account.pw_name, account.pw_gid
