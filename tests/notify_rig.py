@@ -1,10 +1,11 @@
-"""Where a test's messages arrive: a sendmail that keeps files, and a webhook on loopback."""
+"""Where a test's messages arrive: a sendmail that keeps files, and servers on loopback."""
 
 import email
 import email.policy
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
+from socketserver import StreamRequestHandler, TCPServer
 
 from tests.rig import until
 
@@ -44,17 +45,41 @@ class Mailbox:
         return self.wait(words).get_content()
 
 
-class Webhook(HTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"json://127.0.0.1:{self.server_port}/s3cret"
-        self.status = 200
+class _Server(TCPServer):
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.server_port = self.server_address[1]
         self.taken = []
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def close(self):
         self.shutdown()
         self.server_close()
+
+
+class SmtpServer(_Server):
+    def __init__(self):
+        super().__init__(_SmtpHandler)
+        self.url = f"mailto://127.0.0.1:{self.server_port}?from=job@example.org&to=ops@example.org"
+
+
+class _SmtpHandler(StreamRequestHandler):
+    def handle(self):
+        self.wfile.write(b"220 ready\r\n")
+        for line in self.rfile:
+            if line.upper().startswith(b"DATA"):
+                self.wfile.write(b"354 go on\r\n")
+                text = b"".join(iter(self.rfile.readline, b".\r\n"))
+                mail = email.message_from_bytes(text, policy=email.policy.default)
+                self.server.taken.append(mail)
+            self.wfile.write(b"250 fine\r\n")
+
+
+class Webhook(_Server):
+    def __init__(self):
+        super().__init__(_Handler)
+        self.url = f"json://127.0.0.1:{self.server_port}/s3cret"
+        self.status = 200
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -1,10 +1,13 @@
 import re
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from tests.notify_rig import SmtpServer
 from tests.rig import until
 from workerd.config.load import load_catalog
+from workerd.core.alerts import Message
 from workerd.core.errors import CatalogError
 from workerd.notify.urls import read_urls
 
@@ -26,6 +29,27 @@ def test_message_outlives_the_daemon_and_goes_again_only_where_it_did_not_arrive
     assert message["title"] == mail["Subject"] and message["type"] == "failure"
     assert mail["Bcc"] is None and "\n    Bcc: eve@localhost\n    \\x1b[2J" in mail.get_content()
     assert "@channel" not in message["message"] and "nightly@2027" in message["message"]
+
+
+def test_chat_gets_no_more_than_it_takes_and_no_mention(webhook, tmp_path):
+    (tmp_path / "urls").write_text(f"mmost://127.0.0.1:{webhook.server_port}/{'a' * 26}")
+    [chat], _ = read_urls(str(tmp_path / "urls"))
+    chat.send(Message("dump failed", "<!here> @all <@U1> " + "rows\n" * 2000, 0))
+    [text] = [each["text"] for each in webhook.taken]
+    assert text.startswith("dump failed") and "rows" in text and len(text) <= 4000
+    assert not re.search("<!|@all|@U1", text)
+
+
+def test_smtp_server_gets_the_text_as_it_is(tmp_path):
+    body = "The end of its log:\n\n    <b>größer</b> &amp; *more*"
+    with closing(SmtpServer()) as server:
+        (tmp_path / "urls").write_text(server.url)
+        [smtp], _ = read_urls(str(tmp_path / "urls"))
+        smtp.send(Message("dump failed", body, 0))
+    [mail] = server.taken
+    assert (mail["Subject"], mail["To"]) == ("dump failed", "ops@example.org")
+    assert mail.get_content_type() == "text/plain"
+    assert mail.get_content().splitlines() == body.splitlines()
 
 
 def test_failure_that_was_not_yet_told_outlives_a_kill(site, mailbox):

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from apprise import Apprise
 
 # A job's id has an @ in its middle, and must stay fit to be copied.
-_MENTION = re.compile(r"(?i)(?<!\w)@|@(?=everyone|here|channel|all|room)")
+# Slack's <!here> is understood by other services too, for which Apprise does not escape it.
+_MENTION = re.compile(r"(?i)(?<!\w)@|@(?=everyone|here|channel|all|room)|<(?=!)")
 _ZERO_WIDTH_SPACE = "\u200b"
 
 
@@ -23,7 +24,7 @@ class Url:
 
     def send(self, message: Message) -> None:
         result = self._service.notify(
-            body=_MENTION.sub(f"@{_ZERO_WIDTH_SPACE}", message.body),
+            body=_MENTION.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", message.body),
             title=message.subject,
             notify_type="success" if message.is_good else "failure",
             body_format="text",  # which Apprise escapes for a service that reads markup
@@ -51,9 +52,11 @@ def read_urls(file: str) -> tuple[list[Url], list[str]]:
     problems = []
     for number, line in enumerate(lines, 1):
         if url := re.sub(r"(^|\s+)#.*", "", line):
-            service = apprise.Apprise()
-            if service.add([url]):
-                urls[url] = Url(url, f"{file}:{number}", service)
+            if plugin := apprise.Apprise.instantiate(url):
+                # By default Apprise sends a message whole, and a chat refuses one that is too long.
+                if plugin.overflow_mode == apprise.OverflowMode.UPSTREAM:
+                    plugin.overflow_mode = apprise.OverflowMode.TRUNCATE
+                urls[url] = Url(url, f"{file}:{number}", apprise.Apprise(plugin))
             else:
                 problems.append(
                     f"{file}:{number}: Apprise cannot use this URL; a plain webhook is written "
