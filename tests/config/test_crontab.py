@@ -158,6 +158,29 @@ def test_guard_that_finds_nothing_to_do_is_no_failure(imported, command, status,
     assert (bool(run.returncode), run.stdout) == (bool(status), output)
 
 
+@pytest.mark.parametrize("shell", ["/bin/sh", "/bin/bash"])
+@pytest.mark.parametrize(
+    ("command", "fails", "output"),
+    [
+        ("no-such-dump | gzip >/dev/null", True, ""),
+        ("cat /none | cat && echo 'old backups removed'", True, ""),
+        ("cat - /none | cat%rows", True, "rows\n"),
+        ("echo rows | cat", False, "rows\n"),
+        ("yes | head -1", False, "y\n"),
+        ("grep none /dev/null | wc -l", False, "0\n"),
+    ],
+)
+def test_pipeline_fails_when_its_work_does(imported, shell, command, fails, output):
+    [run] = runs(imported(f"SHELL={shell}\n@daily {command}\n", system=False)[0])
+    assert (bool(run.returncode), run.stdout) == (fails, output)
+
+
+def test_pipeline_keeps_the_echo_of_its_shell(imported):
+    line = r"echo 'a\tb' | cat"
+    expected = subprocess.check_output(["/bin/sh", "-c", line], text=True)
+    assert outputs(imported(f"@daily {line}\n", system=False)[0]) == [expected]
+
+
 def test_line_that_starts_a_service_is_left_out_with_its_unit(imported):
     catalog, translation = imported('@reboot daemon nohup /bin/chat "$HOME" 5\\% >log 2>&1 &', True)
     unit = [each.strip() for each in translation.notes]
@@ -197,6 +220,7 @@ def test_word_that_may_be_a_user_or_a_program_is_not_guessed(imported):
         ("MAILTO=|cat\n@daily /bin/a", "tab:2: MAILTO: |cat is no plain address"),
         ("@daily /bin/a --password=x", "tab:1: the command seems to hold a secret"),
         ("@daily flock -n /x /bin/a", "tab:1: flock -n fails while"),
+        ("@daily /bin/a | grep -v b", "tab:1: only the last command of this pipeline"),
         ("@reboot /bin/a", "tab:1: if this runs until the host stops"),
         ("@reboot screen -dmS bot /bin/a", "tab:1: left out: it starts a service"),
         ("@daily /bin/a &", "nobody is told of failures"),

@@ -12,12 +12,13 @@ from msgspec import Struct
 from workerd.config import crontab_shell as shell
 from workerd.config.crontab import Crontab, Entry, find_user
 from workerd.config.crontab_pools import OVERLAPS, Pools, split_variables, working_folder
+from workerd.config.find import ALLOW_USERS_DROP_IN
 from workerd.core.catalog import Catalog, Notify, mail_address
 from workerd.core.errors import printable
 from workerd.core.schedules import check_timezone
 
 _DAEMONS_USER = "workerd"
-_FEED_STDIN = 'printf %s "$2" | "$0" -c "$1"'
+_FEED_STDIN = 'printf %s "$0" | "$@"'
 _ONE_TENANT_EACH = "# Each line is a tenant, so one whose jobs pile up delays no other.\n"
 _AS_IN_CRON = """\
 # As in cron, a job is never run twice, and has all the time that it wants.
@@ -104,11 +105,10 @@ class Translation:
     ) -> None:
         self._note_differences(entry, line)
         name = self._name(shell.program_of(line) or f"line{entry.line}")
-        program = _shell_of(public)
-        line = shell.with_quiet_guards(line)
-        command = [program, "-c", line]
+        start = self._start_of_shell(entry, _shell_of(public), line)
+        command = [*start, "-c", shell.with_quiet_guards(line)]
         if entry.stdin:
-            command = ["/bin/sh", "-c", _FEED_STDIN, program, line, entry.stdin]
+            command = ["/bin/sh", "-c", _FEED_STDIN, entry.stdin, *command]
         task = {
             "command": [part.replace("{", "{{").replace("}", "}}") for part in command],
             **self._pools.add_line(public, private),
@@ -116,6 +116,13 @@ class Translation:
         }
         self._tasks.append(_yaml({name: task}).replace("\n", "\n  <<: *cron\n", 1))
         self._schedules.append(_yaml({name: _schedule(entry, name)}))
+
+    def _start_of_shell(self, entry: Entry, program: str, line: str) -> list[str]:
+        if shell.has_pipeline(line):
+            if start := shell.with_pipefail(program, line):
+                return start
+            self._note(entry, "only the last command of this pipeline can fail the job", once=False)
+        return [program]
 
     def _mail(self, entry: Entry) -> dict[str, Any]:
         """The first MAILTO goes to `notify`. Returns the keys of a task that has another."""
@@ -165,6 +172,7 @@ class Translation:
             *(f"EnvironmentFile={file}" for file in self._pools.env_files(user, private)),
             *shell.service_settings(_shell_of(public), line),
             "Restart=on-failure",
+            "RestartSec=5s",  # or systemd gives up within a second, as while a database starts
             "[Install]",
             "WantedBy=multi-user.target",
         ]
@@ -205,12 +213,12 @@ class Translation:
         if not target.including:
             lack = "" if find_user(_DAEMONS_USER) else f"; useradd --system {_DAEMONS_USER}"
             self.notes.append(f"pools have users of their own, so start the daemon as root{lack}")
-        elif target.including.user:
-            self.notes.append("pools have users of their own, which needs: workerd allow-users")
-        else:
+        elif not target.including.user:
             self.notes.append(
                 f"pools have users of their own, so {target.including.file} needs `user:`"
             )
+        elif not os.path.exists(ALLOW_USERS_DROP_IN):
+            self.notes.append("pools have users of their own, which needs: workerd allow-users")
 
     def _note(self, entry: Entry, message: str, once: bool = True) -> None:
         if not (once and message in self._said):

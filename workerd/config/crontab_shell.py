@@ -1,5 +1,6 @@
 """What a crontab's shell line is about, as far as its text shows."""
 
+import os
 import re
 
 _PREPARATION = re.compile(r"\W*(?:(?:if|elif)\s+)?(?:\[|(?:test|cd|command|sleep|source|export)\s)")
@@ -15,6 +16,11 @@ _IN_BACKGROUND = re.compile(r"(?<![&<>|])&\s*(?:disown)?$")
 _NOHUP = re.compile(r"\b(?:nohup|setsid)\s+")
 _DETACHES = re.compile(r"\b(?:screen\s.*-\w*d|tmux\s+new|daemonize\s|(?:forever|pm2)\s+start)")
 _ENDLESS = re.compile(r"\bwhile\s+(?:true|:)\s*;")
+_PIPE = re.compile(r"(?<![|>])\|(?!\|)")
+# These end a pipeline early, or have the status 1 when all is well.
+_FAILS_BY_DESIGN = re.compile(r"(?<![\w.-])(?:head|[a-z]?grep|yes|diff|cmp)(?![\w./-])")
+_HAVE_PIPEFAIL = ("bash", "zsh", "ksh", "ksh93", "mksh")
+_BASH = "/bin/bash"
 _SECRET_NAME = r"(?:pass|_pwd|secret|token|_key)\w{0,40}"
 _SECRET = re.compile(rf"(?i){_SECRET_NAME}=(?![\"']?[$`/])\S")
 _LEADING_SECRET = re.compile(
@@ -55,6 +61,22 @@ def with_quiet_guards(line: str) -> str:
     if _LIST_END.search(rest):  # something runs even if the guard fails
         return line
     return f"{line[: guard.end(1)]} || exit 0; {with_quiet_guards(line[guard.end() :])}"
+
+
+def has_pipeline(line: str) -> bool:
+    return bool(_PIPE.search(_masked(line)))
+
+
+def with_pipefail(shell: str, line: str) -> list[str] | None:
+    """How to start `shell` so that `dump | gzip` fails if `dump` does. None if that cannot be."""
+    if _FAILS_BY_DESIGN.search(_masked(line)):
+        return None
+    name = os.path.basename(os.path.realpath(shell))
+    if name in _HAVE_PIPEFAIL:
+        return [shell, "-o", "pipefail"]
+    if name == "dash" and os.path.exists(_BASH):  # xpg_echo gives bash the `echo` of dash
+        return [_BASH, "--posix", "-O", "xpg_echo", "-o", "pipefail"]
+    return None
 
 
 def starts_a_service(line: str) -> bool:

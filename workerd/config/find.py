@@ -6,6 +6,7 @@ from workerd.core.errors import CatalogError
 
 NAME = "workerd.yaml"
 SYSTEM_CATALOG = f"/etc/workerd/{NAME}"
+ALLOW_USERS_DROP_IN = "/etc/systemd/system/workerd.service.d/allow-users.conf"
 
 
 def find_catalog(given: str | None = None) -> str:

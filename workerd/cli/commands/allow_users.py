@@ -5,10 +5,10 @@ import os
 import subprocess
 from argparse import ArgumentParser, Namespace
 
+from workerd.config.find import ALLOW_USERS_DROP_IN
 from workerd.core.errors import WorkerdError
 
 _SETTINGS = "/usr/share/workerd/allow-users.conf"
-_DROP_IN = "/etc/systemd/system/workerd.service.d/allow-users.conf"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,10 +24,10 @@ def run(args: Namespace) -> int:
     if os.geteuid():
         raise WorkerdError("only root can change the service")
     with contextlib.suppress(FileNotFoundError):
-        os.unlink(_DROP_IN)
+        os.unlink(ALLOW_USERS_DROP_IN)
     if not args.undo:
-        os.makedirs(os.path.dirname(_DROP_IN), exist_ok=True)
-        os.symlink(_SETTINGS, _DROP_IN)
+        os.makedirs(os.path.dirname(ALLOW_USERS_DROP_IN), exist_ok=True)
+        os.symlink(_SETTINGS, ALLOW_USERS_DROP_IN)
     for words in (["daemon-reload"], ["try-restart", "workerd.service"]):
         if subprocess.run(["systemctl", *words]).returncode:
             raise WorkerdError("the service did not restart; `systemctl status workerd` says why")
