@@ -32,8 +32,8 @@ def run(
         loader = load(file)
         os.chdir("/")
         os.umask(0o022)
+        setproctitle("workerd: master")  # first: it cannot find its place once HOME has been set
         spawner = give_up_root(loader.catalog, allow_users)
-        setproctitle("workerd: master")
         setthreadtitle("workerd")
         ignore_lease_breaks()
         libc.become_subreaper()
