@@ -13,6 +13,7 @@ import pytest
 
 from tests import rig
 from tests.rig import Site, alive, outcomes, tree, until
+from tests.safety.test_malformed_messages import FORGE
 from tests.system.languages import PHP_FILE
 from workerd.linux import processes
 
@@ -25,6 +26,7 @@ POOLS = {
 TASKS = {
     "as_shop": {"call": "tasks:evaluate", "pool": "shop"},
     "as_mail": {"call": "tasks:evaluate", "pool": "mail"},
+    "once_as_shop": {"call": "tasks:evaluate", "pool": "shop", "on_crash": "fail"},
     "shell": {"command": ["sh", "-c", "{0}"], "pool": "shop"},
     "slow": {"command": ["sleep", "600"], "pool": "mail", "timeout": 0.2},
     "who": {"command": ["id", "-un"], "pool": "root"},
@@ -90,6 +92,7 @@ def test_job_has_its_pools_user_groups_home_umask_and_niceness(running):
 
 
 def test_master_is_not_root(running):
+    assert Path(f"/proc/{running.process.pid}/cmdline").read_text().startswith("workerd: master")
     assert uid_of(running.process.pid) == DAEMON.pw_uid
 
 
@@ -114,6 +117,54 @@ def test_job_cannot_have_another_pools_result_handed_to_a_child(running):
     assert running.run("as_mail", gather % "'args': 'result = 1'")["result"] == [1]
     refused = running.run("as_mail", gather % f"'args': '', 'after': '{secret}'")
     assert "cannot gather a child that has `after`" in refused["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    "forgery",
+    [
+        "send('SUCCEEDED', b'{')",
+        "send('SUCCEEDED', started=math.nan)",
+        "send('SUCCEEDED', ended=1e300)",
+        "send('PROGRESS', b'[]')",
+        "send('CHECKPOINT', b'{')",
+        "send('FAILED', b'[null, true, 1e300, null]')",
+        """send('YIELDED', b'[null, null, 0, "{"]')""",
+        """send('STEP', b'[0, ["succeeded", 1, 1, "step", "a", 1, 0, "{"]]')""",
+        """send('STEP', b'[0, ["wait", 1, 1, "sleep", "a", 1, 1e300]]')""",
+        "while True: send('PART')",
+    ],
+)
+def test_forged_value_is_not_stored_and_costs_only_its_worker(running, forgery):
+    job = running.run("once_as_shop", FORGE.format(forgery), reply=True)
+    assert outcomes(job) == ["crash"]
+    assert running.reply(job["id"])["state"] == "failed"
+
+
+def test_another_users_job_keeps_progress_checkpoints_steps_and_a_long_result(running):
+    code = """
+job = workerd.current_job()
+job.progress(1, 2, "half")
+job.checkpoint({"at": "é"})
+text = job.step("long", lambda: '"' * 10_000)
+job.sleep("pause", "1ms")
+result = text
+"""
+    assert running.run("as_shop", code)["result"] == '"' * 10_000
+
+
+def test_another_users_code_cannot_name_a_task_that_only_the_catalog_may_start(site):
+    (site.folder / "shop.py").write_text(
+        "import workerd\n@workerd.task(on_failure='who')\ndef order(): pass"
+    )
+    pools = {**POOLS, "shop": {**POOLS["shop"], "discover": ["shop"]}}
+    site.configure({**TASKS, "who": {**TASKS["who"], "submit": False}}, pools=pools)
+    assert '"who" has `submit: false`' in site.cli("check", status=2).stderr
+
+
+def test_roots_pool_gets_no_variable_that_leads_to_the_apps_code(site):
+    tasks = {"look": {"command": ["sh", "-c", "echo [$PYTHONPATH]"], "pool": "root"}}
+    site.configure(tasks, pools=POOLS, env={"PYTHONPATH": "/srv/shop"})
+    assert site.cli("try", "look").stdout.strip() == "[]"
 
 
 def test_timeout_and_cancel_end_another_users_processes(running):

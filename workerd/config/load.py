@@ -239,11 +239,22 @@ class Loader:
             builder.complain(key, "use a name of letters, digits and . _ : -")
         if task is not INVALID:
             entry = self._written_tasks.get(name, Task())
+            if self.catalog.pools.get(task.pool, self.catalog.pool).user:
+                self._check_declared_by_another_user(key, task)
             stated = {field: getattr(entry, field) for field in entry.stated}
             task = msgspec.structs.replace(task, stated=task.stated + entry.stated, **stated)
             if not name.startswith(HOOK_TASK):  # which is workerd's own
                 task = with_defaults(task, self.catalog.defaults)
             self.catalog.tasks[name] = task
+
+    def _check_declared_by_another_user(self, key: str, task: Task) -> None:
+        """Code that is not the catalog's must not gain what only the catalog may grant."""
+        if task.builtin:
+            self._builder.complain(key, "only the catalog can name a built-in")
+        handler = self._written_tasks.get(task.on_failure)
+        if handler and not handler.submit:
+            problem = f'"{task.on_failure}" has `submit: false`, so only the catalog can name it'
+            self._builder.complain(f"{key}.on_failure", problem)
 
     def _add_stand_ins(self) -> None:
         """So that ticks and `on_failure` still make their jobs, which then wait for the code."""

@@ -62,12 +62,13 @@ def pools_of(catalog: Catalog) -> dict[str, Pool]:
 
 def _with_the_catalogs(catalog: Catalog, name: str, pool: Pool) -> Pool:
     """The catalog's secrets are not for another user, and the app's code is not for root."""
-    pool = replace(pool, env=catalog.env | pool.env, cwd=pool.cwd or catalog.folder)
+    pool = replace(pool, cwd=pool.cwd or catalog.folder)
     is_default = name == DEFAULT_POOL
     if is_default or not pool.user:
         pool.env_file = pool.env_file or catalog.env_file
         pool.pass_env = catalog.pass_env
     if is_default or pool.user not in ("root", "0"):
+        pool.env = catalog.env | pool.env  # in which PYTHONPATH or PATH may lead to that code
         pool.path = pool.path or catalog.path
         pool.virtualenv = pool.virtualenv or catalog.virtualenv
     pool.path = pool.path or [catalog.folder]

@@ -3,7 +3,7 @@
 import contextlib
 import heapq
 import itertools
-import marshal
+import math
 import os
 import select
 import signal
@@ -11,6 +11,9 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import Any
+
+import msgspec
 
 from workerd.linux import IS_LINUX, processes
 from workerd.protocol import wire
@@ -124,17 +127,34 @@ class Loop:
 
 
 class Receiver:
-    """Hands each message from a child's socket to `handle`, as the fields of `wire.message`."""
+    """Hands the fields of each `wire.message_for_master` from a child's socket to `handle`.
 
-    def __init__(self, loop: Loop, connection: socket.socket, handle: Callable[..., None]) -> None:
+    After one that is too long, or is not of the type `shape`, it reads no more.
+    """
+
+    def __init__(
+        self,
+        loop: Loop,
+        connection: socket.socket,
+        shape: Any,
+        handle: Callable[..., None],
+        on_malformed: Callback = lambda: None,
+        most_bytes: float = math.inf,
+    ) -> None:
         self._loop = loop
         self._socket = connection
+        self._decode = msgspec.json.Decoder(shape).decode
         self._handle = handle
+        self._on_malformed = on_malformed
+        self._most_bytes = most_bytes
         self._buffer = bytearray()
+        self._is_refused = False
         loop.watch(connection.fileno(), self.read)
 
     def read(self) -> bool:
         """Returns whether there may be more."""
+        if self._is_refused:
+            return False
         try:
             data = self._socket.recv(1 << 18, socket.MSG_DONTWAIT)
         except BlockingIOError:
@@ -145,8 +165,23 @@ class Receiver:
             self._loop.watch(self._socket.fileno(), None)
         self._buffer += data
         for body in wire.split_messages(self._buffer):
-            self._handle(*marshal.loads(body))
+            try:
+                fields = self._decode(body)
+            except ValueError:
+                self.refuse()
+            else:
+                self._handle(*fields)
+            if self._is_refused:
+                return False
+        if len(self._buffer) > self._most_bytes:
+            self.refuse()
         return bool(data)
+
+    def refuse(self) -> None:
+        """Also for a message that has the right shape, and cannot be true."""
+        self._is_refused = True
+        self._loop.watch(self._socket.fileno(), None)
+        self._on_malformed()
 
 
 class Sender:

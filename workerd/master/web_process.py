@@ -11,6 +11,7 @@ import socket
 import stat
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from workerd.config.http import Tokens, load_certificate, read_tokens
@@ -130,7 +131,9 @@ class Web:
         self.pid = pid
         self._channel = Sender(self._loop, ours)
         self._loop.children[pid] = exited
-        Receiver(self._loop, ours, self._hear)
+        Receiver(
+            self._loop, ours, tuple[str, str], self._hear, partial(os.kill, pid, signal.SIGKILL)
+        )
         self._send_plan()
 
     def _send_plan(self) -> None:

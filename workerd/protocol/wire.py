@@ -5,8 +5,12 @@ token just before it starts a job, so the master takes unstarted jobs back by re
 
 Worker to master: frames, written into the same pipe as stdout and stderr. Whatever stands between
 frames is therefore the output of the job that the next frame reports.
+
+What the master sends is marshalled. What it reads is JSON of a shape that it checks, since a pool
+may run as a user whom it must not trust.
 """
 
+import json
 import marshal
 import struct
 
@@ -47,6 +51,7 @@ MAX_BODY = 4096 - MARKER_SIZE - HEAD.size
 ) = range(17)
 
 _MARSHAL_VERSION = 4  # a pool's Python may be older or newer than the master's
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def dumps(value: object) -> bytes:
@@ -55,6 +60,15 @@ def dumps(value: object) -> bytes:
 
 def message(*fields: object) -> bytes:
     return with_length(dumps(fields))
+
+
+def for_master(value: object) -> bytes:
+    """An error may quote a file's name that is no UTF-8."""
+    return _encode(value).encode(errors="replace")
+
+
+def message_for_master(*fields: object) -> bytes:
+    return with_length(for_master(fields))
 
 
 def with_length(body: bytes) -> bytes:

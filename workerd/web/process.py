@@ -51,7 +51,7 @@ class _MastersLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Anybody can send broken HTTP, and the message would quote it, token and all.
         if not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)):
-            message = wire.message("fault", self.format(record)[-2000:])
+            message = wire.message_for_master("fault", self.format(record)[-2000:])
             self._loop.call_soon_threadsafe(self._channel.write, message)
 
 
@@ -78,12 +78,12 @@ async def _serve(channel: socket.socket, server: socket.socket) -> None:
     tls = load_certificate(backend.http)
     runner = await _listen(backend, server, tls)
     gc.freeze()
-    to_master.write(wire.message("serving", _url(backend.http)))
+    to_master.write(wire.message_for_master("serving", _url(backend.http)))
 
     async def follow_reloads() -> None:
         async for backend.catalog, backend.tokens in plans:
             load_certificate(backend.http, tls)
-            to_master.write(wire.message("serving", _url(backend.http)))
+            to_master.write(wire.message_for_master("serving", _url(backend.http)))
 
     duties = (follow_reloads(), link.lost.wait(), backend.history.record(link))
     endings = list(map(asyncio.create_task, duties))

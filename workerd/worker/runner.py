@@ -110,7 +110,7 @@ class Runner:
     ) -> None:
         """Say what became of the task code, and exit if none of it can run."""
         loaded = (served, found, problems, found_all, self._code.missed)
-        self._channel.send(wire.LOADED, body=wire.dumps(loaded))
+        self._channel.send(wire.LOADED, body=wire.for_master(loaded))
         if problems and not served:
             os._exit(1)
         signal.signal(signal.SIGTERM, self._on_term)
@@ -217,7 +217,7 @@ class Runner:
     def _leave_running(self, seq: int, pids: list[int]) -> None:
         self._has_background = True
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it must outlast them
-        self._channel.send(wire.BACKGROUND, seq, wire.dumps(pids))
+        self._channel.send(wire.BACKGROUND, seq, wire.for_master(pids))
 
     def _resident_bytes(self) -> int:
         return processes.resident_bytes()

@@ -32,7 +32,7 @@ class WireSteps:
 
     def post(self, seq: int, request: Request) -> Callable[[], Answer]:
         number = next(self._numbers)
-        self._channel.send(wire.STEP, seq, wire.dumps((number, request)))
+        self._channel.send(wire.STEP, seq, wire.for_master((number, request)))
         return partial(self._wait_for, number)
 
     def _wait_for(self, number: int) -> Answer:
@@ -44,7 +44,7 @@ class WireSteps:
         number = next(self._numbers)
         future: Future[Answer] = loop.create_future()
         self._futures[number] = future
-        channel.send(wire.STEP, seq, wire.dumps((number, request)))
+        channel.send(wire.STEP, seq, wire.for_master((number, request)))
         if channel.is_listened_to:
             return await future
         if not self._listeners[loop]:
@@ -60,7 +60,7 @@ class WireSteps:
                 loop.remove_reader(channel.messages)
 
     def suspend(self, seq: int, attempt: int, waits: bool) -> None:
-        self._channel.send(wire.SUSPEND, seq, wire.dumps((attempt, waits)))
+        self._channel.send(wire.SUSPEND, seq, wire.for_master((attempt, waits)))
 
     def hear(self, answers: list[tuple[int, int, Any]]) -> None:
         """In whichever thread has read them."""

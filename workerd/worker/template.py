@@ -100,7 +100,7 @@ class _Forker:
             if self._fence:
                 self._enforce(self._fence)
             for pid in memory.passed_by(self._workers.values()) if memory else ():
-                self._master.sendall(wire.message("over limit", pid, None))
+                self._tell("over limit", pid)
                 processes.signal_tree(pid, signal.SIGKILL)
             for descriptor, _ in ready:
                 if descriptor in self._workers:
@@ -129,7 +129,7 @@ class _Forker:
         try:
             pid = os.fork()
         except OSError as error:
-            self._master.sendall(wire.message("forked", 0, error.strerror))
+            self._tell("not forked", code=error.errno or 0)
         else:
             if not pid:
                 try:
@@ -139,7 +139,7 @@ class _Forker:
             exit_notice = libc.exit_notice(pid)
             self._workers[exit_notice] = pid
             self._poll.register(exit_notice, select.POLLIN)
-            self._master.sendall(wire.message("forked", pid, None))
+            self._tell("forked", pid)
         for descriptor in descriptors:
             os.close(descriptor)
 
@@ -150,7 +150,10 @@ class _Forker:
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         # Its job's slot is free only once all that the job started has gone too.
         processes.end_children(self._workers.values())
-        self._master.sendall(wire.message("exited", pid, code))
+        self._tell("exited", pid, code)
+
+    def _tell(self, news: str, pid: int = 0, code: int = 0) -> None:
+        self._master.sendall(wire.message_for_master(news, pid, code))
 
     def _become_worker(self, request: bytes, descriptors: list[int]) -> None:
         runs_commands, is_first = wire.FORK.unpack(request)

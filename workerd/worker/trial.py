@@ -73,7 +73,7 @@ def main() -> None:
     threads.wait_for(job)
     attempts.loop.reset()
     surroundings.leave()
-    write_all(setup["descriptors"]["report"], wire.message(*ending))
+    _report(setup, *ending)
     _wait_for_what_is_left(children)
     attempts.run_hooks(hooks.EXIT)
     shutdown.run_exit_functions()
@@ -92,18 +92,22 @@ def _try_in_program(setup: dict[str, Any], order: Order) -> NoReturn:
                     case (wire.OUTPUT, _, text, _):
                         write_all(2, text)
                     case (kind, _, body, _) if not session.running:
-                        write_all(setup["descriptors"]["report"], wire.message(kind, body))
+                        _report(setup, kind, body)
                         break
             session.answer_all()
     except BrokenProtocol as error:
         processes.end_children()
-        write_all(setup["descriptors"]["report"], wire.message(*failure(broke_protocol(error))))
+        _report(setup, *failure(broke_protocol(error)))
         _exit()
     except Exited as ending:
         shutdown.exit_like(ending.code)
     _wait_for_what_is_left(children)
     program.finish()
     _exit()
+
+
+def _report(setup: dict[str, Any], kind: int, body: bytes) -> None:
+    write_all(setup["descriptors"]["report"], wire.message_for_master(kind, body.decode()))
 
 
 def _wait_for_what_is_left(children: Children) -> None:

@@ -84,9 +84,9 @@ def _attempt(catalog: Catalog, job: Job, launchers: Launchers) -> dict[str, Any]
         "report": their_report.fileno(),
         "lifeline": their_lifeline,
     }
-    frames: list[tuple[int, bytes]] = []
+    frames: list[tuple[int, str]] = []
     exits: list[int] = []
-    receiver = Receiver(loop, report, lambda kind, body: frames.append((kind, body)))
+    receiver = Receiver(loop, report, tuple[int, str], lambda *frame: frames.append(frame))
     launcher.start("trial", {"only_load": False}, descriptors, exits.append)
     deadline = time.monotonic() + task.timeout
     while not exits and time.monotonic() < deadline:
@@ -101,9 +101,9 @@ def _attempt(catalog: Catalog, job: Job, launchers: Launchers) -> dict[str, Any]
     return {"error": {"kind": "timeout", "message": too_slow(task.timeout)}}
 
 
-def _ending_of(kind: int, body: bytes) -> dict[str, Any]:
+def _ending_of(kind: int, body: str) -> dict[str, Any]:
     if kind == wire.RESULT_OMITTED:
-        return {"result_omitted": body.decode()}
+        return {"result_omitted": body}
     if kind == wire.YIELDED:
         return {"error": {"kind": "interrupted", "message": "it asked to go on later"}}
     value = json.loads(body or "null")

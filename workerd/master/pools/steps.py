@@ -1,6 +1,5 @@
 """Carry workers' requests about steps to the writer, and the answers back."""
 
-import marshal
 from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -17,7 +16,7 @@ from workerd.store.jobs.steps import StepCall, StepRequest
 if TYPE_CHECKING:
     from workerd.core.steps import Answer
 
-_Frame = tuple[int, StepRequest]
+_decode = msgspec.json.Decoder(tuple[int, StepRequest]).decode
 
 
 class _Call(StepCall, kw_only=True, gc=False):
@@ -34,7 +33,7 @@ class StepRelay:
     def pass_on(self, worker: Worker, frames: list[tuple[int, bytes]]) -> None:
         calls: list[StepCall] = []
         for seq, body in frames:
-            number, request = msgspec.convert(marshal.loads(body), _Frame)
+            number, request = _decode(body)
             ticket = worker.jobs.get(seq)
             if ticket is None or request.attempt != ticket.attempts + 1:
                 # It comes from a thread or a task that has outlived its attempt.

@@ -5,13 +5,20 @@ import signal
 import socket
 from collections import deque
 from functools import partial
-from typing import Any, Protocol
+from typing import Annotated, Literal, Protocol
+
+from msgspec import Meta
 
 from workerd.core.errors import WorkerdError
 from workerd.core.pools import Options
 from workerd.linux import IS_LINUX, processes
 from workerd.master.launchers import Launcher
 from workerd.master.loop import Loop, Receiver
+
+Pid = Annotated[int, Meta(ge=0, lt=1 << 31)]
+_Code = Annotated[int, Meta(ge=-255, le=255)]  # of an exit, or of the error that a fork met
+_Message = tuple[Literal["forked", "not forked", "over limit", "exited"], Pid, _Code]
+_LONGEST_MESSAGE = 100
 
 
 class Child(Protocol):
@@ -29,6 +36,7 @@ class Template:
         self._forking: deque[Child] = deque()
         self._children: dict[int, Child] = {}  # by pid
         self._sent: list[int] = []
+        self._fault = ""  # for which it was killed
         self._socket, theirs = socket.socketpair()
         their_lifeline, self._lifeline = os.pipe()
         own = {"master": theirs.fileno(), "lifeline": their_lifeline}
@@ -41,7 +49,9 @@ class Template:
         finally:
             theirs.close()
             os.close(their_lifeline)
-        self._receiver = Receiver(loop, self._socket, self._hear)
+        self._receiver = Receiver(
+            loop, self._socket, _Message, self._hear, self._end_for_malformed, _LONGEST_MESSAGE
+        )
 
     @property
     def is_open(self) -> bool:
@@ -62,19 +72,27 @@ class Template:
         else:
             self._forking.append(child)
 
-    def _hear(self, kind: str, pid: int, detail: Any) -> None:
-        if kind == "exited":
-            if pid in self._children:
-                self._child_exited(pid, detail)
-        elif kind == "over limit":
-            self._children[pid].on_over_limit()
-        elif not pid:
-            self._forking.popleft().on_exit(1, f"it could not be forked: {detail}")
+    def _hear(self, news: str, pid: int, code: int) -> None:
+        is_child = pid in self._children
+        if news == "exited":
+            if is_child:  # or it was reaped as an orphan
+                self._child_exited(pid, code)
+        elif news == "over limit":
+            if is_child:
+                self._children[pid].on_over_limit()
+        elif not self._forking or is_child:
+            self._receiver.refuse()
+        elif news == "not forked":
+            self._forking.popleft().on_exit(1, f"it could not be forked: {os.strerror(code)}")
         else:
             self._children[pid] = self._forking.popleft()
             self._children[pid].on_fork(pid)
             if self._launcher.starts_children:
                 self._loop.children[pid] = partial(self._orphan_exited, pid)
+
+    def _end_for_malformed(self) -> None:
+        self._fault = "sent a malformed message, and was killed"
+        self._launcher.signal(self.pid, signal.SIGKILL)
 
     def _child_exited(self, pid: int, code: int) -> None:
         if self._launcher.starts_children:
@@ -90,10 +108,10 @@ class Template:
             pass
         self.close()
         while self._forking:
-            cause = f"the process that forks workers {processes.describe_exit(code)}"
-            self._forking.popleft().on_exit(1, cause)
+            ending = self._fault or processes.describe_exit(code)
+            self._forking.popleft().on_exit(1, f"the process that forks workers {ending}")
         self._loop.reap()
-        orphans = set(processes.children(os.getpid()))
+        orphans = processes.children(os.getpid()) if self._launcher.starts_children else []
         for pid, child in list(self._children.items()):
             if pid in orphans:
                 child.on_orphaned()

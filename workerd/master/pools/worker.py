@@ -1,11 +1,12 @@
 """The master's handle on one worker: its state, what it was sent, and what it says."""
 
-import marshal
 import os
 import signal
 import struct
 import time
 from typing import Any, NamedTuple, Protocol
+
+from msgspec.json import decode
 
 from workerd.core.attempt import Ending, Outcome, Ticket
 from workerd.core.output import Output
@@ -14,7 +15,9 @@ from workerd.linux import processes
 from workerd.master.loop import Loop
 from workerd.master.pools.code import Code
 from workerd.master.pools.connection import Connection
+from workerd.master.pools.frame_check import check_frame, most_parts
 from workerd.master.pools.run import Run
+from workerd.master.pools.template import Pid
 from workerd.master.pools.worker_state import MOVES, Reason, WorkerEvent, WorkerState
 from workerd.protocol import wire
 
@@ -36,6 +39,13 @@ class Loaded(NamedTuple):
     problems: list[str]
     found_all: bool
     missed: dict[str, str]  # for `check`: variables that the app lacks, and where it reads them
+
+
+def _read_loaded(body: bytes) -> Loaded:
+    loaded = decode(body, type=Loaded)
+    if not all(isinstance(options.get("place"), str) for options in loaded.found.values()):
+        raise ValueError("a task has no place")
+    return loaded
 
 
 class Owner(Protocol):
@@ -81,6 +91,7 @@ class Worker:
         self.stray = Output(8192)  # printed outside any job
         self._has_quit = False  # so a job whose token it took was not started
         self._succeeded = 0  # the seq of its last job, if that succeeded
+        self._is_trusted = not code.settings.user
         self._parts: list[bytes] = []
         self._steps: list[tuple[int, bytes]] = []  # the requests of one read, by job
         self._unsent: list[Ticket] = []
@@ -242,11 +253,12 @@ class Worker:
         outcomes: list[Outcome] = []
         jobs, runs, pid = self.jobs, self.runs, self.pid
         unpack, start, succeeded = wire.HEAD.unpack_from, wire.HEAD.size, Ending.SUCCEEDED
+        unchecked = wire.SUCCEEDED if self._is_trusted else None
         try:
             for frame in frames:
                 kind, length, seq, started, ended = unpack(frame)
                 end = start + length
-                if kind == wire.SUCCEEDED and not runs and not self._parts:
+                if kind == unchecked and not runs and not self._parts:
                     result = frame[start:end].decode() if length else None
                     outcomes.append(Outcome(jobs.pop(seq), succeeded, started, ended, pid, result))
                     self.since = ended
@@ -258,13 +270,18 @@ class Worker:
             if self._steps:
                 steps, self._steps = self._steps, []
                 self._listener.on_steps(self, steps)
-        except (KeyError, ValueError, TypeError, EOFError, struct.error):
-            self.kill()  # a task has tampered with the pipe
+        except (KeyError, ValueError, RecursionError, struct.error):  # a task has tampered with it
+            self._end_for_malformed()
         if outcomes:
             self.done += len(outcomes)
             last = outcomes[-1]
             self._succeeded = last.ticket.seq if last.ending is succeeded else 0
             self._listener.on_outcomes(self, outcomes)
+
+    def _end_for_malformed(self) -> None:
+        self._parts, self._steps = [], []
+        self.stray.add(b"workerd: it sent a malformed message, and was killed\n")
+        self.kill()
 
     def _printed(self, data: bytes) -> None:
         is_one_jobs = len(self.jobs) == 1 or self.role.runner is not Runner.ASYNC
@@ -279,9 +296,13 @@ class Worker:
     ) -> Outcome | None:
         if kind == wire.PART:
             self._parts.append(body)
+            if not self._is_trusted and len(self._parts) > most_parts(self.code.catalog.limits):
+                raise ValueError("the body has no end")
             return None
         body = b"".join([*self._parts, body])
         self._parts = []
+        if not self._is_trusted:
+            check_frame(kind, body, started, ended)
         if kind >= wire.LOADED:
             self._hear_of_itself(kind, seq, body)
         elif kind == wire.STEP:
@@ -305,7 +326,9 @@ class Worker:
 
     def _hear_of_itself(self, kind: int, pid: int, body: bytes) -> None:
         if kind == wire.LOADED:
-            self.loaded = Loaded(*marshal.loads(body))
+            self.loaded = _read_loaded(body)
+        elif self.loaded is None:
+            raise ValueError("it has not said what it loaded")
         elif kind == wire.READY:
             self.pid = self.pid or pid
             self.has_booted = True
@@ -323,10 +346,10 @@ class Worker:
             self.heard_at = time.monotonic()
             self._listener.on_checkpoint(self, run, body.decode())
         elif kind == wire.SUSPEND:
-            run.suspend(*marshal.loads(body))
+            run.suspend(*decode(body, type=tuple[int, bool]))
         elif kind == wire.BACKGROUND:
             self.move(WorkerEvent.RETIRE, Reason.LEFTOVERS)
-            self._listener.on_background(self, run, marshal.loads(body))
+            self._listener.on_background(self, run, decode(body, type=list[Pid]))
         else:
             if kind == wire.OUTPUT:
                 run.add_output(body)

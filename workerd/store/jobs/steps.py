@@ -35,6 +35,7 @@ _READ = f"""
 _STORED = "SELECT state, value FROM steps WHERE seq = ? AND position = ?"
 _SIGNAL = "SELECT value FROM signals WHERE seq = ? AND id = ?"
 _USE_SIGNAL = "UPDATE signals SET value = NULL WHERE seq = ? AND id = ?"
+_Number = Annotated[int, Meta(ge=0, lt=1 << 31)]
 
 
 class StepRequest(Struct, array_like=True, gc=False):
@@ -42,10 +43,10 @@ class StepRequest(Struct, array_like=True, gc=False):
 
     action: Literal["read", "wait", "succeeded", "failed", "reopened"]  # or the state to save
     attempt: int
-    position: int  # from which to read, or at which to store
+    position: _Number  # from which to read, or at which to store
     kind: StepKind = "step"
     name: str = ""
-    count: int = 0
+    count: _Number = 0
     seconds: Annotated[float, Meta(ge=0)] | None = None  # that a step took, or a wait may take
     data: str = "null"  # JSON: the value to save, or the jobs to gather
 
