@@ -7,12 +7,21 @@ CATALOG = """
 spool: production/spool
 state: production/state
 store: postgresql:///production?host=SOCKETS
+operators: only-in-production
+notify: {mail: [ops], sendmail: sendmail, gather: 1ms}
 discover: [shop]
+pools:
+  other: {worker: [sh, worker.sh]}
 tasks:
   shout: {command: [echo, "{word}"]}
-  add: {retries: 1, backoff: 0}
+  add: {retries: 1, backoff: 0, mail: [developers]}
+  foreign: {call: answer, pool: other}
 schedules:
   often: {task: tick, every: 1s}
+"""
+WORKER = """
+read hello <&3; echo ready 1 {} >&3
+while read verb number job <&3; do echo result $number 42 >&3; done
 """
 SHOP = """
 import os
@@ -82,6 +91,7 @@ def test_daemon_has_real_workers_and_retries_but_no_schedules(workerd_daemon):
     assert ran["result"] not in (None, os.getpid())
     assert failed["attempts"] == 2
     assert not os.path.exists("ticked")
+    assert workerd.Client().submit("foreign", reply=True).result(30) == 42
 """
 
 
@@ -95,9 +105,13 @@ def run_pytest(folder, files):
 
 def test_an_apps_tests_run_its_jobs_and_leave_production_alone(tmp_path):
     catalog = CATALOG.replace("SOCKETS", str(tmp_path))  # where no server listens
+    (tmp_path / "worker.sh").write_text(WORKER)
+    (tmp_path / "sendmail").write_text(f"#!/bin/sh\ncat >{tmp_path}/mailed\n")
+    (tmp_path / "sendmail").chmod(0o755)
     said = run_pytest(tmp_path, {"workerd.yaml": catalog, "shop.py": SHOP, "test_shop.py": TESTS})
     assert "5 passed in" in said, said
     assert not (tmp_path / "production").exists()
+    assert not (tmp_path / "mailed").exists()
 
 
 def test_both_fixtures_report_a_bad_catalog(tmp_path):

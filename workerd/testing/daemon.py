@@ -11,8 +11,10 @@ import msgspec
 
 from workerd.api.client.spool import Spool
 from workerd.config.load import Loader
-from workerd.core.catalog import Log, Pool
+from workerd.core.catalog import Log, Notify, Pool
 from workerd.core.errors import WorkerdError
+
+_KEPT_OF_A_POOL = ("path", "discover", "cwd", "worker", "preload", "memory_limit")
 
 
 @contextlib.contextmanager
@@ -30,7 +32,7 @@ def _for_a_test(pool: Pool) -> Pool:
     """On the test's own Python, and under its variables."""
     env = {name: value for name, value in pool.env.items() if name not in os.environ}
     env_file = list(filter(os.path.exists, pool.env_file))
-    kept = {"path": pool.path, "discover": pool.discover, "cwd": pool.cwd}
+    kept = {name: getattr(pool, name) for name in _KEPT_OF_A_POOL}
     return msgspec.structs.replace(
         Pool(size=2, stop_timeout=0.5, env=env, env_file=env_file), **kept
     )
@@ -46,9 +48,14 @@ def _serve(file: str, folder: str) -> None:
         loader = Loader(file)
         catalog = loader.catalog
         catalog.spool, catalog.state = f"{folder}/spool", f"{folder}/state"
-        catalog.store = catalog.user = catalog.submitters = catalog.virtualenv = ""
+        catalog.store = catalog.virtualenv = ""
+        catalog.user = catalog.submitters = catalog.operators = ""
         catalog.metrics.listen = catalog.outbound.secret_file = ""
-        catalog.http, catalog.schedules, catalog.log = None, {}, Log()
+        catalog.http = None
+        catalog.schedules = {}
+        catalog.log = Log()
+        if catalog.notify:  # it stays, since a task's `mail` is refused without it
+            catalog.notify = Notify(events=[])
         catalog.pool = _for_a_test(catalog.pool)
         catalog.pools = {name: _for_a_test(pool) for name, pool in catalog.pools.items()}
         for task in catalog.tasks.values():
