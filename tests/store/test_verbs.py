@@ -7,6 +7,7 @@ import pytest
 
 from tests.store.demand import workers_for
 from tests.store.test_schedules import MINUTELY, Host, ids, jobs
+from workerd.core.attempt import Ending, Outcome, ProgressReport
 from workerd.core.request import Rejection, decode
 from workerd.core.validate import Validator
 from workerd.store.db.sqlite import IN_MEMORY, Sqlite
@@ -134,6 +135,45 @@ def test_a_replaced_job_that_was_lined_up_is_cancelled_when_it_comes_back(db, ho
     host.transact(1, lambda tx: outcomes.release(tx, claim.tickets))
     assert unended(db) == [("a", 2)]
     assert json.loads(jobs(db)[0].error)["kind"] == "replaced"
+
+
+def start_unnoticed(host, job, replacement):
+    """The worker has started the job, but the store takes the replacement before it hears that."""
+    send(host, job)
+    claim = host.transact(1, lambda tx: Claimer().claim(tx, workers_for(tx.catalog, 1)))
+    assert not send(host, replacement | {"replace": True})
+    return claim.tickets[0]
+
+
+@pytest.mark.parametrize(
+    ("key", "ending", "state"),
+    [
+        ({"id": "a"}, Ending.SUCCEEDED, "succeeded"),
+        ({"id": "a"}, Ending.YIELDED, "cancelled"),
+        ({"id": "a"}, Ending.CRASH, "cancelled"),
+        ({"unique": "k"}, Ending.YIELDED, "queued"),
+    ],
+)
+def test_a_job_that_loses_its_id_as_it_starts_gets_no_further_attempt(db, host, key, ending, state):
+    ticket = start_unnoticed(host, echo(1, **key), echo(2, **key))
+    host.transact(2, lambda tx: outcomes.record_outcomes(tx, [Outcome(ticket, ending, 0, 0, 1)]))
+    old, new = jobs(db)
+    assert (old.state, new.state) == (state, "queued")
+    assert json.loads(old.error or "{}").get("kind") == {"cancelled": "replaced"}.get(state)
+
+
+def test_a_job_that_has_outrun_a_replacement_by_key_is_not_replaced_by_id(host):
+    ticket = start_unnoticed(host, echo(id="a", unique="k"), echo(unique="k"))
+    host.transact(2, lambda tx: outcomes.record_reports(tx, [ProgressReport(ticket, 0, 1)]))
+    [reason] = send(host, echo(id="a", replace=True))
+    assert "has started" in reason
+
+
+def test_no_retry_brings_a_replaced_job_back(db, host):
+    send(host, echo(1, id="a", unique="k"), echo(2, id="b", unique="k", replace=True))
+    [reason] = send(host, verb("retry", job="a"))
+    assert "a newer job has taken its place" in reason
+    assert unended(db) == [("b", 2)]
 
 
 def test_only_the_newest_refusals_are_kept(db, host):

@@ -163,7 +163,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     follow_up_owed: bool = False
     merged_into: str | None = None
     revision: str | None = None  # it was sent with `replace`
-    replaced: bool = False  # a newer job has taken its place
+    replaced: bool = False  # a newer job has taken its place, so it gets no further attempt
     invalid: bool = False  # only the record of a rejection, which must never run
     result_omitted: str | None = None  # why a job that succeeded has no result
     background: list[Background] | None = None

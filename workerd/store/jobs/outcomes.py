@@ -145,8 +145,12 @@ def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: f
         task = replace(task, on_crash="fail")
     succeeded = outcome.ending is Ending.SUCCEEDED
     state, wait = verdict(task, Notes() if succeeded else noted(job), outcome, _random)
-    if job.seq in host.cancelling and state in (State.QUEUED, State.SCHEDULED):
-        state = State.CANCELLED
+    job_error = error = encode(outcome.error).decode() if outcome.error else None
+    if state in (State.QUEUED, State.SCHEDULED):
+        if job.notes and job.notes.replaced:  # just as it started
+            state, job_error = State.CANCELLED, job.error
+        elif job.seq in host.cancelling:
+            state = State.CANCELLED
     host.let_go(job.queue, job.seq)
     job.attempts, job.pid = outcome.ticket.attempts + 1, outcome.pid
     job.started_at, ended = outcome.started + offset, outcome.ended + offset
@@ -156,7 +160,7 @@ def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: f
         noted(job).result_omitted = outcome.result_omitted
     if outcome.next_args:  # apart from `args`, which a repeat of the job is compared with
         tx.db.update("jobs", ("seq", "next_args"), [(job.seq, outcome.next_args)])
-    job.error = encode(outcome.error).decode() if outcome.error else None
+    job.error = job_error
     if outcome.waits and state is State.QUEUED:
         waits.suspend(tx, job)
     elif state is State.QUEUED or state is State.SCHEDULED:
@@ -173,7 +177,7 @@ def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: f
     if succeeded and not outcome.output:
         return []
     row = (job.seq, job.attempts, str(outcome.ending), job.pid, job.host, job.started_at, ended)
-    return [(*row, job.error, outcome.output)]
+    return [(*row, error, outcome.output)]
 
 
 def release(tx: Transaction, tickets: Iterable[Ticket]) -> None:

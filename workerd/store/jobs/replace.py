@@ -71,8 +71,11 @@ def make_room(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> list
     renamed = [(old, id) for old, id in renamed if old.seq]
     _store_new_ids(tx, renamed)
     stored = {old.seq: old for old in outdated if old.seq}
-    # One that a worker turns out to have started runs on, and its replacement runs too.
     withdraw_jobs(tx, list(stored.values()))
+    # A worker may turn out to have started one. If that has kept its id, it goes on as usual.
+    for seq in stored.keys() - {old.seq for old, _ in renamed}:
+        noted(stored[seq]).replaced = False
+        tx.touch(stored[seq])
     return [(old, id) for old, id in renamed if old.seq in stored]
 
 

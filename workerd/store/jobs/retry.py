@@ -2,8 +2,10 @@
 
 from graphlib import CycleError, TopologicalSorter
 
+from msgspec.json import decode
+
 from workerd.core.events import INFO
-from workerd.core.job import UNSUCCESSFUL, Chore, Job, State, WaitsFor, noted
+from workerd.core.job import UNSUCCESSFUL, Chore, Error, Job, State, WaitsFor, noted
 from workerd.core.moves import Move
 from workerd.store.db import results
 from workerd.store.jobs import follow_ups
@@ -71,6 +73,8 @@ def obstacles(jobs: list[Job], needs: dict[str, Need]) -> dict[str, str]:
     for job in map(by_id.__getitem__, order):
         if job.notes and job.notes.invalid:
             found[job.id] = "it was rejected; put it right and send it again"
+        elif _was_replaced(job):
+            found[job.id] = "a newer job has taken its place; submit it again if it is to run"
         elif job.notes and job.notes.stage is Chore.REMOVE:
             found[job.id] = "its retention is over, and its children are being removed"
         for id in _after(job):
@@ -79,6 +83,12 @@ def obstacles(jobs: list[Job], needs: dict[str, Need]) -> dict[str, str]:
             elif needs[id].state in UNSUCCESSFUL and (id in found or id not in by_id):
                 found[job.id] = f"it runs after job {id}, which is {needs[id].state}; retry both"
     return found
+
+
+def _was_replaced(job: Job) -> bool:
+    if job.state is not State.CANCELLED or not job.error:
+        return False
+    return decode(job.error, type=Error).kind == "replaced"
 
 
 def _after(job: Job) -> list[str]:
