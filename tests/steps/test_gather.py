@@ -1,7 +1,12 @@
 """A job runs children, and goes on with their results."""
 
+import contextlib
+import os
+import signal
+
 from tests.rig import until
 from tests.steps.rig import listed, retry, script, waiting
+from workerd.store.queries.search import Search, failures
 
 
 def child(word, fails=False, **fields):
@@ -55,6 +60,37 @@ def test_a_cancel_reaches_children_and_theirs_and_a_retry_brings_them_back(daemo
     daemon.wait("deep", "waiting")
     daemon.cli("signal", "deep", "go", "7")
     assert daemon.wait(id)["result"] == [[[7]]]
+
+
+def test_a_retry_right_after_a_cancel_goes_on_with_the_children(flows):
+    site = flows.start(workers=2)
+    id = site.submit("family", {"jobs": [{"id": "slow", "task": "hold"}]})
+    waiting(site, id, "the children of its gather")
+    worker = site.wait("slow", "running")["pid"]
+    os.kill(worker, signal.SIGSTOP)  # so that the child's cancel takes its time
+    site.drop([{"task": f"workerd.{verb}", "args": {"job": id}} for verb in ("cancel", "retry")])
+    until(lambda: site.show(id)["attempts"] > 1 and site.show(id)["state"] != "running")
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(worker, signal.SIGKILL)
+    site.release()
+    assert site.wait(id)["state"] == "succeeded"
+
+
+def test_lists_and_counts_leave_out_the_records_of_gathers_and_verbs(flows):
+    site = flows.start(queues={"side": {}})
+    site.submit("family", {"jobs": [child("bad", fails=True)]}, id="elder", queue="side")
+    site.wait("elder")
+    site.run("workerd.put_schedule", {"name": "yearly", "task": "echo", "cron": "@yearly"})
+
+    def tasks(*filters):
+        return [job["task"] for job in site.json("jobs", *filters)]
+
+    assert tasks() == tasks("--queue", "side") == ["child", "family"]
+    assert tasks("--parent", "elder") == ["workerd.gather"]
+    assert tasks("--queue", "workerd.verbs") == ["workerd.put_schedule"]
+    assert {state: count for state, count in site.counts().items() if count} == {"failed": 2}
+    with site.reader() as reader:
+        assert {each.task for each in failures(reader, Search()).groups()} == {"child", "family"}
 
 
 def test_a_grandchild_that_waits_for_the_jobs_own_lock_is_failed(daemon):

@@ -32,11 +32,13 @@ from workerd.core.errors import CatalogError, quoted, unknown
 from workerd.core.ids import NAME
 from workerd.core.pools import Runner, discovers, pool_of, route_of, runner_of
 from workerd.core.request import MAX_KEY, Rejection, Request, decode
-from workerd.core.steps import GATHER_TASK
+from workerd.core.steps import GATHER_QUEUE, GATHER_TASK
 from workerd.core.validate import Validator
 from workerd.core.verbs import VERB_QUEUE, VERBS
 
-_RESERVED = frozenset({CALLBACK_TASK, CALLBACK_QUEUE, GATHER_TASK, VERB_QUEUE, *VERBS})
+_RESERVED = frozenset(
+    {CALLBACK_TASK, CALLBACK_QUEUE, GATHER_TASK, GATHER_QUEUE, VERB_QUEUE, *VERBS}
+)
 _PLACES = re.compile(rb"^(?:spool|state|store|user|host): .*", re.MULTILINE)
 _SHORTEST_LEASE = 6
 _SECTIONS = ("pools", "queues", "tasks", "schedules")

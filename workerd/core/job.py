@@ -131,7 +131,8 @@ class Wait(Struct, omit_defaults=True):
     count: int  # which use of that name it is
     since: float
     until: float | None = None
-    attempt: int = 0  # the last that came to it; 0 if it is yet to be opened
+    attempt: int = 0  # the last that came to it
+    is_open: bool = False  # a gather whose children have been set going, and not cancelled since
 
 
 class Notes(Struct, omit_defaults=True, gc=False):

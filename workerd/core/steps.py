@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 ROWS_A_READ = 2000
 GATHER_TASK = "workerd.gather"  # of the multi job that stands for one gather
+GATHER_QUEUE = "workerd.gathers"  # keeps those out of the counts of the app's queues
 _FIT_FOR_AN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 

@@ -7,8 +7,10 @@ child waits until all are there, and a further stage admits it.
 from collections import Counter
 
 from msgspec.json import decode, encode
+from msgspec.structs import replace
 
 from workerd.core.job import UNSUCCESSFUL, Chore, Error, Job, State, WaitsFor, noted
+from workerd.core.steps import GATHER_TASK
 from workerd.core.validate import Validator
 from workerd.store.db import rows
 from workerd.store.jobs import children, retry
@@ -57,7 +59,9 @@ def make_children(tx: Transaction, seqs: list[int]) -> list[int]:
         first = noted(parent).next_child or 0
         args = payloads.pop(parent.seq, parent.args or "null")
         try:
-            made, total = validator.children(parent, args, tx.now, first, allowance.jobs)
+            made, total = validator.children(
+                _as_model(tx, parent), args, tx.now, first, allowance.jobs
+            )
         except ValueError as error:  # the catalog has changed since
             fail_parent(tx, parent, Error("rejected", str(error)))
             continue
@@ -69,6 +73,14 @@ def make_children(tx: Transaction, seqs: list[int]) -> list[int]:
     _go_on(tx, [parent for parent in served if not parent.finished_at])
     left = {parent.seq for parent in parents} - {parent.seq for parent in served}
     return [seq for seq in seqs if seq in left] + undone
+
+
+def _as_model(tx: Transaction, parent: Job) -> Job:
+    """What children take after. Those of a gather get the queue of its workflow."""
+    if parent.task != GATHER_TASK or not parent.parent:
+        return parent
+    [workflow] = tx.load([parent.parent])
+    return replace(parent, queue=workflow.queue)
 
 
 def _note_made(tx: Transaction, parent: Job, made: list[Job], total: int) -> None:

@@ -12,7 +12,16 @@ from msgspec.structs import replace
 
 from workerd.core.attempt import ProgressReport, Ticket
 from workerd.core.job import ENDED, UNSUCCESSFUL, Job, Notes, StepKind, Wait, noted
-from workerd.core.steps import DONE, GATHER_TASK, PENDING, REFUSED, ROWS_A_READ, STALE, gather_id
+from workerd.core.steps import (
+    DONE,
+    GATHER_QUEUE,
+    GATHER_TASK,
+    PENDING,
+    REFUSED,
+    ROWS_A_READ,
+    STALE,
+    gather_id,
+)
 from workerd.core.validate import Validator
 from workerd.store.db import results
 from workerd.store.db.database import Row
@@ -117,8 +126,8 @@ class _Work:
         if wait is None:
             until = None if request.seconds is None else tx.now + request.seconds
             wait = Wait(request.kind, request.name, request.count, tx.now, until)
-        is_new_gather = wait.kind == "gather" and not wait.attempt
-        if is_new_gather and (refusal := _open_gather(tx, job, wait, request.data)):
+        must_open = wait.kind == "gather" and not wait.is_open
+        if must_open and (refusal := _open_gather(tx, job, wait, request.data)):
             return REFUSED, refusal
         notes.waits[_key_of(request)] = wait
         wait.attempt = request.attempt
@@ -156,6 +165,9 @@ def _ending_of(tx: Transaction, job: Job, wait: Wait) -> tuple[str, str] | None:
 def _open_gather(tx: Transaction, job: Job, wait: Wait, children: str) -> str | None:
     """Make the multi job that stands for it, or retry that. Returns why it cannot be made."""
     if gather := waits.gather_of(tx, job, wait):
+        wait.is_open = (
+            gather.state in ENDED
+        )  # else it is being cancelled, and is retried after that
         if gather.state in UNSUCCESSFUL:
             retry.reopen(tx, [gather])
             admit(tx, [gather])
@@ -171,5 +183,7 @@ def _open_gather(tx: Transaction, job: Job, wait: Wait, children: str) -> str | 
         Validator(tx.catalog).check_gather(gather, job)
     except ValueError as error:
         return str(error).removeprefix("args: ")
+    gather.queue = GATHER_QUEUE
     accept(tx, [gather])
+    wait.is_open = True
     return None

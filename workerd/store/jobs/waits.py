@@ -82,7 +82,7 @@ def cancel_gathers(tx: Transaction, ended: list[Job]) -> None:
             for wait in job.notes.waits.values():
                 if wait.kind == "gather":
                     ids.append(gather_id(job.id, wait.name, wait.count))
-                    wait.attempt = 0
+                    wait.is_open = False
                     tx.touch(job)
     if ids:
         cancel_jobs(tx, list(tx.by_id(ids).values()))

@@ -11,7 +11,8 @@ from workerd.core.errors import printable, storable
 from workerd.core.job import Job, State, WaitsFor, noted
 from workerd.core.parsing.values import show_duration, show_rate
 from workerd.core.record import Attempt, Record, raw, rfc3339
-from workerd.core.verbs import VERBS
+from workerd.core.steps import GATHER_QUEUE
+from workerd.core.verbs import VERB_QUEUE, VERBS
 from workerd.store import open_database
 from workerd.store.cluster import leases, shared_catalogs
 from workerd.store.db import results, rows
@@ -21,6 +22,9 @@ from workerd.store.queries import steps
 from workerd.store.queries.schedule_status import FIRST_PAGE, Choice, ScheduleStatus, list_schedules
 from workerd.store.queries.tenants import TenantCounts, TenantStatus
 
+# Their jobs are workerd's own bookkeeping, which would pass for work that was done or has failed.
+_UNLISTED_QUEUES = (VERB_QUEUE, GATHER_QUEUE)
+IS_LISTED = f"queue NOT IN {_UNLISTED_QUEUES}"
 _LOCK_HOLDER = "SELECT id FROM jobs WHERE lock_key = ? AND lock_turn = 0"
 _TENANT_IS_LIMITED = "SELECT 1 FROM tenant_rates WHERE queue = ? AND tenant = ? AND next_start > ?"
 _UNMET_NEEDS = "SELECT id FROM edges JOIN jobs ON seq = needs WHERE job = ? AND met = 0 LIMIT 10"
@@ -33,6 +37,11 @@ class Filter(Struct, kw_only=True):
     tenant: str | None = None
     parent: str | None = None  # an id
     since: float | None = None  # created at or after
+
+    @property
+    def takes_unlisted(self) -> bool:
+        """Whether it asks for jobs by name, and so also finds workerd's own."""
+        return bool(self.task or self.queue or self.parent)
 
 
 class QueueStatus(Struct):
@@ -81,16 +90,19 @@ class Reader:
         }
         terms = {term: value for term, value in terms.items() if value is not None}
         conditions = list(terms)
+        if not chosen.takes_unlisted:
+            conditions.append(IS_LISTED)
         if chosen.state:
             conditions.append(rows.state_term(chosen.state))
         return " AND ".join(["1 = 1", *conditions]), list(terms.values())
 
-    def _most(self, chosen: Filter) -> int:
+    def most(self, chosen: Filter) -> int:
         """An upper bound on the matches, so that a scan can stop at the last of them."""
         return sum(
             count
             for state, queue, count in self.db.rows("SELECT state, queue, jobs FROM counts")
             if chosen.state in (None, state) and chosen.queue in (None, queue)
+            if chosen.takes_unlisted or queue not in _UNLISTED_QUEUES
         )
 
     def page(self, chosen: Filter, limit: int, cursor: int = 0) -> tuple[list[Record], int]:
@@ -100,7 +112,7 @@ class Reader:
             jobs = rows.select(
                 self.db,
                 f"WHERE {where} AND seq < ? ORDER BY seq DESC LIMIT ?",
-                *(*parameters, cursor or 1 << 62, min(limit + 1, self._most(chosen))),
+                *(*parameters, cursor or 1 << 62, min(limit + 1, self.most(chosen))),
             )
             more = len(jobs) > limit > 0
             return self._records(jobs[:limit]), jobs[limit - 1].seq if more else 0
@@ -109,7 +121,7 @@ class Reader:
         where, parameters = self._where(chosen)
         with self.db.reading():
             if chosen == Filter(state=chosen.state, queue=chosen.queue):
-                return self._most(chosen)
+                return self.most(chosen)
             return int(self.db.rows(f"SELECT count(*) FROM jobs WHERE {where}", *parameters)[0][0])
 
     def ids(self, chosen: Filter, chunk: int = 1000) -> Iterator[list[str]]:
@@ -292,7 +304,7 @@ class Reader:
         counts: dict[str, dict[str, int]] = {name: {} for name in self.catalog.queues}
         del counts[CALLBACK_QUEUE]  # listed only once it has jobs
         for state, name, count in self.db.rows(
-            "SELECT state, queue, jobs FROM counts WHERE jobs > 0"
+            f"SELECT state, queue, jobs FROM counts WHERE jobs > 0 AND {IS_LISTED}"
         ):
             counts.setdefault(name, {})[state] = count
         controls = {

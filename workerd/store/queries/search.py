@@ -18,7 +18,7 @@ from workerd.core.job import Error, Job, State
 from workerd.core.record import Record, record_of, rfc3339
 from workerd.store.db import results, rows
 from workerd.store.db.database import Row
-from workerd.store.queries.reader import Filter, Reader
+from workerd.store.queries.reader import IS_LISTED, Filter, Reader
 from workerd.store.queries.text_search import TextSearch
 
 TIME_BUDGET = 0.04
@@ -150,9 +150,9 @@ class Scan:
 
     def _find(self, limit: int, with_texts: bool) -> list[Row]:
         deadline = time.monotonic() + TIME_BUDGET
-        most = self._reader.count(Filter(state=self._search.state, queue=self._search.queue))
         found: list[Row] = []
         with self._reader.db.reading():
+            most = self._reader.most(self._search)
             for reached, row in self._walk(most, limit, with_texts):
                 if row and (not with_texts or self._matches(row)):
                     if len(found) == limit:
@@ -250,7 +250,7 @@ def _plan(search: Search, text: TextSearch | None, few: bool) -> tuple[_Terms, _
     elif search.task:
         walk = _Terms("task = ?", [printable(search.task)])
     tests = {term: value for term, value in tests.items() if value is not None}
-    terms = ["1 = 1", *tests]
+    terms = ["1 = 1" if search.takes_unlisted else IS_LISTED, *tests]
     parameters = list(tests.values())
     if text:
         terms.append(f"({' OR '.join([_UNCLEAR, *(_HAS_CLUE for _ in text.clues)])})")
