@@ -20,8 +20,9 @@ from workerd.store.cluster.shared_catalogs import hosts_for
 from workerd.store.jobs.abandon import reason_for
 from workerd.store.jobs.transaction import Transaction
 from workerd.store.schedules import run_time
+from workerd.store.schedules.advancing import Round
 from workerd.store.schedules.run_time import Entry
-from workerd.store.schedules.ticking import Round, Schedules
+from workerd.store.schedules.ticking import Schedules
 
 _STEP = 1.0  # seconds by which a clock must jump to count as stepped
 _MOST_TICKED = 250  # of the catalog's schedules, for one transaction

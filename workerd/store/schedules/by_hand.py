@@ -8,8 +8,9 @@ from workerd.store import cursors
 from workerd.store.jobs.accept import accept
 from workerd.store.jobs.transaction import Transaction
 from workerd.store.schedules import run_time
+from workerd.store.schedules.advancing import pass_over_ticks
 from workerd.store.schedules.run_time import Entry
-from workerd.store.schedules.ticking import Schedules, pass_over_ticks
+from workerd.store.schedules.ticking import Schedules
 
 
 def _entry(tx: Transaction, name: str) -> Entry:

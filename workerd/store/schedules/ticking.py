@@ -4,7 +4,6 @@ import random
 from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
-from msgspec import Struct
 
 from workerd.core import ticks
 from workerd.core.catalog import Catalog
@@ -21,20 +20,20 @@ from workerd.store.jobs.abandon import reason_for
 from workerd.store.jobs.accept import accept
 from workerd.store.jobs.transaction import Transaction
 from workerd.store.schedules import run_time
+from workerd.store.schedules.advancing import (
+    CLOCK_NOISE,
+    Round,
+    advance,
+    count_skipped,
+    follow_timing,
+    reject,
+)
 from workerd.store.schedules.run_time import Entry
 
-_CLOCK_NOISE = 1  # a cursor further ahead of the store's time shows that its clock was set back
 _MOST_JOBS = 10_000  # once a transaction has made these, run-time schedules wait for the next
 _NEWEST_JOB = "SELECT created_at FROM jobs ORDER BY seq DESC LIMIT 1"
 
 HostsFor = Callable[[Database, Job], list[str]]  # the running hosts that could take a job
-
-
-class Round(Struct):
-    """What a transaction did to the catalog's schedules, to be believed once it has committed."""
-
-    next_ticks: dict[str, float] = {}
-    skipped: list[tuple[str, Skip, int]] = []
 
 
 class Schedules:
@@ -61,7 +60,7 @@ class Schedules:
         for name in run_time.give_way(tx.db, list(self.timetables)):
             message = "the catalog has taken the name of a schedule that was made at run time"
             tx.events.append(Event(WARNING, message, {"schedule": name}))
-        if boot and any(at > tx.now + _CLOCK_NOISE for (at,) in tx.db.rows(_NEWEST_JOB)):
+        if boot and any(at > tx.now + CLOCK_NOISE for (at,) in tx.db.rows(_NEWEST_JOB)):
             run_time.bring_forward(tx.db, tx.now)
         stored = cursors.load(tx.db)
         changed = {}
@@ -82,7 +81,7 @@ class Schedules:
                 if boot and isinstance(timetable, AtBoot) and not state.paused:
                     jobs = self._jobs(tx, entry, [round(tx.now, 3)], {}, Round())
                     booted += [(entry, job) for job in jobs]
-            ahead = state.cursor.at > tx.now + _CLOCK_NOISE
+            ahead = state.cursor.at > tx.now + CLOCK_NOISE
             next_ticks[name] = tx.now if ahead else entry.next_tick
         _store_jobs(tx, booted, Round())
         cursors.save(tx.db, changed)
@@ -125,9 +124,9 @@ class Schedules:
                 continue
             ticked.append(entry)
             step = 0 if entry.definition else clock_step  # they may be read long after the step
-            due = _advance(tx, entry, watching_since, step, unended, round_)
+            due = advance(tx, entry, watching_since, step, unended, round_)
             if entry.name in refused:
-                _reject(tx, entry, len(due), reason_for("its job", refused[entry.name]), round_)
+                reject(tx, entry, len(due), reason_for("its job", refused[entry.name]), round_)
             else:
                 made += [(entry, job) for job in self._jobs(tx, entry, due, unended, round_)]
         _store_jobs(tx, made, round_)
@@ -177,7 +176,7 @@ class Schedules:
                 id = ticks.job_id(entry.name, tick, entry.state.cursor)
                 jobs.append(self.job(tx, entry, id, tick, entry.schedule.jitter))
         except UsageError as error:
-            _reject(tx, entry, len(due), str(error), round_)
+            reject(tx, entry, len(due), str(error), round_)
             return []
         if jobs and entry.definition and entry.schedule.each_host and tx.db.shared:
             return self._for_each_host(tx, entry, jobs, unended, round_)
@@ -198,7 +197,7 @@ class Schedules:
         copies = []
         for host in set(self._hosts_for(tx.db, jobs[0])):
             if host in state.newest_on and entry.schedule.overlap == "skip":
-                _count_skipped(tx, entry, Skip.OVERLAP, len(jobs), round_)
+                count_skipped(tx, entry, Skip.OVERLAP, len(jobs), round_)
                 continue
             for job in jobs:
                 copy = msgspec.structs.replace(job, notes=msgspec.structs.replace(noted(job)))
@@ -223,56 +222,6 @@ def timetable_of(catalog: Catalog, name: str) -> Timetable:
     return ticks.timetable_of(schedule, ticks.zone_of(schedule, catalog))
 
 
-def follow_timing(tx: Transaction, entry: Entry, timing: str) -> bool:
-    """A changed schedule, like a new one, has missed nothing. Returns whether it has changed."""
-    state = entry.state
-    if state.timing == timing:
-        return False
-    state.cursor = ticks.start_at(entry.timetable, tx.now, state.cursor)
-    state.timing = timing
-    state.first_seen = state.first_seen or tx.now
-    state.host_id = tx.host_id
-    return True
-
-
-def pass_over_ticks(tx: Transaction, entry: Entry) -> None:
-    """Move a paused schedule's cursor up to now."""
-    _advance(tx, entry, 0, 0, {}, Round())
-
-
-def _advance(
-    tx: Transaction,
-    entry: Entry,
-    watching_since: float,
-    clock_step: float,
-    unended: dict[int, Unended],
-    round_: Round,
-) -> list[float]:
-    """Move the cursor up to now. Returns the ticks that are to become jobs."""
-    state = entry.state
-    cursor = state.cursor
-    if not clock_step and cursor.at > tx.now + _CLOCK_NOISE:
-        clock_step = tx.now - cursor.at
-    if clock_step:
-        cursor, jumped = ticks.after_clock_step(entry.timetable, cursor, tx.now, clock_step)
-        _count_skipped(tx, entry, Skip.MISSED, jumped, round_)
-    decision = ticks.decide(
-        entry.schedule,
-        entry.timetable,
-        cursor,
-        tx.now,
-        watching_since=watching_since,
-        paused=state.paused,
-        busy=state.newest_job in unended,
-    )
-    if decision.cursor != state.cursor:
-        state.cursor = decision.cursor
-        state.host_id = tx.host_id or state.host_id
-    for reason, count in decision.skipped.items():
-        _count_skipped(tx, entry, reason, count, round_)
-    return decision.run
-
-
 def _pin(job: Job, host: str) -> None:
     job.id = f"{job.id}@{host}"
     noted(job).only_on = host
@@ -282,27 +231,8 @@ def _store_jobs(tx: Transaction, made: list[tuple[Entry, Job]], round_: Round) -
     refused = accept(tx, [job for _, job in made])
     for index, (entry, job) in enumerate(made):
         if index in refused:
-            _reject(tx, entry, 1, refused[index], round_)
+            reject(tx, entry, 1, refused[index], round_)
         elif job.seq and entry.definition and noted(job).only_on:
             entry.state.newest_on[noted(job).only_on] = job.seq
         elif job.seq:
             entry.state.newest_job = job.seq
-
-
-def _reject(tx: Transaction, entry: Entry, count: int, reason: str, round_: Round) -> None:
-    _count_skipped(tx, entry, Skip.REJECTED, count, round_)
-    tx.events.append(Event(WARNING, "tick rejected", {"schedule": entry.name, "error": reason}))
-    tx.rejections.append((f"the schedule {entry.name}", reason))
-
-
-def _count_skipped(tx: Transaction, entry: Entry, reason: Skip, count: int, round_: Round) -> None:
-    if not count:
-        return
-    skipped = entry.state.skipped
-    skipped[reason.value] = skipped.get(reason.value, 0) + count
-    if not entry.definition:
-        round_.skipped.append((entry.name, reason, count))
-    if reason is Skip.MISSED:  # the others can come every second for days
-        tx.events.append(Event(WARNING, "ticks missed", {"schedule": entry.name, "ticks": count}))
-        tx.missed_ticks.append((entry.name, count))
-        entry.state.last_missed = tx.now

@@ -18,8 +18,9 @@ from workerd.store.cursors import ScheduleState
 from workerd.store.jobs.privacy import may_change
 from workerd.store.jobs.transaction import Transaction
 from workerd.store.schedules import run_time
+from workerd.store.schedules.advancing import follow_timing
 from workerd.store.schedules.run_time import Definition, Entry
-from workerd.store.schedules.ticking import Schedules, follow_timing
+from workerd.store.schedules.ticking import Schedules
 from workerd.store.verbs.arguments import read
 
 # Both bound the work of a transaction that ticks many.
