@@ -145,12 +145,10 @@ def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: f
         task = replace(task, on_crash="fail")
     succeeded = outcome.ending is Ending.SUCCEEDED
     state, wait = verdict(task, Notes() if succeeded else noted(job), outcome, _random)
-    job_error = error = encode(outcome.error).decode() if outcome.error else None
-    if state in (State.QUEUED, State.SCHEDULED):
-        if job.notes and job.notes.replaced:  # just as it started
-            state, job_error = State.CANCELLED, job.error
-        elif job.seq in host.cancelling:
-            state = State.CANCELLED
+    would_go_on = state in (State.QUEUED, State.SCHEDULED)
+    is_outdated = would_go_on and job.notes and job.notes.replaced  # just as it started
+    if is_outdated or (would_go_on and job.seq in host.cancelling):
+        state = State.CANCELLED
     host.let_go(job.queue, job.seq)
     job.attempts, job.pid = outcome.ticket.attempts + 1, outcome.pid
     job.started_at, ended = outcome.started + offset, outcome.ended + offset
@@ -160,7 +158,9 @@ def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: f
         noted(job).result_omitted = outcome.result_omitted
     if outcome.next_args:  # apart from `args`, which a repeat of the job is compared with
         tx.db.update("jobs", ("seq", "next_args"), [(job.seq, outcome.next_args)])
-    job.error = job_error
+    error = encode(outcome.error).decode() if outcome.error else None
+    if not is_outdated:  # whose error names its replacement
+        job.error = error
     if outcome.waits and state is State.QUEUED:
         waits.suspend(tx, job)
     elif state is State.QUEUED or state is State.SCHEDULED:
