@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tests.rig import ENDED, until
 from tests.system.languages import PHP_FILE
+from workerd.core.verbs import VERBS
 
 _LONGEST_COMMIT = 10  # seconds, on a machine that is busy with much else
 _LONGEST_START = 2  # the same, from a worker's look at the clock to the task's first line
@@ -93,6 +94,8 @@ def audit(site, sent, kills):
             faults["lost"].append(name)
         elif jobs[name]["state"] == "succeeded" and task != "builtin" and not has_ended:
             faults["succeeded without running"].append(name)
+        elif "unwanted" in jobs[name] and runs[name]:
+            faults["ran after its cancel"].append(name)
         if task == "once" and len(runs[name]) > 1:
             faults["on_crash: fail started twice"].append(name)
     states = Counter(job["state"] for job in jobs.values())
@@ -115,14 +118,17 @@ def _stored(site, kills, faults):
     for task, text, state, error in rows(site, "SELECT task, args, state, error FROM jobs"):
         args = json.loads(text or "null")
         name = isinstance(args, dict) and args.get("data" if task == "builtin" else "name")
-        if not name:
+        if not name or task in VERBS:
             continue
         if name in jobs:
             faults["accepted twice"].append(name)
         jobs[name] = {**args, "task": task, "state": state}
         was_killed = kills and error and json.loads(error)["kind"] in ("crash", "interrupted")
         was_late = state == "expired" and "start_by" in args
-        if not (state == "succeeded" or was_killed or was_late):
+        if "unwanted" in args:
+            if state != "cancelled":
+                faults["neither cancelled nor replaced"].append((name, state))
+        elif not (state == "succeeded" or was_killed or was_late):
             faults["failed for no reason"].append((name, state, error))
     return jobs
 

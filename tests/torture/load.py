@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 
-from tests.torture import ledger, workflows
+from tests.torture import ledger, verbs, workflows
 from tests.torture.receiver import Receiver
 from tests.web.rig import Api
 
@@ -45,6 +45,7 @@ class Load:
         self._names = itertools.count()
         self._over = threading.Event()
         self._workflows = workflows.Workflows(site)
+        self._verbs = verbs.Verbs(site, self.job)
         senders = (self._drop, self._post, self._signal)
         self._senders = [threading.Thread(target=each) for each in senders]
         self.configure(schedules={"beat": {"task": "tick", "every": "1s"}})
@@ -77,6 +78,7 @@ class Load:
         self.configure()
         site.ask("reload")
         self._workflows.finish()
+        self._verbs.finish()
         ledger.drain(site, 1800)  # a busy machine falls behind in a long trial
         figures = ledger.audit(site, self.sent, kills) | self._workflows.audit()
         assert not self._awaited - self.receiver.ids
@@ -117,6 +119,10 @@ class Load:
             self._fan_out: 6,
             self._with_checkpoints: 6,
             self._workflow: 6,
+            self._verbs.cancel: 2,
+            self._verbs.cancel_and_retry: 2,
+            self._verbs.replace_by_id: 2,
+            self._verbs.replace_by_key: 2,
             self._with_callback_and_reply: 6,
             self._with_a_child_process: 4,
             self._async: 6,

@@ -14,12 +14,14 @@ from tests.rig import ENDED, until
 from tests.torture import gauges, ledger
 from tests.torture.mixed_jobs import ANY, Jobs, Repeated
 from tests.torture.receiver import Receiver
+from tests.torture.verbs import verb
 from tests.web.rig import Api
+from workerd.store.queries.reader import IS_LISTED
 
 MOST_MEGABYTES = 300
 LONGEST_WAIT = 1.0
 _MOST_QUEUED = 5000  # beyond which the load waits
-_OWN = ("repeat", "shout", "count_results", "save", "submit_more", "alert")
+_OWN = ("repeat", "shout", "count_results", "save", "submit_more", "flow", "alert")
 _TASKS = {
     **{name: {"call": f"mixed_tasks:{name}"} for name in _OWN},
     "probe": {"call": "mixed_tasks:probe", "queue": "probe", "pool": "probe"},
@@ -48,7 +50,18 @@ _FILTERS = [
     {"state": "waiting"},
     {"state": "scheduled"},
 ]
-_TABLES_OF_JOBS = ("jobs", "payloads", "attempts", "edges", "line", "replies", "chores", "results")
+_TABLES_OF_JOBS = (
+    "jobs",
+    "payloads",
+    "attempts",
+    "edges",
+    "line",
+    "replies",
+    "chores",
+    "results",
+    "steps",
+    "signals",
+)
 
 
 class Trial:
@@ -160,13 +173,16 @@ class Trial:
         site = self._site
         self._configure({}, retention=3600)
         site.ask("reload")
+        until(lambda: not ledger.files_wait(site), 600, "every file to be stored")
+        site.drop([verb("delete_schedule", None, name=name) for name in self._jobs.schedules])
         for queue in self._paused:
             site.ask("pause", queue=queue, paused=False)
         ledger.drain(site, 600)
         until(lambda: not ledger.rows(site, "SELECT 1 FROM chores UNION SELECT 1 FROM replies"))
         ledger.drain(site, 600)  # the last chores may have made callbacks
         states = Counter(self._check(*each) for each in self._jobs.expected.items())
-        stored = Counter(dict(ledger.rows(site, "SELECT state, count(*) FROM jobs GROUP BY state")))
+        by_state = f"SELECT state, count(*) FROM jobs WHERE {IS_LISTED} GROUP BY state"
+        stored = Counter(dict(ledger.rows(site, by_state)))
         assert stored == Counter(site.counts())
         assert site.get("/healthz") == (200, "ok\n")
         return states

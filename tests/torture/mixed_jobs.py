@@ -4,6 +4,8 @@ import itertools
 import time
 from typing import Any, NamedTuple
 
+from tests.torture.verbs import verb
+
 ANY = object()
 TEXTS = ["plain", "é", "漢字", "😀", "\0", '"\\\n', "\u2028\u202e", "'; -- %s {0}", "\ufffe"]
 ODD_VALUES = [None, "", [], {}, {"": {"": None}}, 2**63, -(10**40), 1.7e308, 5e-324, *TEXTS]
@@ -36,6 +38,7 @@ class Jobs:
         self._numbers = itertools.count()
         self.expected = {}  # by id
         self.with_callback = set()
+        self.schedules = set()  # the names of those that may have been put
         self.weights = {
             self.odd_value: 12,
             self.large_argument: 2,
@@ -60,6 +63,9 @@ class Jobs:
             self.async_burst: 3,
             self.submitting: 2,
             self.in_a_passing_place: 5,
+            self.workflow: 5,
+            self.replaced: 3,
+            self.schedule: 2,
         }
 
     def next_file(self):
@@ -254,6 +260,29 @@ class Jobs:
 
     def submitting(self):
         return [self._job("submit_more", 3), self._job("count_up", 5, Expected(5))]
+
+    def workflow(self):
+        text, children = self._text(15 * _MB), self._size(5000)
+        value = self._random.choice(ODD_VALUES)
+        result = [len(text.text) * text.times, sum(range(children)), value]
+        expected = Expected(result, ("dependency",))  # a child may be cancelled
+        lock = self._random.choice([None, self._key()])
+        job = self._job("flow", [*text, children], expected, lock=lock, queue="default")
+        return [job, verb("signal", None, job=job["id"], name="go", value=value)]
+
+    def replaced(self):
+        fields = {"unique": self._id(), "replace": True, "delay": 0.3}
+        crowd = [{"task": "echo", "args": each, **fields} for each in range(self._size(2000))]
+        last = self._job("echo", "last", Expected("last"), replace=True)
+        outdated = {"id": last["id"], "task": "boom", "delay": "1d"}
+        return [*crowd, self._job("echo", "newest", Expected("newest"), **fields), outdated, last]
+
+    def schedule(self):
+        name = f"made-{self._random.randrange(3)}"
+        self.schedules.add(name)
+        keys = {"task": "echo", "every": "1s", "queue": "side", "tenant": self._key()}
+        put = verb("put_schedule", None, name=name, **keys)
+        return self._random.choice([[put], [put, verb("delete_schedule", None, name=name)]])
 
     def in_a_passing_place(self):
         """Reloads remove and add this task, its pool, and this queue."""

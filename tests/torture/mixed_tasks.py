@@ -38,5 +38,13 @@ def submit_more(count):
         job.submit("echo", number, after=job.id)
 
 
+def flow(text, times, children):
+    job = workerd.current_job()
+    size = len(job.step("repeat", repeat, text, times))
+    job.sleep("nap", 0.05)
+    results = job.gather("children", [{"task": "echo", "args": n} for n in range(children)])
+    return [size, sum(results), job.wait_for("go", timeout=60)]
+
+
 def alert(record):
     return record["id"]

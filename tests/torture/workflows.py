@@ -6,9 +6,11 @@ from collections import deque
 
 from tests.rig import until
 from tests.torture import ledger
+from tests.torture.verbs import verb
 from workerd.core.errors import JobEnded, WorkerdError
 
-SIGNALS = 3  # that each waits for
+SIGNALS = 4  # that each waits for
+_ASKED = 2  # of those, the first go through the control socket, and the others through the spool
 TASKS = {
     "flow": {"call": "ledgered:flow"},
     "shared_flow": {"call": "ledgered:shared_flow", "concurrency": 20},
@@ -31,7 +33,7 @@ class Workflows:
     def start(self, job):
         id = job["args"]["name"]
         self._site.drop({**job, "id": id, "args": {"name": id, "signals": SIGNALS}})
-        self._unsent.extend((id, number) for number in range(SIGNALS) for _ in range(2))
+        self._unsent.extend((id, number) for number in range(_ASKED) for _ in range(2))
 
     def send_signals(self):
         """Each goes twice, and again if it gets no answer. Returns whether none is left."""
@@ -43,7 +45,15 @@ class Workflows:
                         "signal", id=id, name="go", value=str(number), signal_id=f"s{number}"
                     )
                 self._unsent.popleft()
+                if number == _ASKED - 1 and (id, number) not in self._unsent:
+                    self._drop_signals(id)
         return not self._unsent
+
+    def _drop_signals(self, id):
+        """One goes twice under its verb's id. The other has no id, so only its file guards it."""
+        twice = verb("signal", f"signal-{id}", job=id, name="go", value=_ASKED)
+        once = verb("signal", None, job=id, name="go", value=_ASKED + 1)
+        self._site.drop([twice, twice, once])
 
     def finish(self):
         until(self.send_signals, 1800, "every signal to be taken")
