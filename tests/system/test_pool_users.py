@@ -167,6 +167,16 @@ def test_roots_pool_gets_no_variable_that_leads_to_the_apps_code(site):
     assert site.cli("try", "look").stdout.strip() == "[]"
 
 
+def test_job_cannot_replace_another_pools_job_through_a_child(running):
+    other = running.wait(running.submit("as_shop", "", delay="1h", unique="k"), "scheduled")["id"]
+    by_id = {"task": "as_mail", "args": "", "id": other, "replace": True}
+    by_key = {"task": "as_shop", "args": "", "unique": "k", "replace": True}
+    for child in (by_id, by_key):
+        job = running.run("as_mail", f"workerd.current_job().gather('g', [{child}])")
+        assert running.show(other)["state"] == "scheduled"
+        assert "cannot gather a child that has `after` or `replace`" in job["error"]["message"]
+
+
 def test_timeout_and_cancel_end_another_users_processes(running):
     assert running.run("slow")["error"]["kind"] == "timeout"
     id, pids = start_sleeping(running)

@@ -55,6 +55,16 @@ def test_repeated_id_runs_once_and_a_different_job_cannot_take_it(api):
     assert "belongs to a different job" in problem(other, 422) and "once" not in other.text
 
 
+def test_token_that_waits_for_anothers_job_is_not_told_its_error(api):
+    def cause_for_follower(token):
+        failed = api.post("/jobs?wait=30s", {"task": "boom", "args": "card 4242"}, token=token)
+        follower = {"task": "echo", "after": failed.json["id"]}
+        return api.post("/jobs?wait=30s", follower, token=SUBMIT_TOKEN).json["error"]["message"]
+
+    assert cause_for_follower(TOKEN).endswith("which ended as failed")
+    assert cause_for_follower(SUBMIT_TOKEN).endswith("ValueError: card 4242")
+
+
 def test_wait_gives_the_record_of_a_failure_too_with_values_unchanged(api):
     value = {"big": 2**63 - 1, "nul": "\0", "text": "Zoë"}
     assert api.post("/jobs?wait=30s", {"task": "echo", "args": [value]}).json["result"] == value

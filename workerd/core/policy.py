@@ -23,9 +23,15 @@ def enforce(task: Task, job: Job, trusted: bool) -> None:
 
 
 def check_gathered(catalog: Catalog, owner: Job, child: Job) -> None:
-    """`after` would hand the result of any job to a pool that is to see only its own."""
+    """A child has its parent's submitter, who may have more rights than the parent's pool.
+
+    `after` would hand that pool the result of any job, and `replace` would let it cancel one.
+    """
     task = catalog.tasks.get(owner.task)
     if not task or task.builtin == "multi":
         return
-    if child.notes and child.notes.after and catalog.pools.get(task.pool, catalog.pool).user:
-        raise ValueError("a job in a pool with a `user` cannot gather a child that has `after`")
+    names_another = child.notes and (child.notes.after or child.notes.revision)
+    if names_another and catalog.pools.get(task.pool, catalog.pool).user:
+        raise ValueError(
+            "a job in a pool with a `user` cannot gather a child that has `after` or `replace`"
+        )

@@ -22,7 +22,7 @@ from workerd.core.job import (
 from workerd.core.moves import Move
 from workerd.core.steps import GATHER_TASK
 from workerd.store.db import results
-from workerd.store.jobs.privacy import may_read
+from workerd.store.jobs.privacy import may_quote, may_read
 from workerd.store.jobs.transaction import Transaction
 
 _NEEDS = f"SELECT id, seq, state, {results.SIZE} FROM jobs WHERE id IN ?"
@@ -142,7 +142,7 @@ def _share_state_alone(tx: Transaction, job: Job, state: State) -> None:
 
 def _cause_of(tx: Transaction, job: Job, need: Job) -> str:
     cause = f"it waited for job {need.id}, which ended as {need.state}"
-    if not need.error or not may_read(tx, job, need):
+    if not need.error or not may_quote(tx, job, need):
         return cause
     error = decode(need.error, type=Error)
     return error.message if error.kind == "dependency" else f"{cause}: {error.message[:500]}"

@@ -16,6 +16,12 @@ def may_read(tx: Transaction, reader: Job, job: Job) -> bool:
     return tx.catalog.share_replies or reader.dropped_by in (None, job.dropped_by)
 
 
+def may_quote(tx: Transaction, follower: Job, job: Job) -> bool:
+    """Whether `follower` may repeat the error of `job`, of which it needs to know only the id."""
+    same_sender = follower.sender in (None, job.sender)
+    return may_read(tx, follower, job) and (tx.catalog.share_replies or same_sender)
+
+
 def is_an_operators(job: Job) -> bool:
     """Whether it came from root, the daemon's own user or role, or a token with every right."""
     return job.dropped_by is None and job.sender is None
