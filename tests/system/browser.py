@@ -1,4 +1,8 @@
-"""Drive the dashboard as an operator would, in a browser whose clock the test moves."""
+"""Drive the dashboard as an operator would, in a browser whose clock the test moves.
+
+A page updates only when a test makes it. So `expect` waits only for what the page has already
+asked for, and whatever the daemon has yet to do needs `wait_for`.
+"""
 
 import shutil
 from contextlib import contextmanager
@@ -9,17 +13,17 @@ from playwright.sync_api import expect, sync_playwright
 from tests.rig import until
 from tests.web.rig import TOKEN
 
-CLOCK = Path(__file__).with_name("clock.js").read_text()
+PRELUDE = Path(__file__).with_name("prelude.js").read_text()
 IS_SETTLED = "document.getElementById('app').dataset.shows === location.hash"
-# After the next frame: whatever is cut off or out of reach sideways, and text that is squeezed.
-MISFITS = """new Promise(requestAnimationFrame).then(() => {
+# Whatever is cut off or out of reach sideways, and text that is squeezed.
+MISFITS = """(() => {
   const all = (selector) => [...document.querySelectorAll(selector)];
   const boxes = all("html, .card, .table, .tabs, td.number, td.buttons");
   return [
     ...boxes.filter((each) => each.scrollWidth > each.clientWidth + 1),
     ...all("td.prose").filter((each) => each.clientWidth < 150),
   ].map((each) => `${each.tagName}.${each.className}: ${each.textContent.slice(0, 40)}`);
-})"""
+})()"""
 _OFFLINE = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
@@ -40,7 +44,7 @@ class Dashboard:
     def __init__(self, browser, url, **options):
         self.url, self.faults, self.posts = url, [], []
         self.page = page = browser.new_context(**options).new_page()
-        page.add_init_script(CLOCK)
+        page.add_init_script(PRELUDE)
         page.on("pageerror", lambda error: self.faults.append(error))
         page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
         page.on("console", lambda line: "Policy" in line.text and self.faults.append(line.text))
@@ -87,6 +91,16 @@ class Dashboard:
         self.page.evaluate("(address) => { location.hash = address }", f"#/{address}")
         return self.settle()
 
+    def resize(self, width):
+        self.page.set_viewport_size({"width": width, "height": 740})
+        until(lambda: self.page.evaluate("knownWidth") == width, what="the page to be resized")
+        return self
+
+    def search(self, field, text):
+        self.page.get_by_label(field, exact=True).fill(text)
+        self.page.keyboard.press("Enter")
+        return self.settle()
+
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 
@@ -105,12 +119,15 @@ class Dashboard:
 
     @property
     def question(self):
-        return self.page.get_by_role("dialog")
+        """Not by its role, which it loses a frame before its answer is acted on."""
+        return self.page.locator("dialog")
 
     def click(self, locator):
         """As a gesture of its own, at a time when no update is due."""
         self.update().advance(500)
         locator.click()
+        self.page.mouse.move(0, 0)  # or it would hold whichever list comes under it
+        self.settle()
 
     def press(self, name):
         self.click(self.button(name))
@@ -118,23 +135,27 @@ class Dashboard:
     def answer(self, name):
         self.click(self.question.get_by_role("button", name=name))
         expect(self.question).to_have_count(0)
-        self.page.mouse.move(0, 0)
         self.settle()
 
     def point_at(self, locator):
         locator.hover()
         box = locator.bounding_box()
-        return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        return [box["x"] + box["width"] / 2, box["y"] + box["height"] / 2]
+
+    def is_at(self, spot, locator):
+        return locator.evaluate("(it, at) => it.contains(document.elementFromPoint(...at))", spot)
 
     @contextmanager
     def holding(self, pattern):
         """Such requests hang until the block ends. Gives the list of them."""
         held = []
-        self.page.route(pattern, lambda route: held.append(route))
+        is_over = False
+        # The route stays, since a request that came while it was being removed could be lost.
+        self.page.route(pattern, lambda route: route.continue_() if is_over else held.append(route))
         yield held
+        is_over = True
         for route in held:
             route.continue_()
-        self.page.unroute(pattern)
 
     def wait_until(self, condition):
         """The page's events are taken in only while it is being asked something."""

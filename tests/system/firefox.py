@@ -70,9 +70,10 @@ class Firefox:
         assert answer["type"] == "success", answer
         return json.loads(answer["result"]["value"])
 
-    def resize(self, width, height):
-        size = {"width": width, "height": height}
+    def resize(self, width):
+        size = {"width": width, "height": 900}
         self.ask("browsingContext.setViewport", context=self.tab, viewport=size)
+        until(lambda: self.evaluate("knownWidth") == width, what="the page to be resized")
 
     def type(self, text):
         keys = text.replace("\n", "\ue007")

@@ -14,7 +14,9 @@ from tests.system.browser import MISFITS, Dashboard, chromium
 from tests.system.postgres import PostgresServer
 from tests.system.proxy import Proxy
 from tests.system.shop import HTML, SETTINGS, TASKS, api_of, crowd, reject
-from tests.web.rig import READ_TOKEN, SUBMIT_TOKEN, TOKEN, Api, answer_on
+from tests.web.rig import READ_TOKEN, SUBMIT_TOKEN, TOKEN, Api
+
+EVERY_DAY = {"task": "echo", "every": "1d"}
 
 
 @pytest.fixture(scope="module")
@@ -62,9 +64,7 @@ def test_operator_finds_a_failed_job_with_html_reads_its_traceback_and_retries_i
     expect(page.get_by_role("alert")).to_contain_text("not in the daemon's token file")
     dash.sign_in().click(dash.link("Jobs"))
     dash.click(page.get_by_role("link", name="Failed"))
-    page.get_by_label("Text", exact=True).fill("<img src")
-    page.keyboard.press("Enter")
-    expect(dash.rows).to_have_count(1)
+    assert dash.search("Text", "<img src").rows.count() == 1
     dash.click(dash.link("order-1"))
     expect(dash.region("Arguments")).to_contain_text(f'"name": "{HTML}", "order": {2**63 - 1}')
     expect(dash.region("Traceback")).to_contain_text('shop.py", line 7, in greet')
@@ -81,11 +81,11 @@ def test_keyboard_alone_follows_a_running_job_and_cancels_it(site, dash):
     code = (
         "print('first', flush=True); workerd.current_job().progress(1, 4)\n"
         "while not os.path.exists('gate'): time.sleep(0.01)\n"
-        "print('second', flush=True); time.sleep(100)"
+        "print('second', flush=True); time.sleep(600)"
     )
     site.wait(site.submit("evaluate", code, id="long"), "running")
     keyboard.type(f"{TOKEN}\n")
-    expect(dash.link("long")).to_be_visible()
+    dash.wait_for(dash.link("long"))
     keyboard.type("/long\n")
     expect(dash.button("Cancel job")).to_be_visible()
     dash.wait_for(dash.text("1 of 4"))
@@ -109,10 +109,11 @@ def test_a_bulk_action_follows_text_that_was_only_typed_over_a_slow_link(api, op
             ("state=failed", "Retry all", "Retry 1 failed job with"),
         ):
             dash.visit(f"jobs?{filter}").page.get_by_label("Text", exact=True).fill("ann")
-            with dash.holding(re.compile(r"/jobs\?")):  # the list has yet to follow
+            with dash.holding(re.compile(r"/jobs\?")) as held:  # the list has yet to follow
                 dash.advance(500)
                 dash.button(button).click()
                 expect(dash.question).to_contain_text(f"{question} the text “ann”?")
+                dash.wait_until(lambda: held)
             dash.answer(button)
         expect(dash.text("Retried 1 job.")).to_be_visible()
     assert api.site.counts()["cancelled"] == 3
@@ -195,7 +196,7 @@ def test_rows_keep_their_places_under_the_pointer_and_a_swapped_button_does_noth
     spot = dash.point_at(button)
     for name in ("ann", "bo"):
         latest = site.run("greet", [f"{name}@example.org", 1])["id"]
-    assert dash.update().point_at(button) == spot and dash.rows.count() == 1
+    assert dash.update().is_at(spot, button) and dash.rows.count() == 1
     dash.page.mouse.move(0, 0)
     expect(dash.update().rows.first).to_contain_text("ValueError: cannot greet …")
     dash.page.mouse.click(*dash.point_at(dash.button(f"Retry all like {latest}")))
@@ -211,25 +212,26 @@ def test_rows_keep_their_places_under_the_pointer_and_a_swapped_button_does_noth
     spot = dash.point_at(button)
     reject(site, "new.json")
     (site.rejected / "old.json").unlink()
-    assert dash.update().point_at(button) == spot
+    assert dash.update().is_at(spot, button)
     expect(button).to_be_disabled()
 
 
-def test_a_busy_tenant_is_named_as_text_and_its_jobs_are_found_and_cancelled(api, dash):
-    site, page, odd = api.site, dash.page, f" {HTML}&state=failed{'x' * 100}"
-    site.configure(queues={"mail": {"per_tenant": {"slots": 3, "rate": "5/s"}}}).ask("reload")
-    site.ask("pause", queue="mail", paused=True)
+def test_a_busy_tenant_is_named_as_text_and_its_jobs_are_found_and_cancelled(
+    unstarted, open_dashboard
+):
+    odd = f" {HTML}&state=failed{'x' * 100}"
+    api = unstarted.start(queues={"mail": {"per_tenant": {"slots": 3, "rate": "5/s"}}})
+    api.site.ask("pause", queue="mail", paused=True)
     api.post("/jobs", [{"task": "echo", "queue": "mail", "tenant": t} for t in (odd, odd, 7)])
-    dash.sign_in().visit("queues")
+    dash = open_dashboard(api.url).sign_in().visit("queues")
+    page = dash.page
     expect(dash.text("3 slots and 5/s for each")).to_be_visible()
     dash.click(dash.link(odd.strip()))
     expect(dash.link("echo")).to_have_count(2)
     dash.press("Cancel all"), dash.answer("Cancel all")
     expect(dash.text("Cancelled 2 jobs.")).to_be_visible()
     dash.click(page.locator("a.chip"))
-    page.get_by_label("Tenant").fill("7")
-    page.keyboard.press("Enter")
-    dash.click(dash.link("echo"))
+    dash.search("Tenant", "7").click(dash.link("echo"))
     expect(page.locator(".facts").get_by_role("link", name="7", exact=True)).to_be_visible()
 
 
@@ -258,9 +260,7 @@ def test_a_task_shows_its_figures_and_its_form_submits_the_arguments_as_typed(si
     )
     assert site.wait("typed")["result"] == {"b": 1.0, "2": "é/", "1": 2**53 + 1}
     copied = dash.visit("jobs?task=echo").rows.locator("code").inner_text()
-    page.get_by_label("Text", exact=True).fill(copied)
-    page.keyboard.press("Enter")
-    assert "text=" in page.url and dash.settle().rows.count() == 1
+    assert dash.visit("jobs").search("Text", copied).rows.count() == 1
 
 
 # Old figures
@@ -277,15 +277,13 @@ def expect_old(dash, cause):
 
 
 def expect_live(dash):
-    until(lambda: not dash.update().page.locator(".trouble").count())
-    expect(dash.page.locator("aside .badge")).to_have_text("ready")
-    assert dash.page.locator("main button:disabled, .old").count() == 0
+    dash.wait_for(dash.page.locator("aside .badge", has_text="ready"))
+    assert dash.page.locator("main button:disabled, .old, .trouble").count() == 0
 
 
 def test_a_request_that_hangs_brings_a_warning_within_seconds_and_new_tries(api, dash):
     line_up(api, range(50))
-    dash.page.set_viewport_size({"width": 360, "height": 740})
-    dash.sign_in().visit("jobs?queue=mail").page.evaluate("scrollTo(0, 3000)")
+    dash.resize(360).sign_in().visit("jobs?queue=mail").page.evaluate("scrollTo(0, 3000)")
     with dash.holding(re.compile(r"/jobs\?")) as held:
         dash.advance(2000)
         dash.wait_until(lambda: held)
@@ -308,9 +306,7 @@ def test_an_outage_keeps_no_list_under_another_filter_and_a_removed_token_says_s
     dash.sign_in().visit("jobs?queue=mail")
     api.site.stop()
     expect_old(dash.update(), "cannot be reached")
-    page.get_by_label("Text", exact=True).fill("ann")
-    page.keyboard.press("Enter")
-    expect(dash.text("Not loaded")).to_be_visible()
+    expect(dash.search("Text", "ann").text("Not loaded")).to_be_visible()
     api.site.start()
     expect_live(dash)
     expect(page.get_by_label("Text", exact=True)).to_have_value("ann")
@@ -319,6 +315,7 @@ def test_an_outage_keeps_no_list_under_another_filter_and_a_removed_token_says_s
     expect(dash.question).to_contain_text("Cancel 1")
     api.token_file.write_text(READ_TOKEN)
     api.site.ask("reload")
+    until(lambda: api.get("/access").status == 401)
     dash.advance(2000)
     expect(page.get_by_role("alert")).to_contain_text("no longer in the daemon's token file")
     expect(dash.question).to_have_count(0)
@@ -337,7 +334,7 @@ def test_two_hosts_on_postgres_show_each_others_deaths_and_no_figure_without_the
         os.kill(victim, signal.SIGKILL)
         dash.wait_for(dash.text(f"The worker {victim} was killed by SIGKILL"))
         dash.click(dash.link("See the workers"))
-        expect(dash.page.locator("tr[data-key=ml]")).to_contain_text("./gone")
+        dash.wait_for(dash.page.locator("tr[data-key=ml]", has_text="./gone"))
         expect(dash.rows.filter(has_text="SIGKILL")).to_contain_text(str(victim))
 
         line_up(api, ["ann", "bo", "." * 3000 + "ann"])
@@ -394,7 +391,8 @@ def test_an_earlier_error_is_not_the_jobs_own_and_a_long_log_holds_still_while_r
     dash.sign_in().visit("jobs/talker")
     expect(headings.first).to_have_text("Error of attempt 1")
     dash.press("Retry now")
-    dash.wait_for(log.filter(has_text="gate ends"))
+    site.wait("talker", "running")
+    dash.update().wait_for(log.filter(has_text="gate ends"))
     expect(headings.filter(has_text="Error")).to_have_count(0)
     log.evaluate("(log) => { log.scrollTop = 1000 }")
     before = log.text_content()
@@ -409,8 +407,9 @@ def test_an_earlier_error_is_not_the_jobs_own_and_a_long_log_holds_still_while_r
 def test_job_page_tells_of_left_processes_a_left_out_result_and_missing_code(
     unstarted, open_dashboard
 ):
+    spawn = "sleep 600 >/dev/null 2>&1 & until grep -q sleep /proc/$!/comm; do :; done; seq 5000"
     tasks = {
-        "spawn": {"command": ["sh", "-c", "sleep 600 >/dev/null 2>&1 & seq 5000"]},
+        "spawn": {"command": ["sh", "-c", spawn]},
         "dump": {"command": ["sh", "-c", f"echo first >&2; echo '{HTML}' >&2; exit 1"]},
         "report": {"command": ["./gone"], "pool": "ml"},
     }
@@ -418,7 +417,7 @@ def test_job_page_tells_of_left_processes_a_left_out_result_and_missing_code(
     site.run("spawn", id="spawned"), site.run("dump", id="dumped")
     site.wait(site.submit("report", id="early"), "queued")
     dash = open_dashboard(unstarted.url).sign_in().visit("workers")
-    expect(dash.page.locator("tr[data-key=ml]")).to_contain_text("broken")
+    dash.wait_for(dash.page.locator("tr[data-key=ml]", has_text="broken"))
     dash.click(dash.wait_for(dash.link("spawned")))
     expect(dash.text("its result was not kept")).to_be_visible()
     expect(dash.region("Result")).to_have_count(0)
@@ -428,14 +427,32 @@ def test_job_page_tells_of_left_processes_a_left_out_result_and_missing_code(
     expect(dash.visit("jobs/dumped").page.locator(".message")).to_have_js_property(
         "innerText", f"sh exited with status 1: first\n{HTML}"
     )
-    dash.visit("jobs/early")
-    expect(dash.text("Waiting for its task's code")).to_contain_text("./gone")
+    waits = dash.visit("jobs/early").wait_for(dash.text("Waiting for its task's code"))
+    expect(waits).to_contain_text("./gone")
+
+
+def test_odd_text_reads_forwards_an_odd_id_is_explained_and_refusals_are_listed(api, dash):
+    api.site.run("boom", "to \u202egpj.exe", id="backwards")
+    api.site.run("echo", id="..")
+    api.post("/jobs/backwards/retry", token=SUBMIT_TOKEN)
+    api.post("/jobs", {"task": "workerd.cancel", "args": {"job": "backwards"}})
+    api.post("/jobs", {"task": "workerd.put_schedule", "args": {"name": "s", **EVERY_DAY}})
+    dash.sign_in().visit("jobs/backwards")
+    expect(dash.region("Arguments")).to_have_text(r'"to \u202egpj.exe"')
+    refusals = dash.page.locator('[data-key="Refused or ignored"] tbody tr')
+    expect(refusals).to_contain_text(["it is too late", "belongs to another submitter"])
+    copied = dash.page.locator(".message").inner_text()
+    assert copied == r"ValueError: to \u202egpj.exe"
+    assert dash.visit("jobs").search("Text", copied).rows.count() == 1
+    dash.visit("jobs").click(dash.link(".."))
+    expect(dash.text("A browser cannot ask for")).to_be_visible()
+    expect(dash.visit("schedules").search("Name", "..").text("No schedules match")).to_be_visible()
+    expect(dash.visit("queues").rows.filter(has_text="verbs")).not_to_contain_text("Pause")
 
 
 def test_schedules_made_at_run_time_come_a_page_at_a_time_and_are_found_by_name(api, dash):
-    for number in range(102):
-        body = {"task": "echo", "every": "1d"}
-        assert answer_on(api.send("PUT", f"/schedules/digest{number:03}", body)).status == 204
+    made = [{"name": f"digest{number:03}", **EVERY_DAY} for number in range(102)]
+    api.post("/jobs", [{"task": "workerd.put_schedule", "args": each} for each in made])
     assert dash.sign_in().visit("schedules").rows.count() == 101
     dash.click(dash.link("Next"))
     expect(dash.rows).to_have_count(2)
@@ -475,9 +492,8 @@ def test_every_page_fits_every_width_keeps_text_as_text_and_offers_a_reader_no_a
     for address in addresses:
         assert dash.visit(address).page.evaluate(MISFITS) == [], address
         for width in (1440, 1280, 768, 360, 1024):
-            dash.page.set_viewport_size({"width": width, "height": 740})
-            assert dash.page.evaluate(MISFITS) == [], (address, width)
-    dash.press("Sign out")
+            assert dash.resize(width).page.evaluate(MISFITS) == [], (address, width)
+    dash.button("Sign out").click()
     dash.offer(SUBMIT_TOKEN)
     expect(dash.page.get_by_role("alert")).to_contain_text("only submit")
     dash.sign_in(READ_TOKEN)
@@ -491,7 +507,7 @@ def test_older_starts_at_the_top_and_back_returns_to_the_place(api, dash):
     dash.sign_in().visit("jobs").link("Older").scroll_into_view_if_needed()
     place = page.evaluate("scrollY")
     dash.click(dash.link("Older"))
-    assert dash.settle().page.evaluate("scrollY") == 0 < place
+    assert page.evaluate("scrollY") == 0 < place
     dash.click(dash.link("echo").nth(40))
     expect(dash.region("Arguments")).to_have_text("29")
     page.go_back()

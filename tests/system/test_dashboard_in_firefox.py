@@ -5,31 +5,30 @@ import signal
 from contextlib import closing
 
 from tests.rig import until
-from tests.system.browser import CLOCK, IS_SETTLED, MISFITS
+from tests.system.browser import IS_SETTLED, MISFITS, PRELUDE
 from tests.system.firefox import Firefox
 from tests.system.shop import api_of, crowd
 from tests.web.rig import TOKEN
 
 
 def test_firefox_shows_every_page_acts_once_and_warns_of_a_stall(site, tmp_path):
-    api = api_of(site)
-    addresses = crowd(api)
-
     def visit(address):
         firefox.evaluate(f"location.hash = '#/{address}'")
         until(lambda: firefox.evaluate(IS_SETTLED))
 
     def click(selector):
-        firefox.evaluate("advance(500)")
+        firefox.evaluate("advance(500)")  # a gesture of its own
         firefox.click(*firefox.find(selector))
 
     with closing(Firefox(tmp_path / "profile")) as firefox:
-        firefox.open(f"{api.url}/ops/", CLOCK)
+        api = api_of(site)
+        addresses = crowd(api)  # while Firefox starts
+        firefox.open(f"{api.url}/ops/", PRELUDE)
         click("input[type=password]")
         firefox.type(f"{TOKEN}\n")
         firefox.find("main .content")
         for width in (360, 1280):
-            firefox.resize(width, 900)
+            firefox.resize(width)
             for address in addresses:
                 visit(address)
                 assert firefox.evaluate(MISFITS) == [], (width, address)

@@ -33,8 +33,7 @@ def test_operator_reads_the_steps_and_sends_the_signal_once(site):
             summary.press("Enter")
         expect(dash.link("order-1@gather:labels@2")).to_be_visible()
         for width in (360, 1280):
-            page.set_viewport_size({"width": width, "height": 900})
-            assert page.evaluate(MISFITS) == []
+            assert dash.resize(width).page.evaluate(MISFITS) == []
         page.get_by_label("Signal", exact=True).fill("is/approved")
         page.get_by_label("Value, as JSON").fill("yes")
         dash.press("Send signal")

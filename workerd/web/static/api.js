@@ -4,6 +4,7 @@ const KEY = `workerd token ${location.pathname}`;
 const PATIENCE = 4000;
 const MOST_PATIENCE = 16_000;
 const TIME_TO_ACT = 60_000;
+const DOT_SEGMENT = /\/\.\.?(\/|$)/; // the browser would resolve it, and ask for something else
 
 export const token = {
   get: () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY),
@@ -61,6 +62,9 @@ async function exchange(url, options, patience) {
 }
 
 async function request(url, { bearer = token.get(), patience, ...options }) {
+  if (DOT_SEGMENT.test(url.split("?")[0])) {
+    throw new Problem(404, "A browser cannot ask for “.” or “..”; use the workerd command.");
+  }
   const headers = { Authorization: `Bearer ${bearer}` };
   const { response, text } = await exchange(url, { ...options, headers }, patience);
   const isJson = response.headers.get("Content-Type")?.includes("json");

@@ -13,6 +13,10 @@ export function svg(selector, ...rest) {
 
 const isShown = (value) => value !== null && value !== undefined && value !== false;
 
+// These two would show the text after them backwards, so they are spelled out as in JSON.
+const spelledOut = (text) =>
+  text.replace(/[\u202d\u202e]/g, (mark) => `\\u${mark.charCodeAt(0).toString(16)}`);
+
 function fill(element, classes, rest) {
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
   element.handlers = {};
@@ -21,7 +25,10 @@ function fill(element, classes, rest) {
     else if (isShown(value)) element.setAttribute(name, value === true ? "" : value);
   }
   if (classes.length) element.classList.add(...classes);
-  element.append(...rest.flat(Infinity).filter((child) => isShown(child) && child !== ""));
+  for (const child of rest.flat(Infinity)) {
+    if (child instanceof Node) element.append(child);
+    else if (isShown(child) && child !== "") element.append(spelledOut(String(child)));
+  }
   return element;
 }
 

@@ -15,7 +15,7 @@ const TONES = {
   good: "succeeded ready open ok",
   bad: "failed crash timeout down broken lost unwell",
   live: "running busy",
-  wary: "paused full limited interrupted stopping starting expired silent",
+  wary: "paused full limited interrupted stopping starting expired silent refused",
   calm: "queued scheduled waiting",
 };
 
@@ -24,8 +24,8 @@ export const toneOf = (word) =>
 
 /** The address as it is now, which may be ahead of the page on show. */
 export function address() {
-  const url = new URL(location.hash.replace(/^#\/*/, "/"), location.origin);
-  return { path: url.pathname.split("/").slice(1), query: Object.fromEntries(url.searchParams) };
+  const [, segments, query] = location.hash.match(/^#?\/*([^?]*)(.*)/);
+  return { path: segments.split("/"), query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
 export const badge = (word) => h(`span.badge.${toneOf(word)}`, word);

@@ -25,6 +25,7 @@ import { taskUrl } from "./tasks.js";
 const MOST_CHARACTERS = 200_000;
 const MOST_CHILDREN = 20;
 const MOST_ATTEMPTS = 50;
+const MOST_REFUSALS = 10; // as the daemon keeps
 const TIES = {
   lock: "Holds its lock",
   after: "Runs before it",
@@ -92,7 +93,7 @@ function jobFacts(job) {
 function progress({ done, total, message }) {
   const amount = total ? `${count(done)} of ${count(total)}` : count(done);
   const bar = total > 0 && meter(done, total, "Progress");
-  return card("Progress", quiet(amount), h("div.progress", bar, message && h("p", message)));
+  return card("Progress", quiet(amount), h("div.progress", bar, message && h("p", printed(message))));
 }
 
 /** A job that has not failed may still have the error of its last attempt. */
@@ -127,7 +128,7 @@ const related = (job) =>
 function attemptError({ number, error }) {
   if (!error) return quiet(NONE);
   if (!error.traceback) return h("span.lines", printed(error.message));
-  const traceback = block(`Traceback of attempt ${number}`, error.traceback);
+  const traceback = block(`Traceback of attempt ${number}`, printed(error.traceback));
   return h("details", h("summary.lines", printed(error.message)), traceback);
 }
 
@@ -195,10 +196,11 @@ const callbacks = (deliveries) =>
 const refusals = (found) =>
   card(
     "Refused or ignored",
-    quiet("the newest"),
-    table(found, (each) => `${each.at} ${each.verb}`, {
+    found.length >= MOST_REFUSALS && quiet(`the last ${MOST_REFUSALS}`),
+    table(found.toReversed(), (each) => `${each.at} ${each.verb}`, {
+      "Request.lead": (each) => [each.verb, h("small", each.source)],
+      State: (each) => badge(each.outcome),
       When: (each) => time(each.at),
-      What: (each) => [`${each.verb}, ${each.outcome}`, h("small", each.source)],
       "Reason.prose": (each) => each.reason,
     }),
   );

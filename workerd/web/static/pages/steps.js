@@ -4,7 +4,7 @@ import { perform } from "../actions.js";
 import { path, post } from "../api.js";
 import { h, svg } from "../dom.js";
 import { absolute, count, duration, NONE, now, plural, printed, size } from "../format.js";
-import { indented } from "../json.js";
+import { indented, inOneLine } from "../json.js";
 import { badge, card, jobLink, jobsUrl, quiet, table, time, toneOf, UNENDED } from "../parts.js";
 
 const SHORT_VALUE = 80; // characters
@@ -36,8 +36,9 @@ function value({ value: text, value_omitted, error, until }) {
   if (until) return ["ends ", time(until), h("small", absolute(until))];
   if (value_omitted) return quiet(`${size(value_omitted)}, too large to show`);
   if (text === "null") return quiet(NONE);
-  if (text.length <= SHORT_VALUE) return h("code", text);
-  const start = h("code", `${text.slice(0, SHORT_VALUE)}…`);
+  const line = inOneLine(text);
+  if (line.length <= SHORT_VALUE) return h("code", line);
+  const start = h("code", `${line.slice(0, SHORT_VALUE)}…`);
   return h("details", h("summary", start), h("pre", { tabindex: 0 }, indented(text)));
 }
 
@@ -60,7 +61,7 @@ export function timeLine({ steps, earlier_steps, finished_at }) {
     "Steps",
     earlier_steps > 0 && quiet(`the last ${count(steps.length)}, after ${count(earlier_steps)} more`),
     table(steps, (step) => `${step.kind} ${nameOf(step)} ${step.started_at}`, {
-      "Step.lead": (step) => [nameOf(step), h("small", step.kind)],
+      "Step.lead.step": (step) => [nameOf(step), h("small", step.kind)],
       State: (step) => badge(step.state.replace("_", " ")),
       "When.double": (step) => bar(step, spans.get(step), whole),
       "Value.prose": (step) => [value(step), step.children && children(step.children)],

@@ -18,3 +18,7 @@
     }
   };
 })();
+
+// The width that the page has been told of. It hears of a new one some frames after it is set.
+window.knownWidth = innerWidth;
+addEventListener("resize", () => (window.knownWidth = innerWidth));
