@@ -72,6 +72,16 @@ def test_jobs_with_one_lock_keep_their_order_across_files(site, field):
     assert order.index("free") < order.index("lock 1")
 
 
+def test_jobs_of_a_task_with_a_lock_keep_their_order_across_files(site):
+    site.drop([*large("a"), job("serial 1", task="serial")])
+    site.drop(job("serial 2", task="Serial"))
+    site.drop(job("free"))
+    site.start({"serial": {"call": "tasks:echo", "lock": "k"}}, queues=QUEUES)
+    order = stored(site, LARGE + 3)
+    assert only(order, "serial") == ["serial 1", "serial 2"]
+    assert order.index("free") < order.index("serial 1")
+
+
 def test_a_job_may_follow_the_last_job_of_a_large_file_and_so_may_a_child(site):
     site.drop([*large("a"), job("last", id="last")])
     site.drop(job("next", after="last"))
@@ -118,15 +128,17 @@ def test_only_urgent_files_without_ties_pass_a_backlog_of_files(site, daemon):
 
 
 def test_a_file_that_was_just_closed_holds_up_only_the_jobs_that_are_tied_to_it(site):
-    site.start(prefix=launcher.prefix("settle:3600"))
+    tasks = {"serial": {"call": "tasks:echo", "lock": "k"}}
+    site.start(tasks, queues=QUEUES, prefix=launcher.prefix("settle:3600"))
     copied = site.incoming / "copied.json"
     copied.write_text(json.dumps(job("lock 1", lock="k")))
     site.drop(job("lock 2", lock="k"))
+    site.drop(job("lock 3", task="serial"))
     site.drop(job("free"))
     assert stored(site, 1) == ["free"]
     os.chmod(copied, 0o644)
     site.stop()
-    assert sorted(stored(site.start(), 3)) == ["free", "lock 1", "lock 2"]
+    assert sorted(stored(site.start(), 4)) == ["free", "lock 1", "lock 2", "lock 3"]
 
 
 def test_a_file_that_is_appended_to_without_end_is_taken_all_the_same(site):

@@ -8,6 +8,16 @@ def has_rules(task: Task) -> bool:
     return bool(task.lock or task.fixed_queue or not task.submit)
 
 
+def locking_tasks(catalog: Catalog) -> frozenset[str]:
+    """In lower case, the tasks whose jobs, or their children, may get a lock from the catalog."""
+    tasks = catalog.tasks
+    if not any(task.lock for task in tasks.values()):
+        return frozenset()
+    return frozenset(
+        name.lower() for name, task in tasks.items() if task.lock or task.builtin == "multi"
+    )
+
+
 def enforce(task: Task, job: Job, trusted: bool) -> None:
     """Give the job its task's lock. Raises ValueError for what the task does not allow."""
     if not (task.submit or trusted):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain, islice, repeat, starmap
 from typing import Any, Literal
 
@@ -94,6 +95,10 @@ class Validator:
         except ValueError as error:
             return reject(request, str(error))
         return verb
+
+    @cached_property
+    def locking_tasks(self) -> frozenset[str]:
+        return policy.locking_tasks(self._catalog)
 
     def knows(self, missing: MissingName) -> bool:
         known = self._tasks if missing.kind == "task" else self._queues

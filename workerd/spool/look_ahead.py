@@ -112,7 +112,7 @@ def _untied_jobs(data: bytes, validator: Validator) -> list[Job]:
     lone = lone_job(data)
     pieces = [lone] if lone else Splitter.of(data, WINDOW).pieces()
     requests = [each for piece in pieces for each in piece.requests if isinstance(each, Request)]
-    if ties_of(requests):
+    if ties_of(requests, validator.locking_tasks):
         return []
     try:
         results = [validator.job(request, "", "", 0.0) for request in requests]

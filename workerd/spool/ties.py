@@ -20,7 +20,7 @@ class Tie(Enum):
     AFTER = auto()  # it may name, replace or act on any earlier job
 
 
-def ties_of(requests: Iterable[Request | Rejection]) -> set[Tie]:
+def ties_of(requests: Iterable[Request | Rejection], locking_tasks: frozenset[str]) -> set[Tie]:
     ties = set()
     for request in requests:
         if isinstance(request, Rejection):
@@ -28,6 +28,8 @@ def ties_of(requests: Iterable[Request | Rejection]) -> set[Tie]:
         text = bytes(request.args).lower()
         has_children = _may_have(_TASK_FIELD, text)
         if request.lock is not None or (has_children and _may_have(_LOCK_FIELD, text)):
+            ties.add(Tie.LOCK)
+        if request.task.strip().lower() in locking_tasks:
             ties.add(Tie.LOCK)
         if request.after is not None or (has_children and _may_have(_AFTER_FIELD, text)):
             ties.add(Tie.AFTER)

@@ -32,6 +32,7 @@ class ClaimedFiles:
         self._last = 0  # the highest serial that any transaction has stored from
         self._surveys: dict[int, Chore] = {}  # of large files, by serial
         self._journals: dict[Reading, tuple[journal.Entry, Chore]] = {}  # being written
+        self.locking_tasks: frozenset[str] = frozenset()  # see `policy.locking_tasks`
 
     def __len__(self) -> int:
         return len(self._readings)
@@ -102,7 +103,7 @@ class ClaimedFiles:
                 if reading.is_large:
                     large.append((reading, ties))
                 elif size < WHOLE_FILE:
-                    portion = _untied_portion(reading, ties, largest_job)
+                    portion = self._untied_portion(reading, ties, largest_job)
             if portion:
                 size += reading.file.size
                 yield portion
@@ -110,9 +111,20 @@ class ClaimedFiles:
                 ties |= self._ties_to(reading)
         # The one that has had the least goes on, so that none waits for the end of a longer one.
         for reading, ties in sorted(large, key=lambda each: each[0].offset):
-            if portion := _untied_portion(reading, ties, largest_job):
+            if portion := self._untied_portion(reading, ties, largest_job):
                 yield portion
                 return
+
+    def _untied_portion(
+        self, reading: Reading, ties: frozenset[Tie], largest_job: int
+    ) -> Portion | None:
+        portion = reading.next_portion(largest_job)
+        if not ties:
+            return portion
+        reading.ties = ties_of(portion.requests, self.locking_tasks)
+        if portion.end and not reading.is_large:  # what its rest holds is not known
+            reading.ties.add(Tie.LOCK)
+        return portion if reading.ties.isdisjoint(ties) else None
 
     def _unfinished(self) -> Iterator[Reading]:
         return (reading for reading in self._readings if reading.mark.position)
@@ -123,7 +135,8 @@ class ClaimedFiles:
     def _ties_to(self, reading: Reading) -> frozenset[Tie]:
         """The ties by which a later job has to wait for the rest of this file."""
         if reading.is_large:
-            has_no_locks = self._surveys[reading.file.serial].result is False
+            names_no_lock = self._surveys[reading.file.serial].result is False
+            has_no_locks = names_no_lock and not self.locking_tasks
         else:
             has_no_locks = reading.ties == {Tie.AFTER}
         return _ALL_TIES - {Tie.LOCK} if has_no_locks else _ALL_TIES
@@ -176,13 +189,3 @@ def _survey(file: Claimed) -> bool:
 def _may_pass(reading: Reading, ties: frozenset[Tie]) -> bool:
     """As far as is known without reading on."""
     return not reading.ties or reading.ties.isdisjoint(ties)
-
-
-def _untied_portion(reading: Reading, ties: frozenset[Tie], largest_job: int) -> Portion | None:
-    portion = reading.next_portion(largest_job)
-    if not ties:
-        return portion
-    reading.ties = ties_of(portion.requests)
-    if portion.end and not reading.is_large:  # what its rest holds is not known
-        reading.ties.add(Tie.LOCK)
-    return portion if reading.ties.isdisjoint(ties) else None
