@@ -16,8 +16,6 @@ from tests.system.proxy import Proxy
 from tests.system.shop import HTML, SETTINGS, TASKS, api_of, crowd, reject
 from tests.web.rig import READ_TOKEN, SUBMIT_TOKEN, TOKEN, Api
 
-EVERY_DAY = {"task": "echo", "every": "1d"}
-
 
 @pytest.fixture(scope="module")
 def browser():
@@ -436,7 +434,6 @@ def test_odd_text_reads_forwards_an_odd_id_is_explained_and_refusals_are_listed(
     api.site.run("echo", id="..")
     api.post("/jobs/backwards/retry", token=SUBMIT_TOKEN)
     api.post("/jobs", {"task": "workerd.cancel", "args": {"job": "backwards"}})
-    api.post("/jobs", {"task": "workerd.put_schedule", "args": {"name": "s", **EVERY_DAY}})
     dash.sign_in().visit("jobs/backwards")
     expect(dash.region("Arguments")).to_have_text(r'"to \u202egpj.exe"')
     refusals = dash.page.locator('[data-key="Refused or ignored"] tbody tr')
@@ -447,11 +444,10 @@ def test_odd_text_reads_forwards_an_odd_id_is_explained_and_refusals_are_listed(
     dash.visit("jobs").click(dash.link(".."))
     expect(dash.text("A browser cannot ask for")).to_be_visible()
     expect(dash.visit("schedules").search("Name", "..").text("No schedules match")).to_be_visible()
-    expect(dash.visit("queues").rows.filter(has_text="verbs")).not_to_contain_text("Pause")
 
 
 def test_schedules_made_at_run_time_come_a_page_at_a_time_and_are_found_by_name(api, dash):
-    made = [{"name": f"digest{number:03}", **EVERY_DAY} for number in range(102)]
+    made = [{"name": f"digest{number:03}", "task": "echo", "every": "1d"} for number in range(102)]
     api.post("/jobs", [{"task": "workerd.put_schedule", "args": each} for each in made])
     assert dash.sign_in().visit("schedules").rows.count() == 101
     dash.click(dash.link("Next"))

@@ -4,8 +4,6 @@ import { h } from "../dom.js";
 import { count, duration, NONE, plural, rateLimit } from "../format.js";
 import { badge, card, countLink, empty, heading, jobsUrl, meter, quiet, table } from "../parts.js";
 
-const VERBS = "workerd.verbs"; // it only counts verbs, which no pause holds up
-
 /** `kind` is `queue` or `schedule`. */
 export function pauseButton(context, kind, name, paused) {
   const [verb, label, symbol] = paused ? ["resume", "Resume", "play"] : ["pause", "Pause", "pause"];
@@ -38,8 +36,7 @@ export function queueTable(context, more = {}) {
     ...more,
     "Succeeded.number": jobsIn("succeeded"),
     "Failed.number": jobsIn("failed"),
-    "Actions.buttons": ({ name, state }) =>
-      name !== VERBS && pauseButton(context, "queue", name, state === "paused"),
+    "Actions.buttons": ({ name, state }) => pauseButton(context, "queue", name, state === "paused"),
   });
 }
 
