@@ -107,6 +107,6 @@ def test_included_file_adds_to_notify(tmp_path):
 
 
 def test_catalog_in_the_manual_is_valid(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/notify.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
     (tmp_path / "workerd.yaml").write_text(re.search(r"(?s)```yaml\n(.*?)```", page)[1])
     assert load_catalog(f"{tmp_path}/workerd.yaml").schedules["nightly"].expect_success_within

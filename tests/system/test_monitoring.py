@@ -179,7 +179,7 @@ def test_workers_that_come_and_go_on_demand_raise_no_alert(prometheus, sites):
 
 
 def test_manual_lists_every_metric(prometheus):
-    page = (ETC.parent / "docs/monitoring.md").read_text()
+    page = (ETC.parent / "docs/reference.md").read_text()
     names = {name for name in prometheus.ask("metadata") if name.startswith("workerd_")}
     assert names
     assert {name for name in names if f"`{name}`" not in page} == set()
