@@ -52,7 +52,7 @@ def test_the_page_on_jobs_names_every_field_of_a_job_and_its_record():
 
 
 def test_the_long_task_shown_does_each_page_once_over_its_turns(site):
-    (site.folder / "shown.py").write_text(*blocks("python"))
+    (site.folder / "shown.py").write_text(*blocks("python", ["workflows"]))
     site.start({"reindex": {"call": "shown:reindex", "slice": 1e-6}})
     job = site.run("reindex", 2)
     assert outcomes(job) == ["yielded", "yielded", "succeeded"] and job["result"] == 2
