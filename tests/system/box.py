@@ -20,6 +20,13 @@ PACKAGES = (
     "systemd,systemd-sysv,dbus,python3,procps,logrotate,supervisor,php-cli,rpm,acl,"
     "exim4-daemon-light,php-laravel-framework"
 )
+# With no apt, no manuals and no syncs, the image is built much sooner.
+OPTIONS = [
+    "--variant=essential",
+    f"--include={PACKAGES}",
+    "--dpkgopt=force-unsafe-io",
+    *(f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in ("man", "doc", "locale")),
+]
 # These would reach for the machine's kernel or console, or act at a time of their own.
 MASKED = (
     "console-getty.service getty.target timers.target dev-hugepages.mount "
@@ -50,12 +57,12 @@ def cached(name, inputs, build):
 
 
 def image():
-    return cached("image", f"{PACKAGES} {MASKED}".encode(), _build_image)
+    return cached("image", f"{OPTIONS} {MASKED}".encode(), _build_image)
 
 
 def _build_image(root):
-    options = ["--variant=apt", f"--include={PACKAGES}"]
-    subprocess.run(["unshare", "--mount", "mmdebstrap", *options, "bookworm", root], check=True)
+    subprocess.run(["unshare", "--mount", "mmdebstrap", *OPTIONS, "bookworm", root], check=True)
+    (root / "etc/dpkg/dpkg.cfg.d/99mmdebstrap").unlink()  # workerd is installed whole
     units = root / "etc/systemd/system"
     for unit in MASKED.split():
         (units / unit).symlink_to(os.devnull)

@@ -428,6 +428,19 @@ def test_unprivileged_service_sends_mail(host):
     until(lambda: host.succeeds("grep -q '^Subject: .* 1 job of boom failed' /var/mail/ann"))
 
 
+def test_unit_that_the_import_prints_for_a_reboot_line_runs_the_service(host):
+    host.run("useradd --create-home bot")
+    line = "NAME=5% $x\n@reboot bot nohup sh -c 'echo \"$NAME\"; exec sleep 600' >bot.log 2>&1 &"
+    host.write("/root/bot.crontab", line)
+    said = host.refuses("workerd import-crontab --system /root/bot.crontab >/dev/null")
+    unit = [each.strip() for each in said.splitlines() if each.startswith("    ")]
+    host.write("/etc/systemd/system/bot.service", "\n".join(unit))
+    host.run("systemctl enable --now bot")
+    until(lambda: host.attempt("cat /home/bot/bot.log").stdout == "5% $x")
+    assert host.unit("ActiveState", "bot") == "active"
+    host.run("systemctl disable --now bot")
+
+
 def test_crontab_moves_over_as_the_manual_says_and_trouble_is_told_once(host):
     def run_line(name):
         id = host.run(f"workerd schedules run {name}")
