@@ -72,8 +72,9 @@ def test_only_grab_loads_an_http_library_before_its_first_job():
 import sys
 from workerd.builtins import prepare
 catalog = {"folder": "/", "outbound": {"allow": []}, "limits": {"result": 1}}
+settings = {"roots": [], "allow_options": False, "interpreters": {}}
 for name in "callback", "backup", "clean", "script", "test":
-    prepare({"builtin": name, "args": {}, "roots": [], "allow_options": False}, catalog)
+    prepare({"builtin": name, "args": {}, **settings}, catalog)
 print(sorted({"aiohttp", "msgspec", "yaml", "rich", "ssl"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
