@@ -1,1 +1,1 @@
-"""Measurements. `make bench` runs them all and rewrites the figures in docs/performance.md."""
+"""Measurements. `make bench` runs them all and rewrites the figures in the manual."""

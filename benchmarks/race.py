@@ -15,6 +15,9 @@ ROUNDS = 3
 RUNNERS = {
     "workerd, bulk files": Runner("workerd_spool", None, 100_000, {"bulk": 1000}),
     "workerd, one file a job": Runner("workerd_spool", None, 30_000, {"bulk": 1}),
+    "workerd, one synced file a job": Runner(
+        "workerd_spool", None, 10_000, {"bulk": 1, "fsync": 1}
+    ),
     "workerd, PostgreSQL": Runner("workerd_spool", "postgres", 100_000, {"bulk": 1000}),
     "uWSGI spooler": Runner("uwsgi_spooler", None, 30_000, {}),
     "PgQueuer": Runner("pgqueuer_pg", "postgres", 10_000, {"prefetch": 500}),
@@ -32,11 +35,13 @@ def singly(runner: Runner, **options: int) -> Runner:
 
 
 def drain(runner: Runner, jobs: int) -> float:
-    """Seconds from the launch to the last of `jobs` jobs that were waiting."""
+    """Seconds from the launch until `jobs` waiting jobs have run, and their files have gone."""
     with rig(runner) as r:
         r.submit(0, jobs)
         launched = r.launch()
         last = max(r.wait_for(jobs).values())
+        if jobs > 1:
+            last = max(last, r.wait_for_removal())
         r.check_stored(jobs)
     return (last - launched) / 1e9
 

@@ -1,6 +1,7 @@
-"""Write measured figures into docs/performance.md, between its markers, and draw its chart."""
+"""Write measured figures into the manual and README, between their markers, and draw the chart."""
 
 import re
+import textwrap
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -63,6 +64,11 @@ INTERFACES = {
         Checkpoints of one job | {checkpoints_per_s:,.0f}/s | 2,000/s
         A delayed job starts late by, at worst | {delay_late_ms:.0f} ms | 50 ms
         1,000 async jobs of 1 s | {thousand_naps_s:.1f} s | 3 s
+        Jobs of 1 ms, over two bare loops | {1ms_jobs_share:.2f} | 0.9
+        Jobs of 10 ms, over two bare loops | {10ms_jobs_share:.2f} | 0.98
+        Commands, over `xargs -P2` | {commands_share:.2f} | 0.9
+        Memory for each added worker | {added_worker_mib:.1f} MiB | 2.5 MiB
+        Launch to first job, 1,000,000 stored | {first_job_1000000_stored_ms:.0f} ms |
         Jobs of 100 ms among instant ones, over two bare loops | {mixed_jobs_share:.2f} |
         Memory that the first scrape of `/metrics` adds | {first_scrape_mib:.0f} MiB |
         The master's memory, 1,000,000 queued | {master_with_1000000_queued_mib:.0f} MiB |
@@ -116,6 +122,21 @@ def peers(race: dict) -> str:
         "First job, ms | Idle wake-ups/s"
     )
     return table(heading, [row(name, figures) for name, figures in race.items()])
+
+
+def headline(race: dict) -> str:
+    ours, rate = race[BULK], race[BULK]["jobs_per_s"]
+    syncing = {name: f for name, f in race.items() if "workerd" not in name and name != UWSGI}
+    best = max(syncing, key=lambda name: syncing[name]["jobs_per_s"])
+    text = (
+        f"On 2 cores, with every job synced and its result stored, workerd runs "
+        f"{round(rate, -3):,.0f} jobs a second from bulk files. That is "
+        f"{rate / race[best]['jobs_per_s']:.1f} times {best}, the fastest peer that syncs, and "
+        f"{rate / race['Celery']['jobs_per_s']:.0f} times Celery. With one file a job it runs "
+        f"{round(race[SINGLE]['jobs_per_s'], -3):,.0f}. An idle daemon takes "
+        f"{ours['memory_mib']:.0f} MiB, and starts a job in {ours['pickup_p50_ms']:.1f} ms."
+    )
+    return textwrap.fill(text, 100) + "\n"
 
 
 def goals(race: dict, alone: dict) -> str:
@@ -193,14 +214,25 @@ def draw(race: dict) -> None:
     figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
 
 
-# By marker in the page: what makes its table, and from which parts.
+def _without_goals(text: str) -> str:
+    if not text.startswith("|"):
+        return text
+    heading, _, *lines = [line[1:-1].split("|") for line in text.splitlines()]
+    kept = [place for place, name in enumerate(heading) if name.strip() not in _GOAL_COLUMNS]
+    first, *others = [" | ".join(row[n].strip() for n in kept) for row in (heading, *lines)]
+    return table(first, others)
+
+
+_GOAL_COLUMNS = ("Goal", "Must be", "Met", "Earns its place")
+_TABULAR_PARTS = ("limits", "rivals", "shortcuts", "languages", "workflows", "conditions")
+# By marker in a page: what makes its table, and from which parts.
 TABLES = {
     "peers": (peers, ["race"]),
-    "goals": (goals, ["race", "features"]),
+    "headline": (headline, ["race"]),
     "machine": (machine, ["features"]),
     "features": (features, ["features"]),
     "interfaces": (interfaces, list(INTERFACES)),
-    **{part: (str, [part]) for part in ("limits", "rivals", "shortcuts", "languages", "workflows")},
+    **{part: (str, [part]) for part in _TABULAR_PARTS},
 }
 
 
@@ -213,10 +245,11 @@ def write(figures: dict) -> list[str]:
         if not figures.keys() >= set(parts):
             kept.append(marked[1])
             return marked[0]
-        return f"<!-- {marked[1]} -->\n\n{make(*(figures[part] for part in parts))}\n<!-- end -->"
+        text = _without_goals(make(*(figures[part] for part in parts)))
+        return f"<!-- {marked[1]} -->\n\n{text}\n<!-- end -->"
 
-    page = DOCS / "performance.md"
-    page.write_text(re.sub(r"(?s)<!-- (\w+) -->\n.*?<!-- end -->", rewrite, page.read_text()))
+    for page in (DOCS / "performance.md", DOCS.parent / "README.md"):
+        page.write_text(re.sub(r"(?s)<!-- (\w+) -->\n.*?<!-- end -->", rewrite, page.read_text()))
     if "race" in figures:
         draw(figures["race"])
     return kept

@@ -5,11 +5,8 @@ import sys
 import tempfile
 import time
 from contextlib import closing
-from pathlib import Path
 
 import psutil
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from tests.rig import Site, until
 from workerd.core.verbs import PUT_SCHEDULE, VERB_QUEUE

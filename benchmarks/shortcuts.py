@@ -5,17 +5,15 @@ Two daemons take turns at one load, and one of them has the shortcut switched of
 
 import contextlib
 import statistics
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from benchmarks import rows
 from benchmarks.loads.daemon import Daemon, daemon, job
 from benchmarks.loads.figure import met, number
 from benchmarks.peers.procs import cpu_seconds
-from benchmarks.workload import slow_syncs, timed
+from benchmarks.workload import busy_machine, slow_syncs, timed
 from tests import switches
 from tests.rig import tree
 
@@ -105,17 +103,6 @@ ROWS = {
     "long_inserts": Shortcut("Many rows in one insert", "no_long_inserts", INSTANT),
     "columns": Shortcut("Leaving empty columns out of an insert", "no_skipped_columns", KEYED),
 }
-
-
-@contextlib.contextmanager
-def busy_machine(spinners: int = 2) -> Iterator[None]:
-    processes = [subprocess.Popen([sys.executable, "-c", "while 1: pass"]) for _ in range(spinners)]
-    try:
-        yield
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
 
 
 def _in_turns(load: Load, daemons: list[Daemon]) -> list[float]:

@@ -41,9 +41,7 @@ def our_rates(steps: int, **settings) -> dict[str, float]:
     with daemon(workers=WORKERS, **settings) as site:
 
         def rate(task: str, jobs: int, steps: int) -> float:
-            timed(
-                site, [{"task": task, "args": 2}] * jobs
-            )  # the workers have imported all they need
+            timed(site, [{"task": task, "args": 2}] * jobs)  # for the workers' imports
             return jobs * steps / timed(site, [{"task": task, "args": steps}] * jobs)
 
         return {

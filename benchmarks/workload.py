@@ -5,6 +5,7 @@ import json
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -48,6 +49,17 @@ def slow_syncs() -> Iterator[dict[str, str]]:
         library, source = f"{folder}/slow_sync.so", Path(__file__).with_name("slow_sync.c")
         subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
         yield {"LD_PRELOAD": library}
+
+
+@contextlib.contextmanager
+def busy_machine(spinners: int = 2) -> Iterator[None]:
+    processes = [subprocess.Popen([sys.executable, "-c", "while 1: pass"]) for _ in range(spinners)]
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
 
 
 def timed(site: Site, jobs: Iterable[dict], expected: int | None = None) -> float:

@@ -112,6 +112,14 @@ class Rig:
         except AssertionError:
             raise TimeoutError((self.root / "log").read_text()[-3000:]) from None
 
+    def wait_for_removal(self) -> int:
+        """When the last job file was seen to have gone; 0 if none was left anyway."""
+        claimed, gone_at = self.root / "spool" / ".claimed", 0
+        while any(claimed.glob("*.jsonl")):
+            time.sleep(0.002)
+            gone_at = time.monotonic_ns()
+        return gone_at
+
     def check_stored(self, count: int) -> None:
         """workerd must also have an outcome on record for every job."""
         if (catalog := self.root / "workerd.yaml").exists():
