@@ -35,6 +35,7 @@ def api(tmp_path_factory):
         "many": NODE.task("hold", concurrency=50),
         "brief": NODE.task("hold", concurrency=50, timeout=0.2),
         "heed": NODE.task("heed", concurrency=50, timeout=0.05),
+        "returns": NODE.task("echo"),
         "stray": NODE.task("stray", concurrency=50),
         "units": NODE.task("units", concurrency=50),
         "crashes": NODE.task("crash", concurrency=50),
@@ -94,6 +95,23 @@ def test_bulk_fields_and_failures(client):
     assert failed.startswith("JobFailed") and failed.endswith("ValueError: it broke")
     assert late.startswith("Timeout") and path.startswith("InvalidJob")
     assert 'unknown task "ecko"' in rejected
+
+
+def test_an_integer_that_would_be_rounded_arrives_as_text(api, client):
+    large = 1234567890123456789
+    kept = [
+        2**53,
+        10**18,
+        0.12345678901234566,
+        1.2345678901234568e30,
+        f'"{large}\\',
+        {str(large): 1},
+    ]
+    sent, arrived = [*kept, large, -(2**53) - 1], [*kept, str(large), "-9007199254740993"]
+    assert api.site.run("returns", {"value": sent})["result"] == arrived
+    id = api.site.submit("echo", {"value": sent}, reply=True)
+    api.site.reply(id)
+    assert node(f"{client} return c.handle('{id}').result();") == arrived
 
 
 def test_a_reused_id_never_gives_another_jobs_outcome(client, request):

@@ -317,16 +317,16 @@ class Job {
 
   /** The value of the last checkpoint, or null. */
   async saved() {
-    return JSON.parse(await this.#attempt.ask('saved'));
+    return decode(await this.#attempt.ask('saved'));
   }
 
   /** The results of the jobs named in `after`, by id. */
   async results() {
-    return JSON.parse(await this.#attempt.ask('results'));
+    return decode(await this.#attempt.ask('results'));
   }
 
   async meta() {
-    return JSON.parse(await this.#attempt.ask('meta'));
+    return decode(await this.#attempt.ask('meta'));
   }
 
   /** Calls `run` and stores its value. In later attempts, gives that value instead. Throws StepFailed. */
@@ -363,7 +363,7 @@ class Steps {
 
   run(name, call) {
     return this.#ask('step', name, '', async (answer, number, text) => {
-      if (answer === 'failed') throw this.#failure(number, new StepFailed(JSON.parse(text)));
+      if (answer === 'failed') throw this.#failure(number, new StepFailed(decode(text)));
       let value;
       try {
         value = Steps.#encoded(name, await Steps.#inside.run(this, call));
@@ -376,7 +376,7 @@ class Steps {
         throw this.#failure(number, new StepFailed(kept, { cause }));
       }
       await this.#attempt.ask('done', `${number} ${value}`);
-      return JSON.parse(value); // as a replay will see it
+      return decode(value); // as a replay will see it
     });
   }
 
@@ -389,7 +389,7 @@ class Steps {
 
   gather(name, jobs, returnFailures) {
     return this.#ask('gather', name, encode(Array.from(jobs, checkedJob), 'jobs'), (_, number, text) => {
-      const { record, results, failures } = JSON.parse(text);
+      const { record, results, failures } = decode(text);
       if (record) throw this.#failure(number, new JobFailed(record));
       for (const [index, child] of Object.entries(failures)) {
         const error = child.state === 'succeeded' ? new ResultOmitted(child) : new JobFailed(child);
@@ -428,7 +428,7 @@ class Steps {
   async #exchange(verb, request, otherwise) {
     const answer = await this.#attempt.ask(verb, request);
     if (answer === 'wait') return null;
-    if (answer.startsWith('done ')) return { value: JSON.parse(answer.slice('done '.length)) };
+    if (answer.startsWith('done ')) return { value: decode(answer.slice('done '.length)) };
     const [, word, number, text] = /^(\S+) (\d+) ?(.*)/s.exec(answer);
     return { value: await otherwise(word, number, text) };
   }
@@ -545,10 +545,10 @@ class Worker {
   #hear(line) {
     const [head, verb, number] = /^(\S+) (\d+) ?/.exec(line);
     const value = line.slice(head.length);
-    if (verb === 'job') this.#begin(number, JSON.parse(value));
+    if (verb === 'job') this.#begin(number, decode(value));
     else if (verb === 'answer') this.#running.get(number)?.answer(value);
     else if (verb === 'cancel') this.#running.get(number)?.cancel();
-    else if (verb === 'hello') this.#start(JSON.parse(value));
+    else if (verb === 'hello') this.#start(decode(value));
   }
 
   async #start({ tasks, check }) {
@@ -645,7 +645,7 @@ function giveOutputToJobs(stream) {
 
 function nextAttempt({ delay, args }) {
   try {
-    return JSON.parse(encode({ delay, args }, 'its next attempt'));
+    return decode(encode({ delay, args }, 'its next attempt'));
   } catch (error) {
     throw new Fail(error.message);
   }
@@ -711,7 +711,7 @@ class Spool {
     const isFresh = (await this.#stamp(id)) !== stamp; // the same job sent again has its reply written afresh
     const record = await this.#read(`${id}.json`);
     if (!record || record.source.startsWith(name)) return record;
-    const sent = JSON.parse(line);
+    const sent = decode(line);
     const isSame = sent.replace
       ? record.revision === String(sent.revision)
       : util.isDeepStrictEqual(essence(record), essence(sent));
@@ -732,7 +732,7 @@ class Spool {
   async #read(name) {
     const replies = `${this.#folder}/replies`;
     try {
-      return JSON.parse(await fs.readFile(`${replies}/${name}`, 'utf8'));
+      return decode(await fs.readFile(`${replies}/${name}`, 'utf8'));
     } catch {
       await fs.access(replies, fs.constants.X_OK).catch((error) => {
         throw this.#trouble('replies cannot be read from', error);
@@ -855,7 +855,7 @@ class Http extends Server {
     });
     const text = Buffer.concat(await response.toArray()).toString();
     const isJson = /json/.test(response.headers['content-type']);
-    return { status: response.statusCode, isJson, answer: isJson ? JSON.parse(text) : {} };
+    return { status: response.statusCode, isJson, answer: isJson ? decode(text) : {} };
   }
 
   #refusal(status, answer) {
@@ -883,7 +883,7 @@ class Local extends Server {
   }
 
   async record(id, seconds = 0) {
-    const record = JSON.parse(await this.#ask('record', { id }));
+    const record = decode(await this.#ask('record', { id }));
     if (!seconds || !record || record.finished_at) return record;
     await this.#ask('wait', { id, seconds });
     return this.record(id);
@@ -912,7 +912,7 @@ class Local extends Server {
         chunks.push(chunk);
         size += chunk.length;
         const [length] = new Uint32Array(Uint8Array.from(Buffer.concat(chunks, 4)).buffer);
-        if (size >= 4 + length) return JSON.parse(Buffer.concat(chunks).subarray(4));
+        if (size >= 4 + length) return decode(Buffer.concat(chunks).toString('utf8', 4));
       }
       throw new Error('it stopped before it answered');
     });
@@ -935,6 +935,18 @@ function refuseWhatIsLost(key, value) {
   if (!isKept) throw new TypeError(`${key || 'it'} is ${kind === 'Number' ? value : `a ${kind}`}, which is not JSON`);
   if (value === null && this[key] instanceof Date) throw new TypeError(`${key || 'it'} is an invalid Date`);
   return value;
+}
+
+/** As JSON.parse, but an integer whose digits a Number would change arrives as text. */
+function decode(json) {
+  if (!/(?<![\d.])\d{16}/.test(json)) return JSON.parse(json);
+  let isInString = false;
+  const exact = json.replace(/\\.|"|-?\d[\d.eE+-]*/g, (token) => {
+    if (token === '"') isInString = !isInString;
+    const wouldChange = !isInString && /^-?\d{16,}$/.test(token) && String(Number(token)) !== token;
+    return wouldChange ? `"${token}"` : token;
+  });
+  return JSON.parse(exact);
 }
 
 function now() {
