@@ -54,10 +54,14 @@ def test_stdout_that_is_no_result_is_left_out_of_a_job_that_succeeds(shared, tas
     assert cause in job["result_omitted"] and job["error"] is None
 
 
-def test_a_dependent_is_not_given_null_for_a_result_that_was_left_out(shared):
-    needs = [shell(shared, script, "json")["id"] for script in ("echo Oops", "echo null")]
-    job = shared.run("evaluate", "result = workerd.current_job().results", after=needs)
-    assert job["result"] == {needs[1]: None}
+def test_a_dependent_cannot_take_some_of_the_results_for_all(shared):
+    kept, omitted = (shell(shared, script, "json")["id"] for script in ("echo 1", "echo Oops"))
+    total = "result = sum(workerd.current_job().results.values())"
+    job = shared.run("evaluate", total, after=[kept, omitted])
+    assert job["state"] == "failed"
+    assert omitted in job["error"]["message"] and "no json result" in job["error"]["message"]
+    assert shared.run("evaluate", total, after=[kept])["result"] == 1
+    assert shared.run("echo", "reads none", after=[kept, omitted])["result"] == "reads none"
 
 
 def test_bytes_that_are_not_utf8_are_replaced_in_a_text_result(shared):

@@ -116,7 +116,7 @@ class RunningJob:
 
     @property
     def results(self) -> dict[str, Any]:
-        """The results of the jobs named in `after`, by id. ValueError if they are too large."""
+        """The results of the jobs named in `after`, by id. ValueError unless all are at hand."""
         if reason := (self._context or {}).get("results_omitted"):
             raise ValueError(reason)
         return self._decoded("results") or {}

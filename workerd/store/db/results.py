@@ -6,6 +6,7 @@ merged share one copy.
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec import Raw
 from msgspec.json import encode
@@ -20,6 +21,15 @@ SIZE = "coalesce(result_size, octet_length(result), 0)"  # in SQL, of a job's re
 _PART = 1 << 20
 _PARTS = "SELECT result_key, start, data FROM results WHERE result_key IN ?"
 _BY_ID = "SELECT id, result, result_key, notes FROM jobs WHERE id IN ?"
+
+
+class Missing(NamedTuple):
+    """A job that succeeded, and why its result was not kept."""
+
+    id: str
+    reason: str
+
+
 _DROP_UNUSED = (
     "DELETE FROM results WHERE result_key IN ? AND NOT EXISTS "
     f"(SELECT 1 FROM jobs WHERE jobs.result_key = results.result_key {ONE_LOOKUP})"
@@ -53,15 +63,21 @@ def records_of(db: Database, jobs: list[Job]) -> list[Record]:
     return records
 
 
-def by_id(db: Database, lists: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], bytes]:
-    """For each list of succeeded jobs, their results as one JSON object."""
+def by_id(db: Database, lists: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], bytes | Missing]:
+    """For each list of succeeded jobs, their results as one JSON object, if all were kept."""
     lists = set(lists)
     stored = db.rows(_BY_ID, list(set().union(*lists))) if lists else []
     apart = _read(db, [key for _, _, key, _ in stored if key])
     found = {id: apart[key] if key else Raw(text or "null") for id, text, key, _ in stored}
-    # One that was left out is missing here too, since null would pass for the real one.
-    omitted = {id for id, *_, notes in stored if notes and rows.decode_notes(notes).result_omitted}
-    return {ids: encode({id: found.get(id) for id in ids if id not in omitted}) for ids in lists}
+    reasons = {id: rows.decode_notes(notes).result_omitted for id, *_, notes in stored if notes}
+
+    def together(ids: tuple[str, ...]) -> bytes | Missing:
+        for id in ids:
+            if reason := reasons.get(id):
+                return Missing(id, reason)  # the others alone would pass for the whole
+        return encode({id: found.get(id) for id in ids})
+
+    return {ids: together(ids) for ids in lists}
 
 
 def _read(db: Database, keys: list[int]) -> dict[int, Raw]:

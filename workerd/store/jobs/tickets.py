@@ -10,6 +10,7 @@ from workerd.store.jobs.transaction import Transaction
 
 _SAVED = "SELECT seq, saved, next_args FROM jobs WHERE seq IN ?"
 _TOO_LARGE = "the results of `after` come to over {}; read those jobs by id, or raise limits.job"
+_MISSING = "job {} of `after` succeeded, but has no result: {}"
 _TIME_TO_START = 0.002  # from a worker's look at the clock to the task's first line
 
 
@@ -44,6 +45,10 @@ def complete(tx: Transaction, tickets: list[Ticket]) -> list[Ticket]:
                     show_size(tx.catalog.limits.handed_on)
                 )
             elif notes.after:
-                context["results"] = handed[tuple(notes.after)]
+                found = handed[tuple(notes.after)]
+                if isinstance(found, results.Missing):
+                    context["results_omitted"] = _MISSING.format(found.id, found.reason)
+                else:
+                    context["results"] = found
         ticket.context = context or None
     return expired
