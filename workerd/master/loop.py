@@ -25,6 +25,8 @@ else:
 
 Callback = Callable[[], object]
 
+_FEW_TIMERS = 100
+
 
 class Timer:
     def __init__(self, callback: Callback | None) -> None:
@@ -41,6 +43,7 @@ class Loop:
         self._readers: dict[int, Callback] = {}
         self._writers: dict[int, Callback] = {}
         self._timers: list[tuple[float, int, Timer]] = []
+        self._most_timers = _FEW_TIMERS  # before the cancelled ones are dropped
         self._order = itertools.count()
         self._calls: deque[Callback] = deque()
         self._wake_read, self._wake_write = os.pipe()
@@ -67,7 +70,15 @@ class Loop:
     def later(self, seconds: float, callback: Callback) -> Timer:
         timer = Timer(callback)
         heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), timer))
+        if len(self._timers) > self._most_timers:
+            self._drop_cancelled_timers()
         return timer
+
+    def _drop_cancelled_timers(self) -> None:
+        """Or each job that ends in time would leave one behind for the whole of its timeout."""
+        self._timers[:] = [entry for entry in self._timers if entry[2].callback]
+        heapq.heapify(self._timers)
+        self._most_timers = 2 * len(self._timers) + _FEW_TIMERS
 
     def watch(self, descriptor: int, callback: Callback | None, writing: bool = False) -> None:
         """Call `callback` whenever the descriptor is ready; None stops that."""
