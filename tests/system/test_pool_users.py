@@ -222,6 +222,16 @@ def test_nothing_outlives_the_master_or_the_spawner(site, victim):
     until(lambda: not any(map(alive, pids)))
 
 
+def test_daemon_whose_spawner_dies_during_the_start_exits_with_an_error(site):
+    (site.folder / "endless.py").write_text("import time; time.sleep(600)")
+    tasks = {"shell": TASKS["shell"], "endless": {"call": "endless:run"}}
+    site.launch(tasks, workers=1, pools={"shop": POOLS["shop"]})
+    until(lambda: (site.state / "control.sock").exists())
+    os.kill(spawner_of(site), signal.SIGKILL)
+    assert site.process.wait(30) == 1
+    assert "the spawner was killed by SIGKILL" in site.log()
+
+
 def test_pool_starts_only_once_its_files_are_roots_alone(site):
     os.chown(site.folder / "shop.env", DAEMON.pw_uid, -1)
     site.start({"as_shop": TASKS["as_shop"]}, workers=1, pools={"shop": POOLS["shop"]})

@@ -267,7 +267,8 @@ class Master:
 
     def _on_started(self, error: WorkerdError | None) -> None:
         if error:
-            self._failure = None if self.pools.stopping else error
+            if not self.pools.stopping:  # else the stop has cut the start short, and has its cause
+                self._failure = error
             self.pools.stop()
         elif not self.pools.stopping:
             self._dispatcher.use_catalog(self.catalog)
