@@ -130,6 +130,10 @@ def test_a_duration_or_size_that_is_shown_reads_back_nearly_the_same():
         assert values.size(values.show_size(size)) == pytest.approx(size, rel=0.01)
 
 
+def test_a_duration_just_under_a_second_is_shown_without_an_exponent():
+    assert values.show_duration(0.9997) == "1s"
+
+
 @pytest.mark.parametrize("written", ["1/h", "10/s", "90/m", "7/d", "1/7m"])
 def test_a_rate_is_shown_as_a_catalog_would_say_it(written):
     assert values.show_rate(values.rate(written)) == written

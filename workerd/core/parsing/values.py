@@ -161,7 +161,7 @@ def address(value: object) -> str:
 
 
 def show_duration(seconds: float) -> str:
-    if seconds < 1:
+    if seconds < 0.9995:  # any more would round to 1000ms
         return f"{seconds * 1000:.3g}ms"
     if seconds < 60:
         return f"{seconds:.3g}s"
