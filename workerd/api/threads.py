@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 PERIOD = 0.002  # between looks
-_work: dict[object, list[Callable[[], object]]] = {}  # by job: each says if it is still going
+_DROP_ENDED_EVERY = 1024  # a long job must not keep every result
+_work: dict[object, set[Callable[[], object]]] = {}  # by job: each says if it is still going
 _process_pools: list[Any] = []  # the thread that manages each
 
 
@@ -34,10 +35,13 @@ def track() -> None:
         job = _job_of_this_thread()
         if _manages_processes(thread):
             _process_pools.append(thread)
+            start(thread)
         elif job and not thread.daemon and not _is_executors(thread):
             thread._workerd_job = job
-            _add(job, thread.is_alive)
-        start(thread)
+            start(thread)
+            _add(job, thread.is_alive)  # only now, or it would count as ended
+        else:
+            start(thread)
 
     @functools.wraps(submit)
     def tracked_submit(executor: Any, function: Any, /, *args: Any, **named: Any) -> Any:
@@ -81,18 +85,21 @@ def _is_executors(thread: Any) -> bool:
 
 
 def _add(job: object, is_going: Callable[[], object]) -> None:
-    work = _work.setdefault(job, [])
-    work.append(is_going)
-    if len(work) % 1024 == 0:  # a long job must not keep every result
-        work[:-1] = [each for each in work[:-1] if each()]
+    """Several of the job's threads may do this at once."""
+    work = _work.setdefault(job, set())
+    work.add(is_going)
+    if len(work) % _DROP_ENDED_EVERY == 0:
+        work.difference_update([each for each in work.copy() if not each()])
 
 
 def are_busy(job: object) -> bool:
     work = _work.get(job)
     if work is None:
         return False
-    count = len(work)
-    if any(each() for each in work[:count]) or len(work) > count:
+    known = work.copy()
+    if any(each() for each in known):
+        return True
+    if not work <= known:  # something has started more, and has then ended
         return True
     del _work[job]
     return False
