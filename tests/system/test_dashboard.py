@@ -429,9 +429,8 @@ def test_job_page_tells_of_left_processes_a_left_out_result_and_missing_code(
     expect(waits).to_contain_text("./gone")
 
 
-def test_odd_text_reads_forwards_an_odd_id_is_explained_and_refusals_are_listed(api, dash):
+def test_odd_text_reads_forwards_and_refusals_are_listed(api, dash):
     api.site.run("boom", "to \u202egpj.exe", id="backwards")
-    api.site.run("echo", id="..")
     api.post("/jobs/backwards/retry", token=SUBMIT_TOKEN)
     api.post("/jobs", {"task": "workerd.cancel", "args": {"job": "backwards"}})
     dash.sign_in().visit("jobs/backwards")
@@ -441,9 +440,22 @@ def test_odd_text_reads_forwards_an_odd_id_is_explained_and_refusals_are_listed(
     copied = dash.page.locator(".message").inner_text()
     assert copied == r"ValueError: to \u202egpj.exe"
     assert dash.visit("jobs").search("Text", copied).rows.count() == 1
-    dash.visit("jobs").click(dash.link(".."))
-    expect(dash.text("A browser cannot ask for")).to_be_visible()
     expect(dash.visit("schedules").search("Name", "..").text("No schedules match")).to_be_visible()
+
+
+@pytest.mark.parametrize("id", [".", ".."])
+def test_a_job_whose_id_is_dots_can_be_opened_and_cancelled(api, dash, id):
+    api.site.wait(api.site.submit("echo", "dotted", id=id, delay="1h"), "scheduled")
+    dash.sign_in().visit("jobs").click(dash.page.get_by_title(id, exact=True))
+    expect(dash.region("Arguments")).to_have_text('"dotted"')
+    dash.press("Cancel job"), dash.answer("Cancel job")
+    assert api.site.wait(id)["state"] == "cancelled"
+
+
+def test_the_time_that_a_job_waits_for_is_shown_as_people_write_it(api, dash):
+    api.site.wait(api.site.submit("echo", id="later", run_at="2035-06-15T12:00:00Z"), "scheduled")
+    waits = dash.sign_in().visit("jobs/later").wait_for(dash.text("Waiting for its time"))
+    expect(waits).to_contain_text(re.compile(r"its time: Jun 1[56], 2035, .+, in "))
 
 
 def test_schedules_made_at_run_time_come_a_page_at_a_time_and_are_found_by_name(api, dash):

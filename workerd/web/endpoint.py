@@ -79,6 +79,11 @@ def parse_query(query: type[Struct], request: web.Request) -> Struct:
     return query(**given)
 
 
+def job_id_of(request: web.Request) -> str:
+    """Browsers drop `.` and `..` from a path, so a `~`, which no id has, may come first."""
+    return request.match_info["id"].removeprefix("~")
+
+
 def sender_of(request: web.Request, tokens: Tokens) -> str | None:
     """Names the token as the owner of what it submits; None for one that may act on everything."""
     token = digest(request.headers["Authorization"].partition(" ")[2].strip())

@@ -19,7 +19,15 @@ from workerd.web.answers import Problem, Refusal
 from workerd.web.api.queries import Wait
 from workerd.web.api.verbs import do_verb
 from workerd.web.backend import Backend
-from workerd.web.endpoint import NoQuery, Parameter, endpoint, lack_of_right, rights_of, sender_of
+from workerd.web.endpoint import (
+    NoQuery,
+    Parameter,
+    endpoint,
+    job_id_of,
+    lack_of_right,
+    rights_of,
+    sender_of,
+)
 
 _MOST_SHOWN = 200_000  # bytes
 _MOST_STEPS = 100
@@ -79,8 +87,9 @@ async def get_job(backend: Backend, request: web.Request, query: Wait) -> web.Re
 
     With `wait`, the answer comes when the job has ended or the time is up; `state` tells which.
     A token that may not read gets only the records of its own verbs.
+    In any path, the ids `.` and `..` may be written `~.` and `~..`, which browsers leave alone.
     """
-    id = request.match_info["id"]
+    id = job_id_of(request)
     rights = rights_of(request, backend.tokens)
     if "read" not in rights:
         sender = sender_of(request, backend.tokens)
@@ -92,7 +101,7 @@ async def get_job(backend: Backend, request: web.Request, query: Wait) -> web.Re
 @endpoint("GET /jobs/{id}/view", "read", {200: View, 404: Problem})
 async def view_job(backend: Backend, request: web.Request, query: NoQuery) -> web.Response:
     """Read a job for display: of a bounded size, and with the jobs that it is tied to."""
-    id = request.match_info["id"]
+    id = job_id_of(request)
     details = await _explained(backend, id, 0)
     related, more = await backend.read(lambda reader: related_to(reader.db, id))
     cut = []
@@ -122,7 +131,7 @@ async def _explained(backend: Backend, id: str, wait: float) -> dict[str, Any]:
 @endpoint("GET /jobs/{id}/log", "read", {200: str, 404: Problem})
 async def get_log(backend: Backend, request: web.Request, query: LogQuery) -> web.Response:
     """Read what a job has printed so far."""
-    id = request.match_info["id"]
+    id = job_id_of(request)
     found = await backend.read(lambda reader: reader.output(id))
     if found is None:
         raise _no_such_job(id)
@@ -152,7 +161,7 @@ async def cancel_job(backend: Backend, request: web.Request, query: NoQuery) -> 
 
 
 async def _act(backend: Backend, request: web.Request, op: str) -> web.Response:
-    id = request.match_info["id"]
+    id = job_id_of(request)
     if sender_of(request, backend.tokens):
         done = await do_verb(backend, request, verbs.PREFIX + op, {"job": id})
         may_read = "read" in rights_of(request, backend.tokens)

@@ -11,7 +11,7 @@ from workerd.core.request import UNDECODABLE
 from workerd.web.answers import Problem, Refusal
 from workerd.web.api.submit import read_body
 from workerd.web.backend import Backend
-from workerd.web.endpoint import NoQuery, Parameter, endpoint, sender_of
+from workerd.web.endpoint import NoQuery, Parameter, endpoint, job_id_of, sender_of
 
 
 class SignalQuery(Struct):
@@ -48,8 +48,8 @@ async def signal_job(backend: Backend, request: web.Request, query: SignalQuery)
     """
     body = await read_body(backend, request)
     value = _decoded(body, Raw, "the signal's value, as JSON") if body.strip() else None
-    path = request.match_info
-    args = {"job": path["id"], "name": path["name"], "value": value, "id": query.id}
+    name = request.match_info["name"]
+    args = {"job": job_id_of(request), "name": name, "value": value, "id": query.id}
     return await do_verb(backend, request, verbs.SIGNAL, args)
 
 

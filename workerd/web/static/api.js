@@ -24,6 +24,9 @@ class Silence extends Problem {}
 /** A tag for paths, as in path`jobs/${id}`: each value stays one segment. */
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
+/** The API's path of a job. It takes a ~ before the ids that the browser would resolve. */
+export const jobPath = (id) => (id === "." || id === ".." ? `jobs/~${id}` : path`jobs/${id}`);
+
 export function withQuery(base, query = {}) {
   const given = Object.entries(query).filter(([, value]) => value);
   return given.length ? `${base}?${new URLSearchParams(given)}` : base;

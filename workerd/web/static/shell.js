@@ -1,6 +1,6 @@
 // What surrounds every page: navigation, the search box, and the daemon's state.
 
-import { get, path } from "./api.js";
+import { get, jobPath } from "./api.js";
 import { h } from "./dom.js";
 import { capital, compact, timeOfDay } from "./format.js";
 import { icon } from "./icons.js";
@@ -20,7 +20,7 @@ async function find(event) {
   event.preventDefault();
   const text = event.target.elements.text.value.trim();
   event.target.reset();
-  const job = text && (await get(path`jobs/${text}/view`).catch(() => null));
+  const job = text && (await get(`${jobPath(text)}/view`).catch(() => null));
   location.hash = job?.id ? jobUrl(job.id) : jobsUrl({ text });
 }
 

@@ -1,5 +1,5 @@
 import { action } from "../actions.js";
-import { get, path, post } from "../api.js";
+import { get, jobPath, post } from "../api.js";
 import { h } from "../dom.js";
 import { absolute, count, NONE, printed, runTime } from "../format.js";
 import { indented } from "../json.js";
@@ -26,6 +26,7 @@ const MOST_CHARACTERS = 200_000;
 const MOST_CHILDREN = 20;
 const MOST_ATTEMPTS = 50;
 const MOST_REFUSALS = 10; // as the daemon keeps
+const DUE_TIME = /\d{4}-\d\d-\d\dT[\d:.]+Z(?=, in )/g; // as `waiting_for` gives one
 const TIES = {
   lock: "Holds its lock",
   after: "Runs before it",
@@ -59,7 +60,7 @@ function cancelQuestion({ id, children: own, steps }) {
 function buttons(context, job) {
   const { id, state, attempts } = job;
   const run = (verb, report) => async () => {
-    await post(path`jobs/${id}/${verb}`);
+    await post(`${jobPath(id)}/${verb}`);
     return report;
   };
   const retry = { label: "Retry", symbol: "retry", primary: true };
@@ -110,7 +111,7 @@ function failure({ state, attempts, error: { kind, message, traceback } }) {
 const waiting = ({ state, waiting_for, queue }) =>
   banner(
     "calm",
-    `Waiting for ${waiting_for}. `,
+    `Waiting for ${waiting_for.replace(DUE_TIME, absolute)}. `,
     state === "queued" && h("a", { href: "#/queues" }, `See the queue ${queue}`),
   );
 
@@ -154,7 +155,7 @@ function result(job) {
 function background(context, { id, state, background: left }) {
   const question = `End the processes that the job ${id} left running?`;
   const end = action(context, { label: "End processes", symbol: "cancel", question }, async () => {
-    await post(path`jobs/${id}/cancel`);
+    await post(`${jobPath(id)}/cancel`);
     return "Told the processes to end.";
   });
   // Until the job has ended, "Cancel job" does this too.
@@ -218,7 +219,8 @@ function log(job, text) {
 
 export async function job(context) {
   const { id } = context;
-  const [job, text] = await Promise.all([get(path`jobs/${id}/view`), get(path`jobs/${id}/log`)]);
+  const base = jobPath(id);
+  const [job, text] = await Promise.all([get(`${base}/view`), get(`${base}/log`)]);
   const family = job.children && (await findJobs(context, { parent: id }, MOST_CHILDREN));
   const isKnown = context.access.tasks.includes(job.task);
   const taskPage = isKnown ? taskUrl(job.task) : jobsUrl({ task: job.task });

@@ -1,7 +1,7 @@
 // On a job's page: its steps on a time line, and the form that sends it a signal.
 
 import { perform } from "../actions.js";
-import { path, post } from "../api.js";
+import { jobPath, path, post } from "../api.js";
 import { h, svg } from "../dom.js";
 import { absolute, count, duration, NONE, now, plural, printed, size } from "../format.js";
 import { indented, inOneLine } from "../json.js";
@@ -85,7 +85,7 @@ function signalForm(context, { id, steps }) {
     const form = event.currentTarget;
     const { name, value: typed } = Object.fromEntries(new FormData(form));
     perform(context, key, async () => {
-      await post(path`jobs/${id}/signals/${name}`, {}, typed);
+      await post(jobPath(id) + path`/signals/${name}`, {}, typed);
       form.reset(); // with no name, a second click sends nothing
       return `Sent the signal ${name}.`;
     });
