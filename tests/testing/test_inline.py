@@ -3,6 +3,7 @@
 from tests.testing.test_fixtures import run_pytest
 
 CATALOG = """
+limits: {result: 1MB}
 discover: [shop]
 queues: {mail: {rate: 1/h}}
 tasks:
@@ -41,6 +42,10 @@ def slow():
 
 FAILED = []
 workerd.on_failure(FAILED.append)
+
+@workerd.task(retries=0)
+def hoard():
+    workerd.current_job().checkpoint("x" * 2_000_000)
 
 @workerd.task
 def waits():
@@ -191,6 +196,10 @@ def test_a_job_waits_for_the_commit_of_an_async_session(workerd_inline, monkeypa
         return await handle.aresult()
     assert asyncio.run(view()) == "kept"
     assert [each["state"] for each in workerd_inline.wait_all()] == ["succeeded", "cancelled"]
+
+def test_a_checkpoint_past_the_limit_fails_as_in_production(workerd_inline):
+    with pytest.raises(workerd.JobFailed, match="limits.result"):
+        hoard.using(reply=True).submit().result()
 
 def test_a_client_with_a_url_needs_no_reply(workerd_inline, tmp_path):
     client = workerd.Client(url=f"unix:{tmp_path}/none", token="unused")

@@ -42,7 +42,7 @@ def between_sound_jobs(site, args):
         ({"write": 'result JOB "\xff"\n'}, "can't decode byte 0xff"),
         ({"write": "error JOB []\n"}, "must be a JSON object"),
         ({"write": 'error JOB {"retry": "yes"}\n'}, 'retry cannot be "yes"'),
-        ({"write": f'checkpoint JOB "{"x" * 20_000}"\n'}, "limits.result"),
+        ({"write": "checkpoint JOB {secret\n"}, 'it wrote "checkpoint'),
         ({"then": "while True: os.write(3, b'x' * 65536)"}, "far over limits.result"),
         ({"then": "os.close(3); import time; time.sleep(600)"}, "it closed descriptor 3"),
     ],
@@ -83,6 +83,26 @@ def test_an_exit_during_a_job_is_a_crash_with_its_status(shared):
 def test_a_result_past_the_limit_fails_the_job(shared):
     job = shared.run("say", {"write": f'result JOB "{"x" * 20_000}"\n'})
     assert "its result cannot be kept" in job["error"]["message"]
+
+
+def test_a_checkpoint_past_the_limit_fails_the_job_and_names_the_limit(shared):
+    lines = f'checkpoint JOB "{"x" * 20_000}"\nresult JOB null\n'
+    job = between_sound_jobs(shared, {"write": lines})
+    assert outcomes(job) == ["failed"]
+    assert job["error"]["message"].startswith(
+        "the checkpoint cannot be kept: it has 20,002 bytes, and limits.result allows"
+    )
+
+
+def test_asking_for_results_that_are_too_large_fails_the_job_and_names_the_limit(site):
+    limits = {"job": "2KB", "result": "12KB"}
+    site.start({"say": puppet.TASK}, pools={"puppet": puppet.pool()}, limits=limits)
+    large = {"then": "os.write(3, f'result {number} {[0] * 5000}\\n'.encode())"}
+    needed = [site.submit("say", large) for _ in range(3)]
+    job = site.run("say", {"write": "results JOB\nresult JOB null\n"}, after=needed)
+    assert outcomes(job) == ["failed"]
+    message = job["error"]["message"]
+    assert "limits.job" in message and "protocol" not in message
 
 
 def test_a_bad_request_spares_the_jobs_that_share_the_worker(shared):

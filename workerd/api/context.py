@@ -137,7 +137,10 @@ class RunningJob:
         self._link.progress(self._seq, encode(report))
 
     def checkpoint(self, value: Any) -> None:
-        """Store `value` as `saved`, then end the turn if its slice is spent or the daemon stops."""
+        """Store `value` as `saved`, then end the turn if its slice is spent or the daemon stops.
+
+        Commit first: the value is kept even if the job's own transaction is then rolled back.
+        """
         transactions.refuse_inside_atomic("checkpoint")
         saved = encode(value)
         going_on = self._link.checkpoint(self._seq, saved)

@@ -27,7 +27,7 @@ class Requests:
         self._steps: StepRequests | None = None
         # These are to be raised once the job has unwound:
         self.turn_over: TurnOver | None = None
-        self.refusal: Fail | None = None  # of a step
+        self.refusal: Fail | None = None  # why a sound request could not be met
 
     def serve(self, verb: str, rest: str = "") -> str | Callable[[], str] | None:
         """The answer, if the request has one. Raises ValueError if it is a bad request.
@@ -87,15 +87,26 @@ def _number(text: str | None) -> Any:
 
 
 def _checkpoint(job: RunningJob, rest: str) -> str:
-    job.checkpoint(json.loads(rest))
+    value = json.loads(rest)
+    try:
+        job.checkpoint(value)
+    except ValueError as error:  # the request is sound, and the task's value is at fault
+        raise Fail(f"the checkpoint cannot be kept: {error}") from None
     return "continue"
+
+
+def _results(job: RunningJob, rest: str) -> str:
+    try:
+        return encode(job.results)
+    except ValueError as error:  # they are too large
+        raise Fail(str(error)) from None
 
 
 _OTHERS: dict[str, Callable[[RunningJob, str], str | None]] = {
     "progress": _progress,
     "checkpoint": _checkpoint,
     "saved": lambda job, _: encode(job.saved),
-    "results": lambda job, _: encode(job.results),
+    "results": _results,
     "meta": lambda job, _: encode(job.meta),
 }
 _OF_STEPS = ("step", "done", "failed", "sleep", "wait_for", "gather", "reopen", "suspend")

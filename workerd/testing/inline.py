@@ -23,6 +23,7 @@ from workerd.config.worker_setup import worker_setup
 from workerd.core import catalog
 from workerd.core.attempt import Ticket
 from workerd.core.errors import CatalogError, UsageError
+from workerd.core.jsontext import check_limits
 from workerd.core.parsing import values
 from workerd.core.pools import pools_of
 from workerd.master.pools.run import Run
@@ -173,6 +174,7 @@ class _Link:
         self._run.set_progress(report)
 
     def checkpoint(self, seq: int, saved: str) -> bool:
+        check_limits(saved, self._limits.result, self._limits.nesting)
         with self._store.transaction() as tx:
             outcomes.record_reports(tx, [self._run.report_checkpoint(saved)])
         return True

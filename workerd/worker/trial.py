@@ -12,6 +12,7 @@ from workerd.api import hooks, threads
 from workerd.api.context import RunningJob
 from workerd.api.steps.unstored import UnstoredSteps
 from workerd.api.steps.workflow import Workflow, workflow_of
+from workerd.core.jsontext import check_limits
 from workerd.linux import libc, lifeline, processes
 from workerd.linux.files import write_all
 from workerd.protocol import wire
@@ -41,6 +42,7 @@ class _Terminal:
         print(f"progress: {done}{f'/{total}' if total else ''} {message or ''}", file=sys.stderr)
 
     def checkpoint(self, seq: int, saved: str) -> bool:
+        check_limits(saved, self._limits["result"], self._limits["nesting"])
         return True
 
     def workflow_of(self, job: RunningJob) -> Workflow:
