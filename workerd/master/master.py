@@ -1,6 +1,5 @@
 """The master: it wires the parts together, and starts, reloads and stops them."""
 
-import math
 import os
 import signal
 import time
@@ -36,29 +35,14 @@ from workerd.master.pools.worker_state import Reason
 from workerd.master.recovery import Recovery
 from workerd.master.reload import Reloader
 from workerd.master.restart import Restart
+from workerd.master.storage import Storage
 from workerd.master.systemd import Notifier
-from workerd.master.writer.calls import Calls
-from workerd.master.writer.file_thread import FileThread
-from workerd.master.writer.intake import Intake
-from workerd.master.writer.job_steps import JobSteps
-from workerd.master.writer.no_intake import NoIntake
-from workerd.master.writer.part import Part
-from workerd.master.writer.replies import Replies
-from workerd.master.writer.retention import Retention
-from workerd.master.writer.scheduler import Scheduler
-from workerd.master.writer.timers import Timers
-from workerd.master.writer.waits import Waits
-from workerd.master.writer.writer import Parts, Writer
 from workerd.protocol import control
-from workerd.store import open_database
 
 if TYPE_CHECKING:
-    from workerd.master.cluster.membership import Cluster
     from workerd.master.notifications.notifications import Notifications
     from workerd.master.spawner import Spawner
     from workerd.master.web_process import Web
-
-_STALLED_AFTER = 30.0
 
 
 class Master:
@@ -70,20 +54,19 @@ class Master:
         self._failure: WorkerdError | None = None
         self._when_ready: list[Callable[[], object]] = []
         self._web: Web | None = None
-        self._cluster: Cluster | None = None
         self._notifications: Notifications | None = None
 
         self._locks = Locks(catalog)
-        server = (
-            listen(catalog.metrics.listen, "metrics.listen") if catalog.metrics.listen else None
-        )
+        metrics_server = None
+        if catalog.metrics.listen:
+            metrics_server = listen(catalog.metrics.listen, "metrics.listen")
         self.log = log = Log(catalog.log, f"{catalog.state}/workerd.log" if detached else "")
         self.loop = loop = Loop()
         self.metrics = metrics = Metrics()
-        self._fence = Fence() if catalog.store else None
+        fence = Fence() if catalog.store else None
         inherited = {"lock": self._locks.workers_lock}
-        if self._fence:
-            inherited["fence"] = self._fence.for_readers()
+        if fence:
+            inherited["fence"] = fence.for_readers()
         self._spawner = spawner
         if spawner:
             loop.children[spawner.pid] = self._on_spawner_exit
@@ -91,102 +74,57 @@ class Master:
         self._channel = Channel()
         streaks = Streaks(self.pools)
         self._stalls = stalls = StallWatch(loop, log, self.pools, metrics, self._store_problem)
-        self.pools.crew = self._dispatcher = Dispatcher(
-            loop, log, self.pools, self._channel, AttemptStats(log, metrics, streaks.enter), catalog
-        )
+        stats = AttemptStats(log, metrics, streaks.enter)
+        self._dispatcher = Dispatcher(loop, log, self.pools, self._channel, stats, catalog)
+        self.pools.listener = self._dispatcher
         restart = Restart(loop, log, catalog.file, self._is_busy, self._stop_to_restart)
         self._status = status = Status(
             catalog.host,
             self.pools,
             self._dispatcher.background,
             metrics,
-            lambda: self._intake.lingering(),
+            lambda: self._storage.intake.lingering(),
             restart,
             {
                 "store": self._store_problem,
-                "spool": self._spool_problem,
+                "spool": lambda: self._storage.spool_problem(),
                 "log": lambda: log.problem,
                 "progress": lambda: "\n".join(stalls.problems() + streaks.problems()),
             },
         )
-        # First, since the task code is imported meanwhile.
+        # Before the store is opened, so that the task code is imported meanwhile.
         self._load(loader, Purpose.START, self._on_started)
         self._reloader = Reloader(
             catalog, loop, self.pools, notifier, self._load, self._on_reloaded
         )
         self._recovery = Recovery(loop, self.pools, self._load, self._on_recovered)
-        self._make_writer()
+        self._storage: Storage = Storage(
+            catalog, self._locks, fence, loop, log, metrics, self._channel, self._dispatcher
+        )
         self._start_notifications(catalog)
-        self._control = ControlServer(loop, catalog.state, self._on_call)
+        self._sockets = [ControlServer(loop, catalog.state, self._on_call)]
         admit_operators(catalog)
         metrics.sources += [
             lambda: metric_definitions.pool_metrics(self.pools, metrics),
             lambda: metric_definitions.work_metrics(metrics, self.catalog),
             lambda: metric_definitions.store_metrics(self.catalog),
-            lambda: metric_definitions.refusal_metrics(self._writer.refusals),
-            lambda: self._scheduler.metrics(self.catalog),
+            lambda: metric_definitions.refusal_metrics(self._storage.writer.refusals),
+            lambda: self._storage.scheduler.metrics(self.catalog),
             lambda: stalls.metrics(self.catalog),
             streaks.metrics,
             lambda: metric_definitions.health_metrics(status.health(), log.dropped),
         ]
-        self._sockets = [self._control]
         if not catalog.spool:
             self._sockets.append(
                 ControlServer(loop, catalog.state, self._on_call, control.FOR_TASKS)
             )
-        if server:
-            Endpoint(loop, server, metrics, status.health)
+        if metrics_server:
+            Endpoint(loop, metrics_server, metrics, status.health)
         loop.on_signal(signal.SIGTERM, self.stop)
         loop.on_signal(signal.SIGINT, self.stop)
         loop.on_signal(signal.SIGHUP, self._reloader.request)
         loop.on_signal(signal.SIGUSR1, log.reopen)
         loop.on_signal(signal.SIGUSR2, restart.request)
-
-    def _make_writer(self) -> None:
-        catalog, loop, log, metrics = self.catalog, self.loop, self.log, self.metrics
-        self._file_thread, waits = FileThread(), Waits()
-        self._intake: Intake | NoIntake = NoIntake()
-        if catalog.spool:
-            repair = self._locks.repair_spool
-            self._intake = Intake(catalog, repair, self._file_thread, log, metrics)
-        self._replies = Replies(catalog, self._file_thread)
-        self._scheduler = Scheduler()
-        others: list[Part] = [
-            self._scheduler,
-            Timers(),
-            Retention(self._file_thread),
-            waits,
-        ]
-        if catalog.spool:
-            others.append(self._replies)
-        db, host_id = open_database(catalog, write=True), self._locks.host_id
-        if fence := self._fence:
-            from workerd.master.cluster.membership import Cluster
-
-            self._cluster = Cluster(
-                catalog,
-                db,
-                host_id,
-                fence,
-                loop,
-                log,
-                metrics,
-                self._channel,
-                self._dispatcher,
-                waits,
-            )
-            others += self._cluster.parts
-        job_steps = JobSteps(self._channel, loop, self._dispatcher.steps.answer)
-        self._writer = Writer(
-            db,
-            catalog,
-            host_id,
-            self._channel,
-            Parts(self._intake, Calls(loop, waits), job_steps, others),
-            loop,
-            log,
-            (self._cluster or self._dispatcher).deliver,
-        )
 
     def _start_notifications(self, catalog: Catalog) -> None:
         if catalog.notify and not self._notifications:
@@ -201,53 +139,46 @@ class Master:
                 self._status.health_while_serving,
             )
             self._status.checks["notify"] = self._notifications.problem
-            self._writer.add_part(self._notifications.alerting)
+            self._storage.writer.add_part(self._notifications.alerting)
 
     def serve(self, on_ready: Callable[[list[str]], object]) -> None:
         """`on_ready` is told what keeps some tasks from running."""
         self._when_ready += [self._announce, lambda: on_ready(self._status.pool_problems())]
         try:
-            while not (self.pools.stopping and not self.pools.workers):
+            while not self.pools.stopping or self.pools.workers:
                 self.loop.turn(self._dispatcher.step())
                 self._recovery.plan()
                 while self._when_ready and self._settled():
                     self._when_ready.pop(0)()
             self._finish()
         finally:
-            for socket in self._sockets:
-                socket.close()
-            if self._web:
-                self._web.close()
-            self.pools.close()
-            if self._spawner:
-                self._spawner.close()
-            deadline = time.monotonic() + 1
-            while self.loop.children and time.monotonic() < deadline and not self.pools.workers:
-                self.loop.turn(deadline)
-            processes.end_children()
-            self._locks.release()
-            self.log.flush()
+            self._close()
+
+    def _close(self) -> None:
+        for socket in self._sockets:
+            socket.close()
+        if self._web:
+            self._web.close()
+        self.pools.close()
+        if self._spawner:
+            self._spawner.close()
+        deadline = time.monotonic() + 1
+        while self.loop.children and time.monotonic() < deadline and not self.pools.workers:
+            self.loop.turn(deadline)
+        processes.end_children()
+        self._locks.release()
+        self.log.flush()
 
     def _settled(self) -> bool:
         pools_are_up = self.pools.is_settled and not self.pools.stopping
         return pools_are_up and (not self._web or self._web.ready)
 
     def _finish(self) -> None:
-        if self._writer.thread.is_alive():
+        if self._storage.is_running:
             self._dispatcher.flush()
             if self._notifications:
                 self._notifications.finish()
-            self._replies.closing = self._writer.stopping = True
-            self._channel.ring()
-            self._writer.thread.join(10)
-            self._file_thread.finish(10)
-        if self._cluster:
-            self._cluster.stop()
-        if self._writer.thread.is_alive():
-            cause = self._writer.problem or "it does not answer"
-            raise WorkerdError(
-                f"the last outcomes were not stored, so those jobs run again: {cause}"
-            )
+        self._storage.stop()
         if self._failure:
             raise self._failure
         self.log.info("workerd stopped")
@@ -272,11 +203,8 @@ class Master:
             self.pools.stop()
         elif not self.pools.stopping:
             self._dispatcher.use_catalog(self.catalog)
-            if self._cluster:
-                self._cluster.start(self._status.details, self._writer)
-            self._writer.thread.start()
+            self._storage.start(self._status.details)
             self._stalls.start(lambda: self.catalog, self._locks.host_id)
-            self._channel.ring()
             if self._web:
                 self._web.apply()
 
@@ -298,37 +226,31 @@ class Master:
 
     def _announce(self) -> None:
         self._status.ready = True
-        spool, version = self.catalog.spool, workerd.__version__
         self.log.info(
             "workerd is ready",
-            version=version,
+            version=workerd.__version__,
             pid=os.getpid(),
             workers=self.pools.target,
-            spool=spool,
+            spool=self.catalog.spool,
         )
         self._notifier.send("READY=1", status=self._status.summary())
-        self._notifier.pulse(self.loop, self._stalled, self._status.summary)
-
-    def _stalled(self, seconds: float) -> bool:
-        return time.monotonic() - (self._writer.busy_since or math.inf) > seconds
+        self._notifier.pulse(self.loop, self._storage.is_busy_for, self._status.summary)
 
     def _store_problem(self) -> str:
-        if problem := self._writer.problem or (self._cluster and self._cluster.problem):
-            return problem
-        return "a write hangs" if self._stalled(_STALLED_AFTER) else ""
-
-    def _spool_problem(self) -> str:
-        return self._intake.problem or self._replies.problem or self._file_thread.problem
+        return self._storage.store_problem()
 
     def _take_up_catalog(self, error: WorkerdError | None) -> None:
         """Follow the pools to the catalog that they have loaded, unless that failed."""
+        if error:
+            if self._web:
+                self._web.discard()
+            return
         if self._web:
-            (self._web.discard if error else self._web.apply)()
-        if not error:
-            assert self.pools.loader
-            self._start_notifications(self.pools.loader.catalog)
-            self.catalog = self._writer.catalog = self.pools.loader.catalog
-            self._dispatcher.use_catalog(self.catalog)
+            self._web.apply()
+        assert self.pools.loader
+        self._start_notifications(self.pools.loader.catalog)
+        self.catalog = self._storage.writer.catalog = self.pools.loader.catalog
+        self._dispatcher.use_catalog(self.catalog)
 
     def _on_recovered(self, error: WorkerdError | None) -> None:
         self._take_up_catalog(error)
@@ -357,11 +279,9 @@ class Master:
 
     def stop(self, now: bool = False) -> None:
         """Drain. A second call, or the end of `stop_timeout`, cuts running jobs off."""
-        again, self._intake.open = self.pools.stopping, False
-        self._scheduler.open = False
-        if self._cluster:
-            self._cluster.drain()
-        if not again:
+        was_stopping = self.pools.stopping
+        self._storage.drain()
+        if not was_stopping:
             timeouts = {name: pool.stop_timeout for name, pool in pools_of(self.catalog).items()}
             self.log.info("stopping", running=sum(bool(each.jobs) for each in self.pools.workers))
             self._notifier.stopping(max(timeouts.values()))
@@ -369,7 +289,7 @@ class Master:
             for name, pool in self.pools.by_name.items():
                 cut_off = partial(self._dispatcher.interrupt, pool.workers, Reason.STOP, kill=False)
                 self.loop.later(timeouts.get(name, timeouts[DEFAULT_POOL]), cut_off)
-        if again or now:
+        if was_stopping or now:
             self._dispatcher.interrupt(self.pools.workers, Reason.STOP, kill=now)
 
     def _on_call(self, call: Call) -> None:

@@ -31,7 +31,7 @@ _BOOT_FAILURES = (Reason.CRASH, Reason.TIMEOUT, Reason.MEMORY_LIMIT)
 _CALM_AFTER = 120.0  # without a failed boot
 
 
-class Crew(JobListener, Protocol):
+class PoolListener(JobListener, Protocol):
     """Whoever gives the workers their jobs."""
 
     def on_state(self, worker: Worker) -> None: ...
@@ -41,12 +41,14 @@ class Crew(JobListener, Protocol):
 
 
 class Pool:
-    def __init__(self, name: str, loop: Loop, log: Log, metrics: Metrics, crew: Crew) -> None:
+    def __init__(
+        self, name: str, loop: Loop, log: Log, metrics: Metrics, listener: PoolListener
+    ) -> None:
         self.name = name
         self._loop = loop
         self._log = log
         self._metrics = metrics
-        self._crew = crew
+        self._listener = listener
         self.load = PoolLoad()
         self.workers: dict[Worker, None] = {}  # oldest first
         self.leaving: set[Worker] = set()  # those of them that no longer count
@@ -116,7 +118,7 @@ class Pool:
         while load.workers:
             worker = load.workers.pop()
             becomes_main = worker.role == PLAIN and self._main != COMMAND
-            worker.join(self, self._crew, self._main if becomes_main else worker.role)
+            worker.join(self, self._listener, self._main if becomes_main else worker.role)
             self.workers[worker] = None
             self._loop.call(partial(self.on_state, worker))
         self.adjust()
@@ -147,7 +149,7 @@ class Pool:
         """Until a restart, or a reload that changes its `size`."""
         self._set_size(size, size)
         self.adjust()
-        self._crew.on_routes_changed()
+        self._listener.on_routes_changed()
 
     def _set_size(self, least: int, most: int) -> None:
         self.least = 0 if self.name == OWN_POOL else least
@@ -198,7 +200,7 @@ class Pool:
         except OSError as error:
             self._boot_failed(role, f"a worker cannot be started: {error.strerror}")
         else:
-            worker.join(self, self._crew, role)
+            worker.join(self, self._listener, role)
             self.workers[worker] = None
 
     def _shrink(self) -> None:
@@ -220,7 +222,7 @@ class Pool:
             self._booted(worker)
         if worker.state not in COUNTED:
             self.leaving.add(worker)
-        self._crew.on_state(worker)
+        self._listener.on_state(worker)
         self.adjust()
 
     def _booted(self, worker: Worker) -> None:
@@ -233,7 +235,7 @@ class Pool:
             self.roles = {task: role for task, role in self.roles.items() if task not in lost}
             self._log.error("tasks cannot run; their jobs wait", pool=self.name, error=self.problem)
         if self._failures.pop(worker.role, None) or lost:
-            self._crew.on_routes_changed()
+            self._listener.on_routes_changed()
 
     def on_exit(self, worker: Worker, code: int) -> None:
         had_jobs = bool(worker.jobs or worker.done)
@@ -242,7 +244,7 @@ class Pool:
             self._metrics.deaths.appendleft(death)
         del self.workers[worker]
         self.leaving.discard(worker)
-        self._crew.on_exit(worker, code)
+        self._listener.on_exit(worker, code)
         self._metrics.count_exit(self.name, worker.reason)
         self._log_exit(worker, code)
         died_young = not had_jobs and time.monotonic() - worker.born < 1
@@ -269,7 +271,7 @@ class Pool:
             pause = self._next_pause(role)
             self._pauses[role] = self._loop.later(pause, partial(self._try_again, role))
             self._log.error("workers cannot start", pool=self.name, error=cause, restart_in=pause)
-            self._crew.on_routes_changed()
+            self._listener.on_routes_changed()
 
     def _next_pause(self, role: Role) -> float:
         """It grows even if workers boot in between, since they may die right after."""

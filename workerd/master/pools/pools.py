@@ -12,7 +12,7 @@ from workerd.master.launchers import Launchers
 from workerd.master.loop import Loop
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
-from workerd.master.pools.pool import Crew, Pool
+from workerd.master.pools.pool import Pool, PoolListener
 from workerd.master.pools.rollout import Rollout
 from workerd.master.pools.worker import Worker
 from workerd.master.pools.worker_state import Reason
@@ -35,7 +35,7 @@ class _Pending(NamedTuple):
 
 
 class Pools:
-    crew: Crew
+    listener: PoolListener
 
     def __init__(self, loop: Loop, log: Log, metrics: Metrics, launchers: Launchers) -> None:
         self._loop = loop
@@ -106,7 +106,7 @@ class Pools:
         self.forget_removed()
         for name, load in rollout.pools.items():
             if name not in self.by_name:
-                self.by_name[name] = Pool(name, self._loop, self._log, self._metrics, self.crew)
+                self.by_name[name] = Pool(name, self._loop, self._log, self._metrics, self.listener)
             self.by_name[name].switch(load, rollout.loader.catalog)
             for problem in load.problems:
                 self._log.error("tasks cannot run; their jobs wait", pool=name, error=problem)
@@ -149,7 +149,7 @@ class Pools:
         self._abandon(WorkerdError("the daemon is stopping"))
         for pool in self.by_name.values():
             pool.close(Reason.STOP)
-        self.crew.on_routes_changed()
+        self.listener.on_routes_changed()
 
     def close(self) -> None:
         self.stopping = True
