@@ -45,11 +45,11 @@ def no_usual_length():
     """A job is stored as running after the same time, however long its task usually takes."""
     from workerd.master.pools.deadlines import SHORTEST_RUN
 
-    def notable_at(worker, ticket):
+    def first_report_at(worker, ticket):
         run = worker.runs.get(ticket.seq)
         return (run.started if run else worker.since) + SHORTEST_RUN
 
-    launcher.replace(_POOLS + "deadlines:_notable_at", notable_at)
+    launcher.replace(_POOLS + "deadlines:_first_report_at", first_report_at)
 
 
 def no_gathering():

@@ -105,12 +105,29 @@ def verdict(task: Task, notes: Notes, outcome: Outcome, random: Random) -> tuple
             notes.expires_at = None  # it did start in time
             return State.QUEUED, 0
         case Ending.CRASH | Ending.INTERRUPTED:
-            notes.shared_deaths += outcome.suspect
-            notes.solo |= notes.shared_deaths >= MAX_SHARED_DEATHS
-            notes.losses += outcome.lost
-            notes.crashes += outcome.ending is Ending.CRASH
-            spent = notes.crashes >= MAX_CRASHES or notes.losses >= MAX_LOSSES
-            return State.FAILED if spent or task.on_crash == "fail" else State.QUEUED, 0
+            return _after_death(task, notes, outcome), 0
+    return _after_failure(task, notes, outcome, random)
+
+
+def _after_death(task: Task, notes: Notes, outcome: Outcome) -> State:
+    """Its worker or its daemon went before it ended. That spends none of its `retries`."""
+    if outcome.suspect:
+        notes.shared_deaths += 1
+    if notes.shared_deaths >= MAX_SHARED_DEATHS:
+        notes.solo = True
+    if outcome.lost:
+        notes.losses += 1
+    if outcome.ending is Ending.CRASH:
+        notes.crashes += 1
+    if notes.crashes >= MAX_CRASHES or notes.losses >= MAX_LOSSES or task.on_crash == "fail":
+        return State.FAILED
+    return State.QUEUED
+
+
+def _after_failure(
+    task: Task, notes: Notes, outcome: Outcome, random: Random
+) -> tuple[State, float]:
+    """It failed or timed out."""
     asked = outcome.retry
     if outcome.ending is Ending.TIMEOUT and task.retry_on:
         asked = not _TIMEOUT_CLASSES.isdisjoint(task.retry_on)
@@ -128,7 +145,7 @@ def verdict(task: Task, notes: Notes, outcome: Outcome, random: Random) -> tuple
 
 
 def _again(wait: float) -> tuple[State, float]:
-    return State.SCHEDULED if wait else State.QUEUED, wait
+    return (State.SCHEDULED if wait else State.QUEUED), wait
 
 
 def backoff(task: Task, failures: int, random: Random) -> float:

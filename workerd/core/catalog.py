@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     Builtin = str
 else:  # listed, not imported: the master loads no task code. The store itself runs `multi`.
     _files = sorted(os.listdir(f"{os.path.dirname(__file__)}/../builtins/tasks"))
-    Builtin = Literal["", *(n[:-3] for n in _files if re.fullmatch(r"[a-z]\w*\.py", n)), "multi"]
+    _names = [file.removesuffix(".py") for file in _files if re.fullmatch(r"[a-z]\w*\.py", file)]
+    Builtin = Literal["", *_names, "multi"]
 
 
 def _address_or_off(value: object) -> str:

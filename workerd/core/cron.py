@@ -132,7 +132,8 @@ def _read(expression: str) -> tuple[str, bool]:
             "choose a day that the month has, or L for its last"
         ) from None
     # Debian's cron draws the line at a leading star; 0-23 means the same as one.
-    return fields, "*" in (parts[1][0], parts[2][0]) or len(matcher.hours) == 24
+    has_star = parts[Field.MINUTE].startswith("*") or parts[Field.HOUR].startswith("*")
+    return fields, has_star or len(matcher.hours) == 24
 
 
 def _split(expression: str) -> list[str]:
@@ -149,7 +150,7 @@ def _split(expression: str) -> list[str]:
             f"{quoted(expression)} has {plural(len(parts), 'field')}; write five "
             '(minute hour day month weekday), as "30 2 * * *", or six with seconds first'
         )
-    return ["0", *parts][-6:]
+    return parts if len(parts) == 6 else ["0", *parts]
 
 
 def _read_field(index: int, written: str) -> str:

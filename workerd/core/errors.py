@@ -67,6 +67,10 @@ class StoreUnreachable(StoreError):
     """Its server is down or out of reach, which may pass by itself."""
 
 
+def as_workerd_error(error: WorkerdError | OSError) -> WorkerdError:
+    return error if isinstance(error, WorkerdError) else WorkerdError(str(error))
+
+
 def quoted(value: object, limit: int = 80) -> str:
     """A caller's value, short and printable, for use in a message."""
     text = str(value)

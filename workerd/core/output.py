@@ -17,7 +17,7 @@ class Output:
         room = self._half - len(self._head)
         self._head += data[:room]
         self._tail += data[room:]
-        del self._tail[: -self._half or None]
+        del self._tail[: max(len(self._tail) - self._half, 0)]
 
     def kept(self) -> bytes:
         left_out = self.total - len(self._head) - len(self._tail)

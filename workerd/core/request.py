@@ -134,15 +134,18 @@ class _Outline(Struct):
     ARGS: Raw = Raw()
 
 
+def _decode_if_short(value: Raw) -> Any:
+    return msgspec.json.decode(value) if len(value) < MAX_KEY else None
+
+
 def _refuse_if_too_many_values(text: bytes | memoryview | Raw) -> Rejection | None:
     try:
         job = msgspec.json.decode(text, type=_Outline)
         in_args = sum(bytes(each).count(b",") for each in (job.args, job.Args, job.ARGS))
         if bytes(text).count(b",") - in_args < _MOST_VALUES:
             return None
-        id, reply = (
-            msgspec.json.decode(x) if len(x) < MAX_KEY else None for x in (job.id, job.reply)
-        )
+        id = _decode_if_short(job.id)
+        reply = _decode_if_short(job.reply)
     except UNDECODABLE:  # decoding it says why
         return None
     reason = (

@@ -20,6 +20,7 @@ from workerd.core.parsing.zones import find_zone
 
 GRACE = 10  # a running daemon may be this many seconds late for a tick without missing it
 _WRONG_DATE = 25 * 3600  # a clock set back by more than this was showing another day
+_MILLISECONDS = {"d": 86400_000, "h": 3600_000, "m": 60_000, "s": 1000, "ms": 1}
 
 
 class Skip(StrEnum):
@@ -46,13 +47,7 @@ class Every(Struct, frozen=True):
 
     def describe(self) -> str:
         rest, parts = self.period, []
-        for unit, size in (
-            ("d", 86400_000),
-            ("h", 3600_000),
-            ("m", 60_000),
-            ("s", 1000),
-            ("ms", 1),
-        ):
+        for unit, size in _MILLISECONDS.items():
             number, rest = divmod(rest, size)
             if number:
                 parts.append(f"{number}{unit}")
@@ -164,7 +159,9 @@ def decide(
     run = wanted
     if schedule.overlap == "skip":
         owed = made_up if schedule.missed == "run_all" else 0  # these wait in line instead
-        run = wanted[:owed] + ([] if busy else wanted[owed:][-1:])
+        run = wanted[:owed]
+        if not busy and len(wanted) > owed:
+            run.append(wanted[-1])
     skipped = {Skip.MISSED: missed - made_up, Skip.OVERLAP: len(wanted) - len(run)}
     return Decision(moved, run, {reason: count for reason, count in skipped.items() if count})
 
@@ -180,7 +177,8 @@ def after_clock_step(
     """The cursor once the clock has jumped by `step` to `now`, and the ticks that it lost."""
     if isinstance(timetable, Every):  # keeps its pace, at whatever times the clock now shows
         at = round(min(cursor.at + step, now), 3)
-        return _rewound(cursor, at) if at < cursor.at else replace(cursor, at=at), 0
+        moved = _rewound(cursor, at) if at < cursor.at else replace(cursor, at=at)
+        return moved, 0
     if step < 0:
         if isinstance(timetable, Cron) and cursor.at > now and _would_stall(timetable, now, -step):
             return _rewound(cursor, now), 0

@@ -36,7 +36,7 @@ _NOT_BY_NAME = "args must be an object, since the catalog fixes some by name"
 _decode_children = msgspec.json.Decoder(list[Raw] | dict[str, list[Raw]] | None).decode
 
 _Items = list[Raw] | dict[str, list[Raw]]  # whole jobs, or arguments by task
-Elders = tuple[Job, ...]  # the multi jobs that a child lies inside
+Ancestors = tuple[Job, ...]  # the multi jobs that a child lies inside
 
 
 class Validator:
@@ -45,10 +45,12 @@ class Validator:
         self._catalog = catalog
         self._trusted = trusted
         self._limits = catalog.limits
+        # Arguments that are no longer than this cannot be past either limit.
         self._short = min(2 * catalog.limits.nesting, catalog.limits.job // 4)
         self._tasks = offered_tasks(catalog)
         self._queues = dict(catalog.queues)
         self._queues.pop(CALLBACK_QUEUE, None)
+        # The tasks whose jobs need no check beyond those of every job:
         self._free_form = {
             name: task
             for name, task in self._tasks.items()
@@ -56,7 +58,7 @@ class Validator:
         }
 
     def job(
-        self, request: Request, id: str, source: str, dropped_at: float, elders: Elders = ()
+        self, request: Request, id: str, source: str, dropped_at: float, ancestors: Ancestors = ()
     ) -> Job | Rejection:
         """`id` serves if the request has none. Delays count from `dropped_at`."""
         try:
@@ -74,7 +76,7 @@ class Validator:
                 self._apply(job, options, dropped_at)
             if job.task not in self._free_form:
                 policy.enforce(task, job, self._trusted)
-                self._check_args(job, task, args, elders)
+                self._check_args(job, task, args, ancestors)
         except UnicodeDecodeError:
             return reject(request, "args is not UTF-8; save the file as UTF-8")
         except UnknownName as error:
@@ -146,10 +148,10 @@ class Validator:
             if notes.expires_at is not None and notes.expires_at < job.due_at:
                 raise ValueError("it would expire before it is due; both count from the drop")
 
-    def _check_args(self, job: Job, task: Task, text: str, elders: Elders) -> None:
+    def _check_args(self, job: Job, task: Task, text: str, ancestors: Ancestors) -> None:
         if task.builtin == "multi":
             noted(job).gathers = True
-            if not elders:  # a child's own children are checked along with its siblings
+            if not ancestors:  # a child's own children are checked along with its siblings
                 self._check_children(job, text, (), self._limits.children)
             return
         if _is_too_much_to_decode(text):  # the worker makes the same checks
@@ -169,21 +171,21 @@ class Validator:
         """Raises ValueError if a child that `owner` wants to gather cannot run."""
         self._check_children(gather, gather.args or "null", (owner,), self._limits.children)
 
-    def _check_children(self, parent: Job, args: str, elders: Elders, room: int) -> int:
+    def _check_children(self, parent: Job, args: str, ancestors: Ancestors, room: int) -> int:
         """Check all that lies inside a multi job. Returns for how many more there is room."""
         fixed = self._tasks.get(parent.task, Task()).args
-        if fixed and any(elder.task == parent.task for elder in elders):
+        if fixed and any(ancestor.task == parent.task for ancestor in ancestors):
             raise ValueError(f'the task "{parent.task}" would be nested in itself without end')
-        elders = (*elders, parent)
+        ancestors = (*ancestors, parent)
         items = _child_items(args, fixed, self._limits.children)
         room -= _count(items)
         if room < 0:
             raise ValueError(_too_many(self._limits.children))
         for number, request in enumerate(_requests(items), 1):
-            child = self._child(request, number, 0.0, elders)
+            child = self._child(request, number, 0.0, ancestors)
             if child.notes and child.notes.gathers:
                 try:
-                    room = self._check_children(child, child.args or "null", elders, room)
+                    room = self._check_children(child, child.args or "null", ancestors, room)
                 except UnknownName as error:
                     raise UnknownName(f"args: child {number}: {error}", error.missing) from None
                 except ValueError as error:
@@ -202,16 +204,18 @@ class Validator:
         jobs = [self._child(request, number, now, (parent,)) for number, request in requests]
         return jobs, _count(items)
 
-    def _child(self, request: Request | Rejection, number: int, now: float, elders: Elders) -> Job:
-        parent = elders[-1]
+    def _child(
+        self, request: Request | Rejection, number: int, now: float, ancestors: Ancestors
+    ) -> Job:
+        parent = ancestors[-1]
         if isinstance(request, Rejection):
             raise _fault_of_child(number, request)
-        child = self.job(request, f"{parent.id}@{number}", parent.source, now, elders)
+        child = self.job(request, f"{parent.id}@{number}", parent.source, now, ancestors)
         if isinstance(child, Rejection):
             raise _fault_of_child(number, child)
         if child.notes or child.lock_key:
-            _check_waits(child, number, elders)
-            policy.check_gathered(self._catalog, elders[0], child)
+            _check_waits(child, number, ancestors)
+            policy.check_gathered(self._catalog, ancestors[0], child)
         if request.priority is None and parent.priority:
             child.priority = parent.priority
         may_move = request.queue is None and not self._tasks[child.task].fixed_queue
@@ -231,11 +235,11 @@ def _with_fixed(args: dict[str, Any], fixed: dict[str, Any]) -> dict[str, Any]:
     return args | fixed
 
 
-def _check_waits(child: Job, number: int, elders: Elders) -> None:
-    for elder in elders:
-        if child.lock_key is not None and child.lock_key == elder.lock_key:
+def _check_waits(child: Job, number: int, ancestors: Ancestors) -> None:
+    for ancestor in ancestors:
+        if child.lock_key is not None and child.lock_key == ancestor.lock_key:
             raise ValueError(f"args: child {number} would wait for its parent's lock")
-        if child.notes and elder.id in (child.notes.after or ()):
+        if child.notes and ancestor.id in (child.notes.after or ()):
             raise ValueError(f"args: child {number} would wait for its parent, which is a cycle")
 
 

@@ -5,6 +5,8 @@ import os
 import time
 from pathlib import Path
 
+_START_TIME = 19  # in /proc/PID/stat, counted from the field after the name
+
 
 def wall_offset() -> float:
     """The wall clock less the time since boot. A step changes it; slewing or sleep does not."""
@@ -21,5 +23,6 @@ def boot_id() -> str:
     except OSError:
         return os.urandom(16).hex()
     with contextlib.suppress(OSError):  # a container shares the kernel's id, but has its own init
-        boot += "/" + Path("/proc/1/stat").read_text().rpartition(")")[2].split()[19]
+        fields = Path("/proc/1/stat").read_text().rpartition(")")[2].split()
+        boot += f"/{fields[_START_TIME]}"
     return boot

@@ -98,8 +98,11 @@ def reap() -> list[tuple[int, int]]:
     """The (pid, exit code) of each child that has ended. A signal gives a negative code."""
     ended = []
     with contextlib.suppress(ChildProcessError):
-        while (waited := os.waitpid(-1, os.WNOHANG))[0]:
-            ended.append((waited[0], os.waitstatus_to_exitcode(waited[1])))
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                break
+            ended.append((pid, os.waitstatus_to_exitcode(status)))
     return ended
 
 

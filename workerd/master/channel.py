@@ -66,7 +66,7 @@ class Channel:
         self._changes = Changes()
         self._demand: tuple[int, Demand | None] = (0, None)
         self._deliveries = 0
-        self._owed = False
+        self._owed = False  # the writer has asked for a demand that was out of date
         self._steps: list[StepCall] = []
 
     def post(self, changes: Changes | None, seen: int, demand: Demand | None, ring: bool) -> None:

@@ -22,6 +22,13 @@ from workerd.store.actions import ACTIONS
 _MOST_UNREAD = 16 << 20  # of answers, for a client that goes on asking
 _Size = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=86400)]
+
+
+def _arguments_of(action: Callable[..., Any]) -> dict[str, Any]:
+    hints = action.__annotations__
+    return {name: hint for name, hint in hints.items() if name not in ("tx", "return")}
+
+
 _OPS: dict[str, dict[str, Any]] = {
     "status": {},
     "activity": {},
@@ -31,12 +38,7 @@ _OPS: dict[str, dict[str, Any]] = {
     "scale": {"size": _Size, "pool": str | None},
     "submit": {"body": bytes, "source": str, "sender": str | None},
     "wait": {"id": str, "seconds": _Seconds},
-    **{
-        name: {
-            key: hint for key, hint in action.__annotations__.items() if key not in ("tx", "return")
-        }
-        for name, action in ACTIONS.items()
-    },
+    **{name: _arguments_of(action) for name, action in ACTIONS.items()},
 }
 _FOR_OPERATORS = frozenset(
     {"status", "activity", "missing_code", "record", "wait", "reload", "pause", "retry", "cancel"}
@@ -79,7 +81,8 @@ class ControlServer:
     def _serve(self, client: socket.socket) -> None:
         """The socket's permissions let in only root, the daemon's user and the operators."""
         peer = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
-        is_operator = _PEER.unpack(peer)[1] not in (0, os.geteuid())
+        _, uid, _ = _PEER.unpack(peer)
+        is_operator = uid not in (0, os.geteuid())
         read = partial(self._read, Sender(self._loop, client), bytearray(), is_operator)
         self._loop.watch(client.fileno(), read)
 
@@ -92,11 +95,7 @@ class ControlServer:
             return
         except (OSError, ValueError, msgspec.MsgspecError, RecursionError):
             data = b""
-        if (
-            not data
-            or len(sender.unsent) > _MOST_UNREAD
-            or (len(buffer) >= 4 and wire.LENGTH.unpack_from(buffer)[0] > control.MOST_BYTES)
-        ):
+        if not data or len(sender.unsent) > _MOST_UNREAD or _is_too_long(buffer):
             sender.close()
             return
         for question in questions:
@@ -120,12 +119,19 @@ class ControlServer:
             self._remove()
 
 
+def _is_too_long(unfinished: bytearray) -> bool:
+    if len(unfinished) < wire.LENGTH.size:
+        return False
+    [length] = wire.LENGTH.unpack_from(unfinished)
+    return bool(length > control.MOST_BYTES)
+
+
 def _answer(
     dialect: control.Dialect, sender: Sender, number: int, value: Any, error: WorkerdError | None
 ) -> None:
-    failure = (
-        (type(error).__name__, str(error).encode(errors="replace").decode()) if error else None
-    )
+    failure = None
+    if error:
+        failure = (type(error).__name__, str(error).encode(errors="replace").decode())
     sender.send(dialect.pack(control.Answer(number, value, failure)))
 
 

@@ -27,7 +27,7 @@ class Launcher(Protocol):
 
     starts_children: bool  # of this process, to which their orphans therefore come
 
-    def again(self) -> Launcher:
+    def duplicate(self) -> Launcher:
         """A second one for the same release, whatever is on the disk by now."""
 
     def start(
@@ -63,7 +63,7 @@ class OwnLauncher:
         self._env = task_environment(catalog, pools_of(catalog)[pool])
         self._snapshot = libc.memory_file("code")  # see `worker/snapshot.py`
 
-    def again(self) -> OwnLauncher:
+    def duplicate(self) -> OwnLauncher:
         other = copy.copy(self)
         other._snapshot = os.dup(self._snapshot)
         return other

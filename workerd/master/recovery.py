@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import partial
 
 from workerd.config.load import Loader
-from workerd.core.errors import WorkerdError
+from workerd.core.errors import WorkerdError, as_workerd_error
 from workerd.master.loop import Loop, Timer
 from workerd.master.pools.pools import Done, Pools, Purpose
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 5.0
-_REST_PER_SECOND = 10  # so that a slow import which keeps failing takes little of a processor
+_PAUSE_PER_SECOND = 10  # so that a slow import which keeps failing takes little of a processor
 
 
 class Recovery:
@@ -39,12 +39,13 @@ class Recovery:
             on_end = partial(self._on_end, time.monotonic())
             try:
                 self._load(self._pools.loader.before_discovery(), Purpose.RECOVERY, on_end)
-            except WorkerdError as error:
-                on_end(error)
-            except OSError as error:
-                on_end(WorkerdError(str(error)))
+            except (WorkerdError, OSError) as error:
+                on_end(as_workerd_error(error))
 
     def _on_end(self, began: float, error: WorkerdError | None) -> None:
-        rest = _REST_PER_SECOND * (time.monotonic() - began)
-        self._pause = max(min(2 * self._pause, _LONGEST_PAUSE), rest) if error else _SHORTEST_PAUSE
+        if error:
+            doubled = min(2 * self._pause, _LONGEST_PAUSE)
+            self._pause = max(doubled, _PAUSE_PER_SECOND * (time.monotonic() - began))
+        else:
+            self._pause = _SHORTEST_PAUSE
         self._done(error)

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from workerd.config.load import Loader
 from workerd.core.catalog import Catalog
-from workerd.core.errors import WorkerdError
+from workerd.core.errors import WorkerdError, as_workerd_error
 from workerd.master.loop import Loop
 from workerd.master.pools.pools import Done, Pools, Purpose
 from workerd.master.systemd import Notifier
@@ -59,10 +59,8 @@ class Reloader:
                 raise WorkerdError("the daemon is stopping")
             self._notifier.reloading()
             self._load(self._read(), Purpose.RELOAD, end)
-        except WorkerdError as error:
-            end(error)
-        except OSError as error:
-            end(WorkerdError(str(error)))
+        except (WorkerdError, OSError) as error:
+            end(as_workerd_error(error))
 
     def _read(self) -> Loader:
         loader = Loader(self._first.file)

@@ -36,5 +36,9 @@ def _handing_on(stdin: int, descriptors: list[int]) -> list[tuple[int, ...]]:
 
     Duplicating one onto itself does that only since glibc 2.29, so each goes by way of 0.
     """
-    pairs = [pair for each in descriptors for pair in ((each, 0), (0, each))]
-    return [(os.POSIX_SPAWN_DUP2, *pair) for pair in (*pairs, (stdin, 0))]
+    actions: list[tuple[int, ...]] = []
+    for descriptor in descriptors:
+        actions.append((os.POSIX_SPAWN_DUP2, descriptor, 0))
+        actions.append((os.POSIX_SPAWN_DUP2, 0, descriptor))
+    actions.append((os.POSIX_SPAWN_DUP2, stdin, 0))
+    return actions

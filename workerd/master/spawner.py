@@ -65,7 +65,7 @@ class UserLauncher:
         self._inherited = inherited
         self._release = root.ask(spawner.Open(pool, catalog.files))
 
-    def again(self) -> "UserLauncher":
+    def duplicate(self) -> "UserLauncher":
         other = copy.copy(self)
         other._release = self._spawner.ask(spawner.Copy(self._release))
         return other

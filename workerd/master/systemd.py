@@ -8,6 +8,8 @@ from collections.abc import Callable
 from workerd.core.errors import printable
 from workerd.master.loop import Loop
 
+_LONGEST_PAUSE = 10.0  # between two pulses
+
 
 class Notifier:
     def __init__(self) -> None:
@@ -52,4 +54,5 @@ class Notifier:
                 self.send("WATCHDOG=1", status=status())
             else:
                 self.send(status=status())
-            loop.later(min(self.watchdog / 3 or 10, 10), lambda: self.pulse(loop, hangs, status))
+            pause = min(self.watchdog / 3, _LONGEST_PAUSE) if self.watchdog else _LONGEST_PAUSE
+            loop.later(pause, lambda: self.pulse(loop, hangs, status))

@@ -91,7 +91,9 @@ def origin(name: bytes, status: os.stat_result) -> Origin:
     parts = _RETURN.fullmatch(name) if RETURNED in name else None
     if not parts:
         return Origin(name, 0, status.st_ctime)
-    return Origin(parts[1], int(parts[2]), int(parts[3]) / 1000 if parts[3] else status.st_ctime)
+    dropped_as, start, milliseconds = parts.groups()
+    dropped_at = int(milliseconds) / 1000 if milliseconds else status.st_ctime
+    return Origin(dropped_as, int(start), dropped_at)
 
 
 def retire(files: list[Claimed]) -> None:

@@ -43,9 +43,10 @@ def make_spool(spool: str, submitters: str = "", owner: tuple[int, int] = (-1, -
                     "must own it and be in that group, and `workerd doctor` prints the fix"
                 ) from None
     incoming = f"{spool}/incoming"
-    ours = submitters and 0 < os.geteuid() == os.stat(incoming).st_uid
-    if ours and acls.has_default(incoming) is False:
-        acls.share_new_files(incoming, os.geteuid())
+    uid = os.geteuid()
+    needs_acl = submitters and uid != 0 and os.stat(incoming).st_uid == uid  # root reads any file
+    if needs_acl and acls.has_default(incoming) is False:
+        acls.share_new_files(incoming, uid)
 
 
 def _make(folder: str, mode: int, owner: tuple[int, int]) -> None:

@@ -259,10 +259,10 @@ def _is_undisturbed(file: int, path: bytes, before: os.stat_result, leased: bool
 def _seconds_to_keep(name: bytes, how: Arrival, leased: bool | None, status: os.stat_result) -> int:
     if status.st_nlink > 1:  # what is written through its other name is not meant for us
         return 0
-    lines = not name.lower().endswith(b".json")  # people append to these
-    if not leased and (lines or how is Arrival.FOUND):
+    has_lines = not name.lower().endswith(b".json")  # people append to these
+    if not leased and (has_lines or how is Arrival.FOUND):
         return LONGEST_STALL if time.time() - status.st_ctime < LONGEST_STALL else 0
-    return _LATE_APPEND if lines else 0
+    return _LATE_APPEND if has_lines else 0
 
 
 def ignore_lease_breaks() -> None:

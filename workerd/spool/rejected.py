@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
-from itertools import chain, count, islice
+from itertools import islice
 
 from workerd.core.errors import printable
 from workerd.core.ids import new_id
@@ -24,12 +24,7 @@ def shown(name: bytes) -> str:
 def explain(spool: str, name: bytes, reasons: Iterable[str]) -> str:
     """Write the reason file, and return the free path that it speaks of."""
     stem = f"{spool}/rejected/{os.fsdecode(name[-220:])}"
-    suffixes = chain([""], (f".{n}" for n in range(1, 10)), (f".{new_id()}" for _ in count()))
-    path = next(
-        stem + each
-        for each in suffixes
-        if not exists(stem + each + REASON) and not exists(stem + each)
-    )
+    path = _free_path(stem)
     lines = list(islice(reasons, MOST_REASONS + 1))
     if len(lines) > MOST_REASONS:
         lines[MOST_REASONS] = "... and more"
@@ -37,6 +32,16 @@ def explain(spool: str, name: bytes, reasons: Iterable[str]) -> str:
         os.unlink(note_of(path))
     text = "".join(f"{printable(line)}\n" for line in lines)
     publish(f"{spool}/rejected/.{new_id()}", path + REASON, text.encode(), sync=False)
+    return path
+
+
+def _free_path(stem: str) -> str:
+    """After a few numbers come ids, so that one name that is dropped often needs no long search."""
+    path = stem
+    number = 0
+    while exists(path + REASON) or exists(path):
+        number += 1
+        path = f"{stem}.{number if number < 10 else new_id()}"
     return path
 
 

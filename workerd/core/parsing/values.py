@@ -20,6 +20,7 @@ _SECONDS = {
     )
     for spelling in spellings.split()
 }
+_BYTES = {None: 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _CENTURY = 100 * 365 * 86400
 _YEAR_5000 = 95_617_584_000
@@ -65,7 +66,7 @@ def positive_duration(value: object) -> float:
 def size(value: object) -> int:
     """Bytes, from a number or text such as `512MB`. A kilobyte is 1,024 bytes."""
     match = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])i?)?(?:b|bytes?)?", _text(value))
-    if match and (number := int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))):
+    if match and (number := int(float(match[1]) * _BYTES[match[2]])):
         return number
     raise ValueError(f"{quoted(value)} is not a size; write bytes, or 64KB, 512MB, 1GB")
 

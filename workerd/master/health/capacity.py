@@ -5,7 +5,7 @@ from collections import Counter
 from workerd.core.pools import Runner
 from workerd.master.pools.pool import PLAIN, Pool
 from workerd.master.pools.pools import Pools
-from workerd.master.pools.worker import Role, Worker
+from workerd.master.pools.worker import Role
 from workerd.master.pools.worker_state import COUNTED, IN_SERVICE, WorkerState
 from workerd.store.queries.startable import StartableJob
 
@@ -70,11 +70,7 @@ def _has_room(pool: Pool, role: Role, task: str) -> bool:
     if role.runner is Runner.ASYNC:
         most = pool.concurrency_of(task)
         serving = [worker for worker in peers if worker.state is WorkerState.SERVING]
-        return can_grow or any(_count_jobs(worker, task) < most for worker in serving)
+        return can_grow or any(worker.count_jobs(task) < most for worker in serving)
     busy = [worker for worker in counted if worker.jobs and worker.role.runner is not Runner.ASYNC]
     has_idle = any(worker.state in IN_SERVICE and not worker.jobs for worker in peers)
     return len(busy) < pool.size and (has_idle or can_grow)
-
-
-def _count_jobs(worker: Worker, task: str) -> int:
-    return sum(ticket.task == task for ticket in worker.jobs.values())

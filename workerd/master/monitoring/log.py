@@ -41,9 +41,9 @@ class Log:
     @property
     def problem(self) -> str:
         """Why lines are being lost or held up, if they are."""
-        stuck = time.monotonic() - self._writing_since > _STUCK_AFTER
         if self._failure:
             return self._failure
+        stuck = time.monotonic() - self._writing_since > _STUCK_AFTER
         return "nobody is reading the log" if stuck else ""
 
     def configure(self, settings: Settings) -> None:
@@ -65,7 +65,7 @@ class Log:
             os.close(opened)
         elif self._descriptor != 2:
             os.dup2(2, self._descriptor, inheritable=False)
-        self._least = next(level for level, name in _NAMES.items() if name == settings.level)
+        self._level = next(level for level, name in _NAMES.items() if name == settings.level)
         status = os.fstat(self._descriptor)
         self._journal = os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
         self._colour = os.isatty(self._descriptor) and "NO_COLOR" not in os.environ
@@ -90,10 +90,11 @@ class Log:
         if self._colour:
             stamp = f"\x1b[2m{stamp}\x1b[0m"
             name = f"\x1b[{_COLOURS[level]}m{name}\x1b[0m"
-        return f"{priority or f'{stamp} {name} '}{' '.join(words)}\n"
+        start = priority or f"{stamp} {name} "  # the journal adds the time and the level itself
+        return f"{start}{' '.join(words)}\n"
 
     def event(self, level: int, message: str, fields: dict[str, object]) -> None:
-        if level <= self._least:
+        if level <= self._level:
             self._add(self._line(level, message, fields), 1)
 
     def info(self, message: str, **fields: object) -> None:
@@ -107,7 +108,7 @@ class Log:
 
     def successes(self, outcomes: list[Outcome]) -> None:
         """The commonest line, in bulk. Ids and task names never need escaping."""
-        if self._least < INFO:
+        if self._level < INFO:
             return
         start = self._line(INFO, "job succeeded", {})[:-1]
         if self._settings.format == "json":
@@ -142,7 +143,7 @@ class Log:
 
     def _write(self) -> None:
         reported = 0
-        mend = ""
+        line_end = ""
         while self._has_lines.wait():
             # Lets a batch form, and leaves the processor to the job in hand. Not time.sleep,
             # which libfaketime breaks when it fakes the wall clock alone.
@@ -157,13 +158,13 @@ class Log:
             if dropped > reported:
                 notice = self._line(ERROR, "log lines were lost", {"lines": dropped - reported})
             try:
-                self._put((mend + text + notice).encode(errors="backslashreplace"))
+                self._put((line_end + text + notice).encode(errors="backslashreplace"))
                 self._failure = ""
                 reported = dropped
-                mend = ""
+                line_end = ""
             except OSError as error:
                 self._failure = f"the log cannot be written: {error.strerror}"
-                mend = "\n"  # the last line may be cut short
+                line_end = "\n"  # the last line may be cut short
                 with self._lock:
                     self.dropped += text.count("\n")
                 self._written.set()

@@ -67,9 +67,9 @@ class Alerting(Part):
         self._look_at = self._looked_at + min(again - tx.now, _LONGEST_PAUSE)
 
     def _has_news(self, tx: Transaction) -> bool:
-        if self.wait() <= 0 or tx.catalog is not self._catalog or tx.missed_ticks or tx.rejections:
+        if self.wait() <= 0 or tx.catalog is not self._catalog:
             return True
-        if tx.schedules_changed:
+        if tx.missed_ticks or tx.rejections or tx.schedules_changed:
             return True
         if tx.ends and tx.db.shared and time.monotonic() > self._looked_at + _KNOWN_FOR:
             return True

@@ -6,10 +6,11 @@ Their worker leaves its pool and stays only as their ancestor, so that all can b
 import time
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from workerd.core.attempt import BackgroundReport, Ticket
 from workerd.core.job import Background, BackgroundProcess, BackgroundState
+from workerd.core.status import BackgroundStatus
 from workerd.linux import processes
 from workerd.master.loop import Loop, Timer
 from workerd.master.monitoring.log import Log
@@ -84,16 +85,16 @@ class BackgroundProcesses:
         background = Background(ticket.attempts + 1, host, state, listed.copy())
         self._report(BackgroundReport(ticket.seq, background))
 
-    def status(self) -> list[dict[str, Any]]:
+    def status(self) -> list[BackgroundStatus]:
         now = time.monotonic()
         return [
-            {
-                "job": entry.ticket.id,
-                "task": entry.ticket.task,
-                "pool": worker.code.pool,
-                "seconds": round(now - entry.since, 3),
-                "processes": _descendants(worker),
-            }
+            BackgroundStatus(
+                job=entry.ticket.id,
+                task=entry.ticket.task,
+                pool=worker.code.pool,
+                seconds=round(now - entry.since, 3),
+                processes=_descendants(worker),
+            )
             for worker, entry in self._entries.items()
         ]
 

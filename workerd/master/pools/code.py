@@ -38,11 +38,11 @@ class Code:
         self.launcher = launchers.of_pool(loop, catalog, pool)
         self._templates: dict[bool, Template] = {}  # by whether it imports the app
 
-    def again(self, catalog: Catalog) -> "Code":
+    def duplicate(self, catalog: Catalog) -> "Code":
         """The same release, for new workers, whatever is on the disk by now."""
         other = copy.copy(self)
         other.catalog = catalog
-        other.launcher = self.launcher.again()
+        other.launcher = self.launcher.duplicate()
         other._templates = {}
         return other
 
@@ -74,7 +74,7 @@ class Code:
                 self.launcher.signal(template.pid, signal.SIGKILL)
             template.close()
 
-    def rest(self) -> None:
+    def close_plain_template(self) -> None:
         """With no worker left, keep only a template that holds the app."""
         if template := self._templates.pop(False, None):
             template.close()

@@ -11,7 +11,7 @@ from workerd.core.job import Error
 from workerd.core.pools import Runner
 from workerd.linux.processes import describe_exit, signal_name
 from workerd.master.loop import Loop, Timer
-from workerd.master.pools.rollout import over_limit
+from workerd.master.pools.deaths import over_limit
 from workerd.master.pools.worker import Worker
 from workerd.master.pools.worker_state import Reason, WorkerEvent, WorkerState
 from workerd.protocol import wire
@@ -22,7 +22,7 @@ SHORTEST_RUN = 0.01  # a job that ends sooner is never stored as running
 _TIME_FOR_A_LINE = 4 * LINE  # after which what is left of it is taken back
 _TIME_FOR_A_LOOP = 0.5  # the same for an event loop, to start its jobs
 _SHARED_LOOK_PERIOD = 0.02  # each look at an event loop goes through all of its jobs
-_MOST_MISSES = 11  # about 20 s in all
+_MOST_MISSES = 11  # then it is killed; its rests come to about 20 s by then
 _REASONS = {
     Ending.TIMEOUT: Reason.TIMEOUT,
     Ending.CANCELLED: Reason.CANCEL,
@@ -64,7 +64,7 @@ class Deadlines:
             self.look_soon(worker)
         else:
             watch.start_by = now + _TIME_FOR_A_LINE + _rest_after(watch.misses)
-            self._look_by(worker, min(watch.start_by, _notable_at(worker, worker.head)))
+            self._look_by(worker, min(watch.start_by, _first_report_at(worker, worker.head)))
 
     def look_soon(self, worker: Worker) -> None:
         self._look_by(worker, time.monotonic() + SHORTEST_RUN)
@@ -92,7 +92,9 @@ class Deadlines:
         now, tickets = time.monotonic(), list(worker.jobs.values())[:started]
         if worker.role.runner is Runner.ASYNC:
             again = min(self._report(worker, tickets, now), self._end_overdue(worker, tickets, now))
-            again = max(now if started < len(worker.jobs) else again, now + _SHARED_LOOK_PERIOD)
+            if started < len(worker.jobs):  # the others may start at any moment
+                again = now
+            again = max(again, now + _SHARED_LOOK_PERIOD)
         elif started:
             again = min(self._report(worker, tickets[:1], now), self._time_out(worker, now))
         else:
@@ -107,7 +109,7 @@ class Deadlines:
             watch.misses = 0
             return started
         shares = worker.role.runner is Runner.ASYNC
-        is_long = started and not shares and now >= _notable_at(worker, worker.head)
+        is_long = started and not shares and now >= _first_report_at(worker, worker.head)
         if not is_long and now < watch.start_by:
             return started
         watch.start_by = math.inf
@@ -129,7 +131,10 @@ class Deadlines:
         reports, again = [], math.inf
         for ticket in started:
             run = worker.runs.get(ticket.seq)
-            due = run.next_report_at() if run and run.is_reported else _notable_at(worker, ticket)
+            if run and run.is_reported:
+                due = run.next_report_at()
+            else:
+                due = _first_report_at(worker, ticket)
             if now >= due:
                 reports.append(worker.run_of(ticket).report(now))
             else:
@@ -187,7 +192,7 @@ def _rest_after(misses: int) -> float:
     return SHORTEST_RUN * float(2**misses - 1) / 2
 
 
-def _notable_at(worker: Worker, ticket: Ticket) -> float:
+def _first_report_at(worker: Worker, ticket: Ticket) -> float:
     """When a job has run long enough to be stored as running. A short task's need not be."""
     run = worker.runs.get(ticket.seq)
     usual = 0 if ticket.weight == 1 else min(2 * ticket.weight, 1) * HORIZON
@@ -217,7 +222,7 @@ def account_for_death(worker: Worker, code: int) -> list[Outcome]:
             cause = "its host lost touch with the store" if outcome.lost else "the daemon stopped"
             outcome.error = Error("interrupted", f"{cause} before it ended")
         elif run.ending:
-            pass
+            pass  # a timeout or a cancel, which `run.outcome` has described
         elif worker.reason is Reason.MEMORY_LIMIT and not was_crowded:
             outcome.ending = Ending.FAILED
             outcome.error = Error("memory", f"its processes {over_limit(worker)}")

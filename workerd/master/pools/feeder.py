@@ -119,7 +119,8 @@ class Feeder:
             return _Result.BLOCKED
         if limits:
             limits.workers.add(worker)
-            for ticket in tickets if limits.granted.rate else ():
+        if limits and limits.granted.rate:
+            for ticket in tickets:
                 if ticket.next_start:  # else it was claimed before its queue had a rate
                     limits.window.sent(ticket.seq)
         self._fed_at[held.queue] = now
@@ -197,7 +198,7 @@ class Feeder:
         concurrency = self.pool.concurrency_of(task)
         for worker in self.pool.workers:
             if worker.role == role and worker.state is WorkerState.SERVING:
-                running = sum(ticket.task == task for ticket in worker.jobs.values())
+                running = worker.count_jobs(task)
                 if running < concurrency:
                     count = min(most, concurrency - running)
                     return worker, [held.unsent.popleft() for _ in range(count)]

@@ -63,12 +63,14 @@ class Holdings:
 
     def note_starts(self, tickets: list[Ticket]) -> None:
         now = time.monotonic()
-        for ticket in tickets if self.limits else ():
-            if ticket.next_start and (limits := self.limits.get(ticket.queue)):
-                limits.window.started(ticket.seq, now)
-        for ticket in tickets if self._large else ():
-            if self._large.pop(ticket.seq, None):
-                ticket.args = ticket.context = None
+        if self.limits:
+            for ticket in tickets:
+                if ticket.next_start and (limits := self.limits.get(ticket.queue)):
+                    limits.window.started(ticket.seq, now)
+        if self._large:
+            for ticket in tickets:
+                if self._large.pop(ticket.seq, None):
+                    ticket.args = ticket.context = None  # its worker has them now
 
     def put_back(self, tickets: list[Ticket]) -> None:
         """They have come back from a worker, unstarted."""
@@ -82,7 +84,9 @@ class Holdings:
         self._release([ticket])
 
     def _note_no_starts(self, tickets: list[Ticket]) -> None:
-        for ticket in tickets if self.limits else ():
+        if not self.limits:
+            return
+        for ticket in tickets:
             if limits := self.limits.get(ticket.queue):
                 limits.window.taken_back(ticket.seq)
 
@@ -109,11 +113,13 @@ class Holdings:
         return again
 
     def _release(self, tickets: list[Ticket]) -> None:
-        if tickets:
-            for ticket in tickets if self._large else ():
+        if not tickets:
+            return
+        if self._large:
+            for ticket in tickets:
                 self._large.pop(ticket.seq, None)
-            self.remove(tickets)
-            self._outbox.add_released(tickets)
+        self.remove(tickets)
+        self._outbox.add_released(tickets)
 
     def remove(self, tickets: list[Ticket]) -> float:
         """Returns their weight."""

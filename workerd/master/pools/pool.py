@@ -19,8 +19,8 @@ from workerd.master.loop import Loop, Timer
 from workerd.master.monitoring.log import Log
 from workerd.master.monitoring.metrics import Metrics
 from workerd.master.pools.code import Code
-from workerd.master.pools.deaths import death_of
-from workerd.master.pools.rollout import PoolLoad, boot_failure
+from workerd.master.pools.deaths import boot_failure, death_of
+from workerd.master.pools.rollout import PoolLoad
 from workerd.master.pools.worker import JobListener, Role, Worker
 from workerd.master.pools.worker_state import COUNTED, IN_SERVICE, Reason, WorkerEvent, WorkerState
 
@@ -28,7 +28,7 @@ PLAIN, COMMAND = Role(Runner.PLAIN), Role(Runner.COMMAND)
 _MOST_STARTING = 32  # more requests could fill the template's socket, and block the loop
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
 _BOOT_FAILURES = (Reason.CRASH, Reason.TIMEOUT, Reason.MEMORY_LIMIT)
-_CALM_AFTER = 120.0  # without a failed boot
+_PAUSE_RESET_AFTER = 120.0  # seconds without a failed boot
 
 
 class PoolListener(JobListener, Protocol):
@@ -110,9 +110,12 @@ class Pool:
         self._main = PLAIN if PLAIN in roles else max(roles, default=PLAIN)
         self._wanted = Counter({self._main: self._wanted[self._main]})
         if load.code and load.code.settings.size != self._written_size:
-            self._written_size = size = load.code.settings.size
-            size = size or usable_cpus()
-            self._set_size(*((size.min, size.max) if isinstance(size, PoolSize) else (size, size)))
+            self._written_size = load.code.settings.size
+            size = load.code.settings.size or usable_cpus()
+            if isinstance(size, PoolSize):
+                self._set_size(size.min, size.max)
+            else:
+                self._set_size(size, size)
         else:
             self._set_size(self.least, self.size)
         while load.workers:
@@ -190,7 +193,7 @@ class Pool:
             if role not in self._pauses:
                 self._start_worker(code, role)
         if not self.workers and not self.target:
-            code.rest()
+            code.close_plain_template()
         if self.target > self.least and not self._shrinking:
             self._shrinking = self._loop.later(code.settings.idle_timeout / 4, self._shrink)
 
@@ -256,7 +259,7 @@ class Pool:
         self.adjust()
 
     def _log_exit(self, worker: Worker, code: int) -> None:
-        printed = worker.stray.kept().decode(errors="replace").strip() or None
+        printed = worker.stray_text() or None
         fields = {"pid": worker.pid, "pool": self.name}
         if worker.reason is Reason.CRASH:
             if worker.has_booted:
@@ -277,7 +280,7 @@ class Pool:
         """It grows even if workers boot in between, since they may die right after."""
         now, pause = time.monotonic(), _SHORTEST_PAUSE
         last, began = self._last_pauses.get(role, (0.0, -math.inf))
-        if now - began < _CALM_AFTER:
+        if now - began < _PAUSE_RESET_AFTER:
             pause = min(2 * last, _LONGEST_PAUSE)
         self._last_pauses[role] = (pause, now)
         return pause

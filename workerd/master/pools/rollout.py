@@ -1,21 +1,21 @@
 """Bring up a catalog's code: one first worker for each kind of code in each pool."""
 
 import math
+import threading
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from workerd.config.environment import withheld
 from workerd.config.load import Loader
 from workerd.core.catalog import CALLBACK_TASK, OWN_POOL
-from workerd.core.errors import CatalogError, WorkerdError
-from workerd.core.parsing.values import show_duration, show_size
+from workerd.core.errors import CatalogError, WorkerdError, as_workerd_error
 from workerd.core.pools import Runner, hook_task, pool_of, pools_of
-from workerd.linux.processes import describe_exit
 from workerd.master.launchers import Launchers
 from workerd.master.loop import Loop
 from workerd.master.pools.code import Code
+from workerd.master.pools.deaths import boot_failure, load_problems
 from workerd.master.pools.worker import Role, Worker
-from workerd.master.pools.worker_state import Reason, WorkerState
+from workerd.master.pools.worker_state import WorkerState
 
 
 class PoolLoad:
@@ -66,16 +66,14 @@ class Rollout:
         for name, load in self.pools.items():
             try:
                 if name in kept:
-                    load.code = kept[name].again(loader.catalog)
+                    load.code = kept[name].duplicate(loader.catalog)
                     load.was_whole = True
                 else:
                     load.code = Code(loop, loader.catalog, name, launchers, only_load)
                 for runner in _runners_to_try(load.code):
                     self._starting.add(Worker(loop, load.code, Role(runner), self, is_first=True))
             except (WorkerdError, OSError) as error:
-                load.errors.append(
-                    error if isinstance(error, WorkerdError) else WorkerdError(str(error))
-                )
+                load.errors.append(as_workerd_error(error))
                 load.found_all = not pools_of(loader.catalog)[name].discover
             if name == OWN_POOL and load.code:
                 load.served.add(CALLBACK_TASK)
@@ -112,7 +110,7 @@ class Rollout:
             load.found_all &= loaded.found_all
             load.missed |= loaded.missed
             if loaded.problems:
-                load.errors.append(CatalogError(*_problems_of(worker)))
+                load.errors.append(CatalogError(*load_problems(worker)))
         elif worker.role.runner is not Runner.COMMAND:
             load.found_all = not worker.code.setup["discover"]
         return load
@@ -162,37 +160,6 @@ def _runners_to_try(code: Code) -> list[Runner]:
     return runners
 
 
-def _printed_by(worker: Worker) -> str:
-    return worker.stray.kept().decode(errors="replace").strip()
-
-
-def _problems_of(worker: Worker) -> list[str]:
-    """A pool's `worker` that dies as it starts has printed why."""
-    assert worker.loaded
-    *others, last = worker.loaded.problems
-    return [*others, f"{last}\n{_printed_by(worker)}".strip()]
-
-
-def over_limit(worker: Worker) -> str:
-    limit = show_size(worker.code.settings.memory_limit or 0)
-    return f"took over {limit} of memory, the pool's memory_limit"
-
-
-def boot_failure(worker: Worker, code: int) -> str:
-    """Why a worker did not come to serve."""
-    if worker.reason is Reason.MEMORY_LIMIT:
-        return f"a worker with no job {over_limit(worker)}"
-    if worker.reason is Reason.TIMEOUT:
-        limit = show_duration(worker.code.settings.start_timeout)
-        return f"importing the task code took over {limit} (pool.start_timeout)"
-    if worker.loaded and worker.loaded.problems:
-        return "\n".join(_problems_of(worker))
-    printed = _printed_by(worker)
-    if worker.loaded:
-        return f"a worker {describe_exit(code)} as it started\n{printed}".strip()
-    return printed or f"the process that imports the task code {describe_exit(code)}"
-
-
 def load_task_code(
     loader: Loader,
     launchers: Launchers,
@@ -204,14 +171,17 @@ def load_task_code(
     Raises for any problem; or, given a task, only if that one cannot run. If its pool is known,
     no other is loaded.
     """
-    loop, loaded = Loop(), list[bool]()
-    lasting = [launchers.spawner.pid] if launchers.spawner else []
-    loop.children |= dict.fromkeys(lasting, lambda code: None)  # or it would pass for a stray
+    loop = Loop()
+    lasting = set()
+    if launchers.spawner:
+        lasting.add(launchers.spawner.pid)
+        loop.children[launchers.spawner.pid] = lambda code: None  # or it would pass for a stray
     pools, task = pools_of(loader.catalog), loader.catalog.tasks.get(only_for)
     needed = pool_of(task) if task and (task.call or task.command or task.builtin) else None
     names = [needed] if needed else list(pools)
-    rollout = Rollout(loop, loader, names, launchers, lambda: loaded.append(True), only_load=True)
-    while not loaded:
+    loaded = threading.Event()
+    rollout = Rollout(loop, loader, names, launchers, loaded.set, only_load=True)
+    while not loaded.is_set():
         loop.turn(math.inf)
     rollout.abandon()
     while loop.children.keys() - lasting:

@@ -114,9 +114,8 @@ class Run:
         return outcome
 
     def outcome_of_frame(self, kind: int, body: bytes, started: float, ended: float) -> Outcome:
-        if (
-            self._unwinding is not _Unwinding.NO
-        ):  # it may have caught that, but has not done its work
+        if self._unwinding is not _Unwinding.NO:
+            # The task may have caught what the step raised, but it has not done its work.
             kind, body = wire.YIELDED, b""
         if kind == wire.SUCCEEDED:
             outcome = self.outcome(Ending.SUCCEEDED, started, ended)

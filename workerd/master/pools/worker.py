@@ -90,7 +90,7 @@ class Worker:
         self.heard_at = self.born  # the last sign that its event loop is not blocked
         self.stray = Output(8192)  # printed outside any job
         self._has_quit = False  # so a job whose token it took was not started
-        self._succeeded = 0  # the seq of its last job, if that succeeded
+        self._last_success = 0  # the seq of its last job, if that succeeded
         self._is_trusted = not code.settings.user
         self._parts: list[bytes] = []
         self._steps: list[tuple[int, bytes]] = []  # the requests of one read, by job
@@ -144,6 +144,9 @@ class Worker:
         """With those of every process below it, such as a command. Any thread may ask."""
         return processes.resident_bytes_of_tree(self.pid) if self.pid else 0
 
+    def stray_text(self) -> str:
+        return self.stray.kept().decode(errors="replace").strip()
+
     def kill(self) -> None:
         if self.pid is None:
             self.code.give_up_import()
@@ -182,6 +185,9 @@ class Worker:
     def head(self) -> Ticket:
         return next(iter(self.jobs.values()))
 
+    def count_jobs(self, task: str) -> int:
+        return sum(ticket.task == task for ticket in self.jobs.values())
+
     def timeout_of(self, ticket: Ticket) -> float:
         return self.code.catalog.tasks[ticket.task].timeout
 
@@ -212,7 +218,7 @@ class Worker:
     @property
     def _refuses_head(self) -> bool:
         """It may have taken that job's token, but will not start it."""
-        return bool(self.jobs) and self.head.follows not in (0, self._succeeded)
+        return bool(self.jobs) and self.head.follows not in (0, self._last_success)
 
     def take_back(self) -> list[Ticket]:
         """The jobs that it has not started, and now never will. Those left have started."""
@@ -222,8 +228,9 @@ class Worker:
         if self._has_quit:
             tickets[:0] = self.jobs.values()
             self.jobs.clear()
-        for ticket in tickets if self.runs else ():
-            self.runs.pop(ticket.seq, None)
+        if self.runs:
+            for ticket in tickets:
+                self.runs.pop(ticket.seq, None)
         return tickets
 
     def run_of(self, ticket: Ticket) -> Run:
@@ -251,6 +258,7 @@ class Worker:
         if output:
             self._printed(output)
         outcomes: list[Outcome] = []
+        # Every job passes through this loop, so what it needs is looked up once.
         jobs, runs, pid = self.jobs, self.runs, self.pid
         unpack, start, succeeded = wire.HEAD.unpack_from, wire.HEAD.size, Ending.SUCCEEDED
         unchecked = wire.SUCCEEDED if self._is_trusted else None
@@ -275,7 +283,7 @@ class Worker:
         if outcomes:
             self.done += len(outcomes)
             last = outcomes[-1]
-            self._succeeded = last.ticket.seq if last.ending is succeeded else 0
+            self._last_success = last.ticket.seq if last.ending is succeeded else 0
             self._listener.on_outcomes(self, outcomes)
 
     def _end_for_malformed(self) -> None:
@@ -284,8 +292,8 @@ class Worker:
         self.kill()
 
     def _printed(self, data: bytes) -> None:
-        is_one_jobs = len(self.jobs) == 1 or self.role.runner is not Runner.ASYNC
-        if self.jobs and is_one_jobs and not self._has_quit:
+        runs_one_job = len(self.jobs) == 1 or self.role.runner is not Runner.ASYNC
+        if self.jobs and runs_one_job and not self._has_quit:
             self.run_of(self.head).add_output(data)
             self._listener.on_news(self)
         else:
