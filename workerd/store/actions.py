@@ -5,19 +5,20 @@ Each takes JSON-like arguments, and raises UsageError only before it has changed
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from msgspec.json import encode
 
 from workerd.core.errors import UsageError, printable, unknown
 from workerd.core.events import INFO, Event
-from workerd.core.job import ENDED, Job, State
+from workerd.core.job import Job, State
 from workerd.core.request import Rejection, decode
 from workerd.core.validate import Validator
 from workerd.store import submit
 from workerd.store.db.results import records_of
-from workerd.store.jobs import background, signals
-from workerd.store.jobs.cancel import cancel_jobs, withdraw_jobs
+from workerd.store.jobs import signals
+from workerd.store.jobs.cancel import can_be_cancelled, cancel_jobs, withdraw_jobs
 from workerd.store.jobs.retry import RETRY_RULE, can_be_retried, retry_jobs
 from workerd.store.jobs.transaction import Transaction
 from workerd.store.schedules import by_hand
@@ -77,10 +78,7 @@ def _choose(
 
 
 def cancel(tx: Transaction, ids: list[str], state: str | None = None) -> dict[str, Any]:
-    def can_be_cancelled(job: Job) -> bool:
-        return job.state not in ENDED or background.runs_on(tx, job)
-
-    jobs, answer = _choose(tx, ids, state, can_be_cancelled, "it has ended")
+    jobs, answer = _choose(tx, ids, state, partial(can_be_cancelled, tx), "it has ended")
     if state == State.QUEUED:
         withdraw_jobs(tx, jobs)
     else:
@@ -96,25 +94,25 @@ def unsure_cancels(tx: Transaction) -> set[int]:
 
 def confirm_cancel(tx: Transaction, answer: dict[str, Any], seqs: Iterable[int]) -> dict[str, Any]:
     """The answer of `cancel`, once it is known what became of its unsure jobs."""
-    escaped = {
+    not_cancelled = {
         job.id: job
         for job in tx.load(seqs)
         if job.state != State.CANCELLED and job.seq not in tx.host.cancelling
     }
-    missed = {
-        id: f"it is {escaped[id].state}; it {'has ended' if escaped[id].finished_at else 'began'}"
-        for id in answer["done"]
-        if id in escaped
-    }
+    missed = {id: _why_too_late(not_cancelled[id]) for id in answer["done"] if id in not_cancelled}
     done = [id for id in answer["done"] if id not in missed]
     return {"done": done, "skipped": answer["skipped"] | missed}
 
 
+def _why_too_late(job: Job) -> str:
+    return f"it is {job.state}; it has ended" if job.finished_at else f"it is {job.state}; it began"
+
+
 def retry(tx: Transaction, ids: list[str], state: str | None = None) -> dict[str, Any]:
     jobs, answer = _choose(tx, ids, state, can_be_retried, RETRY_RULE)
-    hopeless = retry_jobs(tx, jobs)
-    done = [id for id in answer["done"] if id not in hopeless]
-    return {"done": done, "skipped": answer["skipped"] | hopeless}
+    refused = retry_jobs(tx, jobs)
+    done = [id for id in answer["done"] if id not in refused]
+    return {"done": done, "skipped": answer["skipped"] | refused}
 
 
 def verb(
@@ -132,8 +130,9 @@ def pause(tx: Transaction, queue: str, paused: bool) -> None:
     upsert = "ON CONFLICT (name) DO UPDATE SET paused = excluded.paused"
     tx.db.insert("queues", ("name", "paused"), [(queue, int(paused))], on_conflict=upsert)
     tx.work_changed = True
-    for host in tx.hosts.by_id.values() if paused else ():
-        tx.recall(host, host.held.get(queue, ()))
+    if paused:
+        for host in tx.hosts.by_id.values():
+            tx.recall(host, host.held.get(queue, ()))
     tx.events.append(Event(INFO, "queue paused" if paused else "queue resumed", {"queue": queue}))
 
 

@@ -15,6 +15,9 @@ from workerd.store.db.database import Database, Row
 COLUMNS = ("name", "standing", "expected_by")
 _OF_CATALOGS = "SELECT name, standing FROM schedules WHERE definition IS NULL"
 _BY_KEY = "SELECT name, standing FROM schedules WHERE name IN ?"
+_UNENDED = """
+    SELECT seq, id, state, due_at, attempts FROM jobs WHERE seq IN ? AND finished_at IS NULL
+"""
 
 
 class LastEnd(Struct, array_like=True):
@@ -89,11 +92,8 @@ def remove(db: Database, keys: list[str]) -> None:
 
 def unended(db: Database, states: Iterable[ScheduleState]) -> dict[int, Unended]:
     """Each schedule's newest job, by its seq, unless it has ended."""
-    query = (
-        "SELECT seq, id, state, due_at, attempts FROM jobs WHERE seq IN ? AND finished_at IS NULL"
-    )
     seqs = [seq for each in states for seq in (each.newest_job, *each.newest_on.values()) if seq]
-    found = db.rows(query, seqs)
+    found = db.rows(_UNENDED, seqs)
     return {row[0]: Unended(*row[1:]) for row in found}
 
 

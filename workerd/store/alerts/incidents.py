@@ -141,7 +141,8 @@ def record_overdue(tx: Transaction, alerts: Alerts) -> float:
             if alert.kind is Kind.OVERDUE and alert.name not in (*expected, _MADE_AT_RUN_TIME):
                 del alerts.by_key[key]
     again = _record_overdue_at_run_time(tx, alerts)
-    for key, state in cursors.load(tx.db, expected).items() if expected else ():
+    states = cursors.load(tx.db, expected) if expected else {}
+    for key, state in states.items():
         name, within = expected[key]
         deadline = state.success_expected_by(within)
         problem = _why_overdue(tx, state, within) if deadline <= tx.now else ""

@@ -28,7 +28,8 @@ _FIRST = f"""
     ) AS first WHERE total - size < {_MOST_BYTES}
 """
 _REMOVE = "DELETE FROM inbox WHERE number IN ?"
-# A job that was put right may be sent again under its id.
+# A job that was put right may be sent again under its id. `|| ''` keeps the planner to the
+# index of ids.
 _FREE_IDS = """
     UPDATE jobs SET id = id || '@rejected.' || seq
     WHERE id IN ? AND state || '' = 'failed' AND (readable_json(notes) ->> 'invalid')::boolean
@@ -60,11 +61,10 @@ def take(
     """`refused` says by number why some cannot be stored. Returns how many were rejected."""
     tx.db.run(_REMOVE, [entry.number for entry in entries])
     tx.db.run(_FREE_IDS, [entry.id[:200] for entry in entries])
-    requests = (_request_of(tx, entry, refused.get(entry.number)) for entry in entries)
-    sent = [
-        Sent([request], SOURCE, entry.sent_at, sender=entry.sender)
-        for entry, request in zip(entries, requests, strict=True)
-    ]
+    sent = []
+    for entry in entries:
+        request = _request_of(tx, entry, refused.get(entry.number))
+        sent.append(Sent([request], SOURCE, entry.sent_at, sender=entry.sender))
     usual = tx.reply_host_id
     tx.reply_host_id = EVERY_HOST
     results = submit(tx, validator, sent)

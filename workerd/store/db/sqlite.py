@@ -108,9 +108,8 @@ class Sqlite:
             self._connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
 
     def _keep_reserve(self, store_size: int, log_size: int) -> None:
-        if not self.short_of_space and self._reserve.grow_to(
-            reserve.size_for(store_size, 0, log_size)
-        ):
+        at_most = reserve.size_for(store_size, 0, log_size)
+        if not self.short_of_space and self._reserve.grow_to(at_most):
             return
         self._reserve.release()
         self._fold_log("TRUNCATE")

@@ -138,18 +138,19 @@ def _check_after(
     tx: Transaction, kept: dict[int, Job], held: set[int], refused: dict[int, str]
 ) -> dict[str, Need]:
     """Returns the jobs that these wait for. Those among them have no seq yet."""
-    needy = {
+    dependents = {
         job.id: index
         for index, job in kept.items()
         if job.notes and needs_of(job) and index not in held
     }
-    if not needy:
+    if not dependents:
         return {}
-    wanted = {id for index in needy.values() for id in needs_of(kept[index])}
+    wanted = {id for index in dependents.values() for id in needs_of(kept[index])}
     new = {job.id for job in kept.values()}
     needs = find_needs(tx, wanted - new) | dict.fromkeys(wanted & new, Need(0, None, 0))
     graph = {
-        id: [each for each in needs_of(kept[index]) if each in needy] for id, index in needy.items()
+        id: [each for each in needs_of(kept[index]) if each in dependents]
+        for id, index in dependents.items()
     }
     absent = {kept[index].id for index in refused if index in kept}
     order = TopologicalSorter(graph)
@@ -160,12 +161,12 @@ def _check_after(
     while ready := order.get_ready():
         order.done(*ready)
         for id in ready:
-            index = needy.pop(id)
+            index = dependents.pop(id)
             for need in needs_of(kept[index]):
                 if need in absent or need not in needs:
                     cause = "was rejected" if need in absent else "is unknown; send it first"
                     refused.setdefault(index, f"after: the job {quoted(need)} {cause}")
                     absent.add(id)
-    for index in needy.values():
+    for index in dependents.values():
         refused[index] = f"after: it would wait for ever, on a cycle: {cycle}"
     return needs

@@ -35,8 +35,8 @@ _WORK: dict[Chore, Callable[[Transaction, list[int]], list[int]]] = {
 }
 _NEXT_HOLDERS = """
     SELECT (
-        SELECT seq FROM jobs AS heir WHERE heir.lock_key = freed.lock_key
-        AND heir.lock_turn >= 0 ORDER BY heir.lock_turn LIMIT 1
+        SELECT seq FROM jobs AS successor WHERE successor.lock_key = freed.lock_key
+        AND successor.lock_turn >= 0 ORDER BY successor.lock_turn LIMIT 1
     ) FROM (SELECT DISTINCT lock_key FROM jobs WHERE seq IN ?) AS freed
 """
 
@@ -105,11 +105,11 @@ def _follow_ends(tx: Transaction) -> None:
 
 
 def _pass_locks(tx: Transaction, holders: list[int]) -> None:
-    for heir in tx.load(sorted(seq for (seq,) in tx.db.rows(_NEXT_HOLDERS, holders) if seq)):
-        if not heir.lock_turn:  # it has the lock already
+    for successor in tx.load(sorted(seq for (seq,) in tx.db.rows(_NEXT_HOLDERS, holders) if seq)):
+        if not successor.lock_turn:  # it has the lock already
             continue
-        heir.lock_turn = 0
-        tx.touch(heir)
-        if heir.waits_for is WaitsFor.LOCK:  # else it was claimed along with the last holder
-            heir.due_at = tx.now
-            start(tx, heir)
+        successor.lock_turn = 0
+        tx.touch(successor)
+        if successor.waits_for is WaitsFor.LOCK:  # else it was claimed along with the last holder
+            successor.due_at = tx.now
+            start(tx, successor)

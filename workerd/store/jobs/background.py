@@ -26,7 +26,7 @@ def record(tx: Transaction, reports: list[BackgroundReport]) -> None:
                 tx.update_reply(job)
 
 
-def runs_on(tx: Transaction, job: Job) -> bool:
+def has_processes(tx: Transaction, job: Job) -> bool:
     return any(job.seq in host.background for host in tx.hosts.by_id.values())
 
 

@@ -2,10 +2,14 @@
 
 from typing import Literal
 
-from workerd.core.events import INFO, WARNING
+from workerd.core.events import INFO
 from workerd.core.job import ENDED, Chore, Error, Job, State, WaitsFor, noted
 from workerd.store.jobs import background, children, ready_queue
 from workerd.store.jobs.transaction import Transaction
+
+
+def can_be_cancelled(tx: Transaction, job: Job) -> bool:
+    return job.state not in ENDED or background.has_processes(tx, job)
 
 
 def cancel_jobs(tx: Transaction, jobs: list[Job]) -> None:
@@ -56,8 +60,7 @@ def close_parent(tx: Transaction, parent: Job, cause: Literal["cancel", "timeout
 
 def fail_parent(tx: Transaction, parent: Job, error: Error) -> None:
     """It ends at once, with no records. Its children follow."""
-    tx.end(parent, State.FAILED, error)
-    tx.note(WARNING, "job failed", parent, error=error.message)
+    tx.fail(parent, error)
     tx.begin_stage(parent, Chore.CANCEL_CHILDREN)
 
 

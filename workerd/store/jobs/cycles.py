@@ -8,8 +8,7 @@ reads a snapshot and needs no transaction. A cycle never dissolves by itself in 
 from collections import defaultdict
 from typing import NamedTuple
 
-from workerd.core.events import WARNING
-from workerd.core.job import Error, State, WaitsFor
+from workerd.core.job import Error, WaitsFor
 from workerd.store.db.database import Database
 from workerd.store.jobs.transaction import Transaction
 
@@ -92,5 +91,4 @@ def break_up(tx: Transaction, deadlocks: list[Deadlock]) -> None:
         if job.waits_for is WaitsFor.LOCK:
             what = f"the lock of {what}"
         cause = f"it would wait for ever, on a cycle: it waits for {what}, which waits for it"
-        tx.end(job, State.FAILED, Error("dependency", cause))
-        tx.note(WARNING, "job failed", job, error=cause)
+        tx.fail(job, Error("dependency", cause))

@@ -84,8 +84,8 @@ def wake(tx: Transaction, ended: list[int]) -> list[int]:
         query = _WITH_THOSE_BEHIND_LATERAL if tx.db.has_lateral_joins else _WITH_THOSE_BEHIND
         behind = [seq for (seq,) in tx.db.rows(query, failing, most)]
         tx.chores.add(Chore.ADMIT, sorted(failing) + behind)
-    if hopeful := list({seq for seq, state in edges if state == State.SUCCEEDED}):
-        tx.chores.add(Chore.ADMIT, sorted(seq for (seq,) in tx.db.rows(_WITH_ALL_MET, hopeful)))
+    if may_go_on := list({seq for seq, state in edges if state == State.SUCCEEDED}):
+        tx.chores.add(Chore.ADMIT, sorted(seq for (seq,) in tx.db.rows(_WITH_ALL_MET, may_go_on)))
     if len(edges) == most:
         tx.chores.add(Chore.WAKE, ended)
     return []

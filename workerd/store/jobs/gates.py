@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.json import decode
 
 from workerd.core.catalog import Task
-from workerd.core.events import INFO, WARNING
+from workerd.core.events import INFO
 from workerd.core.job import (
     ENDED,
     UNSUCCESSFUL,
@@ -105,10 +105,12 @@ def _pass_dependencies(
         return False
     for id in needs_of(job):
         if id not in states:
-            _fail(tx, job, f"it waited for job {id}, which is unknown or no longer kept")
+            cause = f"it waited for job {id}, which is unknown or no longer kept"
+            tx.fail(job, Error("dependency", cause))
             return False
         if states[id] in UNSUCCESSFUL:
-            _fail(tx, job, _cause_of(tx, job, tx.loaded[needs[id].seq]))
+            cause = _cause_of(tx, job, tx.loaded[needs[id].seq])
+            tx.fail(job, Error("dependency", cause))
             return False
     if any(state != State.SUCCEEDED for state in states.values()):
         tx.wait(job, WaitsFor.MERGE if first else WaitsFor.AFTER)
@@ -146,11 +148,6 @@ def _cause_of(tx: Transaction, job: Job, need: Job) -> str:
         return cause
     error = decode(need.error, type=Error)
     return error.message if error.kind == "dependency" else f"{cause}: {error.message[:500]}"
-
-
-def _fail(tx: Transaction, job: Job, cause: str) -> None:
-    tx.end(job, State.FAILED, Error("dependency", cause))
-    tx.note(WARNING, "job failed", job, error=cause)
 
 
 def admit_when_due(tx: Transaction, jobs: list[Job]) -> None:

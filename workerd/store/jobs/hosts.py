@@ -9,6 +9,9 @@ from workerd.core.attempt import Ticket
 from workerd.scheduling.slots import slots_in_use
 from workerd.store.db.database import Database
 
+_BUSY_OR_OWN = "SELECT home, holdings FROM hosts WHERE busy = 1 OR home = ?"
+_REPLACE = "ON CONFLICT (home) DO UPDATE SET busy = excluded.busy, holdings = excluded.holdings"
+
 
 class Host(Struct, omit_defaults=True):
     """One row a daemon, rewritten by each of its commits: a claim costs no write for each job."""
@@ -53,11 +56,7 @@ class Hosts:
     def __init__(self, db: Database, host_id: str = "") -> None:
         """Those that hold jobs, and `host_id`. Others may be long gone, and many."""
         self._db = db
-        self._stored = dict(
-            db.usual_rows(
-                "hosts", "SELECT home, holdings FROM hosts WHERE busy = 1 OR home = ?", host_id
-            )
-        )
+        self._stored = dict(db.usual_rows("hosts", _BUSY_OR_OWN, host_id))
         self.by_id = {host_id: _decode(text) for host_id, text in self._stored.items()}
 
     def holder(self, queue: str, seq: int) -> Host | None:
@@ -85,7 +84,4 @@ class Hosts:
             text = msgspec.json.encode(host).decode()
             if text != self._stored.get(host_id):
                 changed.append((host_id, int(bool(host.held or host.background)), text))
-        upsert = (
-            "ON CONFLICT (home) DO UPDATE SET busy = excluded.busy, holdings = excluded.holdings"
-        )
-        self._db.insert("hosts", ("home", "busy", "holdings"), changed, on_conflict=upsert)
+        self._db.insert("hosts", ("home", "busy", "holdings"), changed, on_conflict=_REPLACE)

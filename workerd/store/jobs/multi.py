@@ -67,7 +67,10 @@ def make_children(tx: Transaction, seqs: list[int]) -> list[int]:
             continue
         allowance.jobs -= len(made)
         _note_made(tx, parent, made, total)
-        (whole if len(made) == total else partial).extend(made)
+        if len(made) == total:
+            whole += made
+        else:
+            partial += made
     _accept_children(tx, whole, hold=False)
     _accept_children(tx, partial, hold=True)
     _go_on(tx, [parent for parent in served if not parent.finished_at])

@@ -82,7 +82,7 @@ def _note_starts(tx: Transaction, news: list[ProgressReport] | list[Outcome]) ->
     }
     if starts:
         unsure.difference_update(starts)
-        unique.part_latecomers(tx, starts)
+        unique.unmerge_late_jobs(tx, starts)
 
 
 def _save_checkpoints(tx: Transaction, checkpoints: dict[int, str]) -> None:

@@ -8,7 +8,7 @@ _REWIND = "UPDATE queues SET next_start = ? WHERE name = ? AND next_start = ?"
 
 
 def save_next_starts(tx: Transaction, next_starts: dict[str, float]) -> None:
-    tx.db.insert("queues", ("name", "next_start"), list(next_starts.items()), None, _SET)
+    tx.db.insert("queues", ("name", "next_start"), list(next_starts.items()), on_conflict=_SET)
 
 
 def give_back_starts(tx: Transaction, tickets: list[Ticket]) -> None:

@@ -13,7 +13,7 @@ order in which tenants take turns, and its other bundles are `behind`. See `tena
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import msgspec
 
@@ -38,6 +38,7 @@ NEXT_TURN = """(
     AND next.priority BETWEEN line.priority AND line.priority ORDER BY priority DESC, turn LIMIT 1
 )"""
 # Steps from one lane to the next through the index, so its cost does not follow the backlog.
+# `lane >= ''` is always true. It lets PostgreSQL use that index, which is a partial one there.
 _LANES = f"""
     WITH RECURSIVE lanes (queue, lane) AS (
         SELECT queue, (SELECT min(lane) FROM line WHERE line.queue = counts.queue AND lane >= '')
@@ -55,6 +56,8 @@ _LANES = f"""
     FROM lanes LEFT JOIN queues ON name = queue
     WHERE lane IS NOT NULL AND coalesce(paused, 0) = 0
 """
+_FIRST_LANE = "SELECT min(lane) FROM line WHERE queue = ? AND lane >= ''"
+_NEXT_LANE = "SELECT min(lane) FROM line WHERE queue = ? AND lane > ?"
 _BUNDLES_NEAR = """
     SELECT turn, seqs FROM (SELECT DISTINCT queue, due_at FROM jobs WHERE seq IN ?) AS wanted
     CROSS JOIN line WHERE line.queue = wanted.queue AND line.due_at = wanted.due_at
@@ -120,13 +123,14 @@ def join(
     turns = itertools.count(first)
     bundles: list[Row] = []
     for key, seqs in groups.items():
+        _, _, tenant, _, _ = key
         for start in range(0, len(seqs), BUNDLE):
             turn, text = next(turns), encode_seqs(seqs[start : start + BUNDLE])
-            if not key[2]:
+            if not tenant:
                 bundles.append((turn, *key, text, 0, None))
-            elif heads.setdefault(key[:4], turn) == turn:
+            elif heads.setdefault(key[:4], turn) == turn:  # it becomes its tenant's head
                 bundles.append((turn, *key, text, 0, turn))
-            else:
+            else:  # it lines up behind that
                 bundles.append((turn, *key, text, 1, None))
     db.insert("line", _COLUMNS, bundles)
     return joined
@@ -157,7 +161,7 @@ def _with_front(db: Database, groups: _Groups) -> _Groups:
         if key[0] in queues:
             turns.append(turn)
             groups.setdefault(tuple(key), []).extend(decode_seqs(text))
-    _remove(db, turns, has_tenants=any(key[2] for key in groups))
+    _remove(db, turns, has_tenants=any(tenant for _, _, tenant, _, _ in groups))
     return {key: sorted(groups[key]) for key in sorted(groups)}
 
 
@@ -177,6 +181,7 @@ def leave(db: Database, jobs: list[Job]) -> None:
 def _remove(db: Database, turns: list[int], has_tenants: bool) -> None:
     """Delete bundles from anywhere. A tenant's next one takes the place of its head."""
     if turns and has_tenants:
+        # `+ 0` keeps the planner to the primary key.
         db.run("DELETE FROM line WHERE turn IN ? AND behind + 0 = 1", turns)
         query = f"SELECT {NEXT_TURN}, place, wake_at FROM line WHERE turn IN ? AND tenant <> ''"
         make_heads(db, [row for row in db.rows(query, turns) if row[0] is not None])
@@ -203,6 +208,14 @@ def open_lanes(db: Database) -> list[Row]:
     As (queue, lane, the next start by the queue's rate, whether it has tenants).
     """
     return db.rows(_LANES)
+
+
+def lanes_of(db: Database, queue: str) -> Iterator[str]:
+    """For readers. It takes one small query for each lane that has jobs."""
+    [(lane,)] = db.rows(_FIRST_LANE, queue)
+    while lane is not None:
+        yield lane
+        [(lane,)] = db.rows(_NEXT_LANE, queue, lane)
 
 
 def split_lane(lane: str) -> tuple[str, str]:

@@ -60,8 +60,8 @@ def make_room(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> list
             for name in _names_of(job):
                 holders[name].clear()
             for old in older:
-                if old.state not in ENDED and not _is_on_its_way_out(tx, old):
-                    _mark(tx, old, job)
+                if old.state not in ENDED and not _is_given_up(tx, old):
+                    _mark_replaced(tx, old, job)
                     outdated.append(old)
                 if old.id == job.id:
                     _pass_id_on(tx, old, job)
@@ -104,10 +104,11 @@ def _stored_holders(tx: Transaction, jobs: list[Job]) -> defaultdict[_Name, list
 
 def _outdated_by(tx: Transaction, job: Job, holders: defaultdict[_Name, list[Job]]) -> list[Job]:
     found = {id(old): old for name in _names_of(job) for old in holders[name]}
-    return [old for old in found.values() if old.id == job.id or not _is_on_its_way_out(tx, old)]
+    return [old for old in found.values() if old.id == job.id or not _is_given_up(tx, old)]
 
 
-def _is_on_its_way_out(tx: Transaction, job: Job) -> bool:
+def _is_given_up(tx: Transaction, job: Job) -> bool:
+    """It has been replaced or cancelled, though it may not have ended yet."""
     if job.notes and job.notes.replaced:
         return True
     host = tx.hosts.holder(job.queue, job.seq)
@@ -127,14 +128,14 @@ def _obstacle(tx: Transaction, job: Job, older: list[Job], known: set[str]) -> s
             return f"replace: job {old.id} belongs to another submitter"
         if old.id != job.id:
             continue
-        if old.attempts and old.state not in ENDED and not _is_on_its_way_out(tx, old):
+        if old.attempts and old.state not in ENDED and not _is_given_up(tx, old):
             return f"replace: job {old.id} has started; cancel it first, or wait for its end"
         if set(after).difference(needs_of(old)) and tx.db.rows(_IS_AWAITED, old.seq):
             return f"replace: jobs wait for {old.id}, so more in its `after` could close a cycle"
     return None
 
 
-def _mark(tx: Transaction, old: Job, job: Job) -> None:
+def _mark_replaced(tx: Transaction, old: Job, job: Job) -> None:
     noted(old).replaced = True
     old.error = encode(Error("replaced", f"job {job.id} has taken its place")).decode()
     if old.seq:

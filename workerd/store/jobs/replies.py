@@ -48,4 +48,5 @@ def forget(tx: Transaction, through: int) -> None:
 
 def _for_this_host(tx: Transaction, query: str) -> str:
     # With one host, every reply is its own, even if the spool has been replaced since.
+    # That query still has to use up the parameter.
     return query.format(own="home = ?" if tx.db.shared else "? IS NOT NULL")

@@ -47,15 +47,15 @@ _UNNEEDED = f"""
         OR EXISTS (SELECT 1 FROM chores WHERE chores.seq = jobs.seq AND {{kind}} {ONE_LOOKUP})
     ))
 """
-_OF_ITS_PARENT = f"FROM jobs AS elder WHERE elder.seq = jobs.parent {ONE_LOOKUP}"
+_OF_ITS_PARENT = f"FROM jobs AS parent_job WHERE parent_job.seq = jobs.parent {ONE_LOOKUP}"
 _OVERDUE_WITHOUT_PARENT = f"""
     SELECT {_CANDIDATE} FROM jobs WHERE {_OVERDUE} AND {_UNNEEDED.format(kind="1 = 1")}
     AND seq > ? AND seq <= ? AND (parent IS NULL OR NOT EXISTS (SELECT 1 {_OF_ITS_PARENT}))
     ORDER BY seq
 """
-_GOING_WITH_PARENT = f"""
+_REMOVABLE_WITH_PARENT = f"""
     SELECT {_CANDIDATE} FROM jobs
-    WHERE ({_OVERDUE} OR finished_at <= (SELECT elder.finished_at {_OF_ITS_PARENT}))
+    WHERE ({_OVERDUE} OR finished_at <= (SELECT parent_job.finished_at {_OF_ITS_PARENT}))
     AND {_UNNEEDED.format(kind="kind <> 'remove'")} AND seq IN ?
 """
 # When the first of these jobs can be overdue, and when the last of those that are became so.
@@ -116,19 +116,23 @@ def worth_a_look_at(tx: Transaction, after: int, through: int) -> float:
     kept = tx.catalog.retention
     seconds = (min(kept.succeeded, kept.failed), kept.succeeded, kept.failed)
     [(coming, past)] = tx.db.rows(_DEADLINES, tx.now, *map(float, seconds), after, through)
-    return float(min(coming or math.inf, 2 * tx.now - past if past else math.inf))
+    again_at: float = coming or math.inf
+    if past:
+        overdue_for = tx.now - past
+        again_at = min(again_at, tx.now + overdue_for)
+    return float(again_at)
 
 
 def remove_children(tx: Transaction, seqs: list[int]) -> list[int]:
     batches, undone = children.next_batches(tx, Chore.REMOVE, seqs, with_values=True)
-    _remove(tx, _going(tx, [child.seq for batch in batches for child in batch.children]))
+    _remove(tx, _removable(tx, [child.seq for batch in batches for child in batch.children]))
     # One that still has children is left to the end of their removal, or to a later sweep.
-    finished = _going(tx, [batch.parent.seq for batch in batches if batch.last])
+    finished = _removable(tx, [batch.parent.seq for batch in batches if batch.last])
     childless = [each for each in finished if not each.has_children]
     _remove(tx, childless)
-    for elder in tx.load({each.parent for each in childless if each.parent}):
-        if noted(elder).stage is Chore.REMOVE:
-            tx.begin_stage(elder, Chore.REMOVE)
+    for parent in tx.load({each.parent for each in childless if each.parent}):
+        if noted(parent).stage is Chore.REMOVE:
+            tx.begin_stage(parent, Chore.REMOVE)
     return undone
 
 
@@ -137,8 +141,8 @@ def _cutoffs(tx: Transaction) -> tuple[float, float, float]:
     return tx.now - tx.catalog.retention.succeeded, unsuccessful, unsuccessful
 
 
-def _going(tx: Transaction, seqs: list[int]) -> list[_Candidate]:
-    found = tx.db.rows(_GOING_WITH_PARENT, *_cutoffs(tx), seqs) if seqs else []
+def _removable(tx: Transaction, seqs: list[int]) -> list[_Candidate]:
+    found = tx.db.rows(_REMOVABLE_WITH_PARENT, *_cutoffs(tx), seqs) if seqs else []
     return list(map(_Candidate._make, found))
 
 

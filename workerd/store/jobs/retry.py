@@ -28,18 +28,18 @@ def retry_jobs(tx: Transaction, jobs: list[Job]) -> dict[str, str]:
     """Each `can_be_retried`. Returns, by id, why some were not."""
     ended = [job for job in jobs if job.state in UNSUCCESSFUL]
     needs = find_needs(tx, (id for job in ended for id in _after(job)))
-    hopeless = obstacles(ended, needs)
-    jobs = [job for job in jobs if job.id not in hopeless]
-    ended = [job for job in ended if job.id not in hopeless]
+    refused = obstacles(ended, needs)
+    jobs = [job for job in jobs if job.id not in refused]
+    ended = [job for job in ended if job.id not in refused]
     for job in jobs:
         tx.note(INFO, "job retried", job)
-    hurried = list(filter(_backs_off, jobs))
-    for job in hurried:
+    backing_off = list(filter(_backs_off, jobs))
+    for job in backing_off:
         job.due_at = tx.now
-    admit_when_due(tx, hurried)
+    admit_when_due(tx, backing_off)
     reopen(tx, ended)
     admit(tx, ended, needs)
-    return hopeless
+    return refused
 
 
 def reopen(tx: Transaction, jobs: list[Job]) -> None:

@@ -64,4 +64,8 @@ def receiver(tx: Transaction, id: str) -> Job:
         if job.notes and job.notes.merged_into:
             return tx.by_id([job.notes.merged_into]).get(job.notes.merged_into, job)
         return job
-    raise UnknownJob(f"there is no job {quoted(id, 220)}; it is not stored yet, or past retention")
+    raise unknown_job(id)
+
+
+def unknown_job(id: str | int) -> UnknownJob:
+    return UnknownJob(f"there is no job {quoted(id, 220)}; it is not stored yet, or past retention")

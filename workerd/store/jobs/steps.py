@@ -158,16 +158,16 @@ def _ending_of(tx: Transaction, job: Job, wait: Wait) -> tuple[str, str] | None:
         tx.db.run(_USE_SIGNAL, job.seq, id)
         return "succeeded", value
     if waits.is_past(tx, wait):
-        return "succeeded" if wait.kind == "sleep" else "timed_out", "null"
+        state = "succeeded" if wait.kind == "sleep" else "timed_out"
+        return state, "null"
     return None
 
 
 def _open_gather(tx: Transaction, job: Job, wait: Wait, children: str) -> str | None:
     """Make the multi job that stands for it, or retry that. Returns why it cannot be made."""
     if gather := waits.gather_of(tx, job, wait):
-        wait.is_open = (
-            gather.state in ENDED
-        )  # else it is being cancelled, and is retried after that
+        # One that has not ended is being cancelled, and is retried after that.
+        wait.is_open = gather.state in ENDED
         if gather.state in UNSUCCESSFUL:
             retry.reopen(tx, [gather])
             admit(tx, [gather])

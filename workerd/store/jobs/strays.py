@@ -1,8 +1,7 @@
 """Jobs that a claim meets in a lane whose workers cannot run them, as after a reload."""
 
 from workerd.core.attempt import Ticket
-from workerd.core.events import WARNING
-from workerd.core.job import Error, State
+from workerd.core.job import Error
 from workerd.scheduling.demand import Demand
 from workerd.store.jobs import ready_queue
 from workerd.store.jobs.transaction import Transaction
@@ -21,7 +20,6 @@ def set_aside(tx: Transaction, demand: Demand, strays: list[Ticket]) -> None:
             kept.append(job)
         else:
             cause = f'the task "{job.task}" is no longer in the catalog; put it back, then retry'
-            tx.end(job, State.FAILED, Error("rejected", cause))
-            tx.note(WARNING, "job failed", job, error=cause)
+            tx.fail(job, Error("rejected", cause))
     lanes = {job.task: job.task for job in kept}
     ready_queue.join(tx.db, kept, tx.numbers, lanes, front=False)

@@ -22,8 +22,8 @@ def complete(tx: Transaction, tickets: list[Ticket]) -> list[Ticket]:
     resumed = [ticket.seq for ticket in special if ticket.attempts]
     kept = {row[0]: row[1:] for row in tx.db.rows(_SAVED, resumed)} if resumed else {}
     noted = {ticket.seq: rows.decode_notes(ticket.notes) for ticket in special if ticket.notes}
-    needy = [each for each in noted.values() if each.after and not each.needs_too_large]
-    handed = results.by_id(tx.db, (tuple(each.after or ()) for each in needy))
+    dependents = [each for each in noted.values() if each.after and not each.needs_too_large]
+    handed = results.by_id(tx.db, (tuple(each.after or ()) for each in dependents))
     expired = []
     for ticket in special:
         saved, next_args = kept.get(ticket.seq, (None, None))
@@ -41,9 +41,8 @@ def complete(tx: Transaction, tickets: list[Ticket]) -> list[Ticket]:
             if notes.scheduled_for:
                 context["due_at"] = notes.scheduled_for
             if notes.needs_too_large:
-                context["results_omitted"] = _TOO_LARGE.format(
-                    show_size(tx.catalog.limits.handed_on)
-                )
+                limit = show_size(tx.catalog.limits.handed_on)
+                context["results_omitted"] = _TOO_LARGE.format(limit)
             elif notes.after:
                 found = handed[tuple(notes.after)]
                 if isinstance(found, results.Missing):

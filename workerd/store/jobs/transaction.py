@@ -8,7 +8,7 @@ from msgspec.json import encode
 
 from workerd.core.attempt import Ticket
 from workerd.core.catalog import Catalog
-from workerd.core.events import Event
+from workerd.core.events import WARNING, Event
 from workerd.core.job import EVERY_HOST, Chore, Error, Job, State, WaitsFor, noted
 from workerd.core.moves import ENDING_MOVES, Move, state_after, timer_of
 from workerd.store.db import results, rows
@@ -170,6 +170,11 @@ class Transaction:
         self.ended.append(job)
         self.finished.append(job.id)
         self.update_reply(job)
+
+    def fail(self, job: Job, error: Error) -> None:
+        """End a job that no attempt of its own has failed, and log why."""
+        self.end(job, State.FAILED, error)
+        self.note(WARNING, "job failed", job, error=error.message)
 
     def update_reply(self, job: Job) -> None:
         if job.notes and job.notes.reply:

@@ -1,7 +1,7 @@
 """Merge a job into an earlier one of its task with its `unique` key, until that one starts.
 
 Only its host knows whether a held job has started. So a job is merged into it all the same, and
-parted from it again if its start turns out to have come first.
+unmerged again if its start turns out to have come first.
 """
 
 from workerd.core.errors import quoted
@@ -53,20 +53,22 @@ def _is_being_cancelled(job: Job, holder: Host | None) -> bool:
     return holder is not None and (job.seq in holder.cancelling or job.seq in holder.withdrawing)
 
 
-def part_latecomers(tx: Transaction, starts: dict[int, float]) -> None:
+def unmerge_late_jobs(tx: Transaction, starts: dict[int, float]) -> None:
     """`starts` says when these jobs started. The first to come after each takes over its key."""
     firsts = {job.id: job for job in tx.load(starts)}
-    heirs: dict[str, Job] = {}  # by the id of the job that had started
+    successors: dict[str, Job] = {}  # by the id of the job that had started
     late = []
     for job in sorted(tx.find(_MERGED_INTO, list(starts)), key=lambda job: job.seq):
         first = firsts.get(noted(job).merged_into or "")
         if job.waits_for is not WaitsFor.MERGE or not first or job.created_at < starts[first.seq]:
             continue
         late.append(job)
-        heir = heirs.setdefault(first.id, job)
-        noted(job).merged_into = None if heir is job else heir.id
-        job.unique_key = first.unique_key if heir is job else None
+        successor = successors.setdefault(first.id, job)
+        noted(job).merged_into = None if successor is job else successor.id
+        job.unique_key = first.unique_key if successor is job else None
     if late:
         tx.db.run("DELETE FROM edges WHERE job IN ?", [job.seq for job in late])
-        tx.db.update("jobs", ("seq", "unique_key"), [(j.seq, j.unique_key) for j in heirs.values()])
+        tx.db.update(
+            "jobs", ("seq", "unique_key"), [(j.seq, j.unique_key) for j in successors.values()]
+        )
         admit(tx, late)

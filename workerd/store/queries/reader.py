@@ -8,26 +8,26 @@ from msgspec.structs import asdict
 
 from workerd.core.catalog import CALLBACK_QUEUE, Catalog, Queue, TenantLimits
 from workerd.core.errors import printable, storable
-from workerd.core.job import Job, State, WaitsFor, noted
-from workerd.core.parsing.values import show_duration, show_rate
+from workerd.core.job import Job, State
 from workerd.core.record import Attempt, Record, raw, rfc3339
 from workerd.core.steps import GATHER_QUEUE
 from workerd.core.verbs import VERB_QUEUE, VERBS
 from workerd.store import open_database
-from workerd.store.cluster import leases, shared_catalogs
+from workerd.store.cluster import leases
 from workerd.store.db import results, rows
 from workerd.store.jobs import ready_queue, refusals
 from workerd.store.jobs.hosts import Hosts
-from workerd.store.queries import steps
+from workerd.store.queries import steps, waiting
 from workerd.store.queries.schedule_status import FIRST_PAGE, Choice, ScheduleStatus, list_schedules
 from workerd.store.queries.tenants import TenantCounts, TenantStatus
 
 # Their jobs are workerd's own bookkeeping, which would pass for work that was done or has failed.
 _UNLISTED_QUEUES = (VERB_QUEUE, GATHER_QUEUE)
 IS_LISTED = f"queue NOT IN {_UNLISTED_QUEUES}"
-_LOCK_HOLDER = "SELECT id FROM jobs WHERE lock_key = ? AND lock_turn = 0"
-_TENANT_IS_LIMITED = "SELECT 1 FROM tenant_rates WHERE queue = ? AND tenant = ? AND next_start > ?"
-_UNMET_NEEDS = "SELECT id FROM edges JOIN jobs ON seq = needs WHERE job = ? AND met = 0 LIMIT 10"
+_IS_CHILD = "parent = (SELECT seq FROM jobs WHERE id = ?)"
+_COUNTS = f"SELECT state, queue, jobs FROM counts WHERE jobs > 0 AND {IS_LISTED}"
+_CONTROLS = "SELECT name, paused, next_start FROM queues"
+_IDS_A_CHUNK = 1000
 
 
 class Filter(Struct, kw_only=True):
@@ -71,21 +71,17 @@ class Reader:
     def _job(self, id: str) -> Job | None:
         return next(iter(rows.select(self.db, "WHERE id = ?", printable(id))), None)
 
-    def _records(self, jobs: list[Job]) -> list[Record]:
-        return results.records_of(self.db, jobs)
-
     def records(self, ids: list[str]) -> dict[str, Record]:
         with self.db.reading():
             jobs = rows.select(self.db, "WHERE id IN ?", list(map(printable, ids)))
-            return {record.id: record for record in self._records(jobs)}
+            return {record.id: record for record in results.records_of(self.db, jobs)}
 
     def _where(self, chosen: Filter) -> tuple[str, list[object]]:
         terms: dict[str, object] = {
             "task = ?": chosen.task and printable(chosen.task),
             "queue = ?": chosen.queue and printable(chosen.queue),
             "tenant = ?": chosen.tenant and storable(chosen.tenant),
-            "parent = (SELECT seq FROM jobs WHERE id = ?)": chosen.parent
-            and printable(chosen.parent),
+            _IS_CHILD: chosen.parent and printable(chosen.parent),
             "created_at >= ?": chosen.since,
         }
         terms = {term: value for term, value in terms.items() if value is not None}
@@ -109,13 +105,11 @@ class Reader:
         """Records, newest first, and the cursor of the next page, or 0 after the last."""
         where, parameters = self._where(chosen)
         with self.db.reading():
-            jobs = rows.select(
-                self.db,
-                f"WHERE {where} AND seq < ? ORDER BY seq DESC LIMIT ?",
-                *(*parameters, cursor or 1 << 62, min(limit + 1, self.most(chosen))),
-            )
-            more = len(jobs) > limit > 0
-            return self._records(jobs[:limit]), jobs[limit - 1].seq if more else 0
+            condition = f"WHERE {where} AND seq < ? ORDER BY seq DESC LIMIT ?"
+            wanted = min(limit + 1, self.most(chosen))  # one more shows that a page follows
+            jobs = rows.select(self.db, condition, *parameters, cursor or 1 << 62, wanted)
+            next_cursor = jobs[limit - 1].seq if 0 < limit < len(jobs) else 0
+            return results.records_of(self.db, jobs[:limit]), next_cursor
 
     def count(self, chosen: Filter) -> int:
         where, parameters = self._where(chosen)
@@ -124,7 +118,7 @@ class Reader:
                 return self.most(chosen)
             return int(self.db.rows(f"SELECT count(*) FROM jobs WHERE {where}", *parameters)[0][0])
 
-    def ids(self, chosen: Filter, chunk: int = 1000) -> Iterator[list[str]]:
+    def ids(self, chosen: Filter) -> Iterator[list[str]]:
         """The ids of the matches that exist now, oldest first, a chunk at a time."""
         where, parameters = self._where(chosen)
         with self.db.reading():
@@ -134,7 +128,7 @@ class Reader:
         )
         while True:
             with self.db.reading():
-                found = self.db.rows(query, *parameters, after, last, chunk)
+                found = self.db.rows(query, *parameters, after, last, _IDS_A_CHUNK)
             if not found:
                 return
             yield [id for _, id in found]
@@ -149,7 +143,8 @@ class Reader:
             job = self._job(id)
             if job is None:
                 return None
-            record, notes = self._records([job])[0], job.notes
+            [record] = results.records_of(self.db, [job])
+            notes = job.notes
             by_state = "SELECT state, count(*) FROM jobs WHERE parent = ? GROUP BY state"
             children = dict(self.db.rows(by_state, job.seq)) if notes and notes.gathers else None
             sent = notes.deliveries if notes else None
@@ -207,58 +202,10 @@ class Reader:
         ]
 
     def _waiting_for(self, job: Job, now: float, missing_code: str) -> str | None:
-        if job.state == State.SCHEDULED:
-            what = "its retry" if job.error else "its time"
-            return f"{what}: {rfc3339(job.due_at)}, in {show_duration(max(job.due_at - now, 0))}"
-        match job.waits_for:
-            case WaitsFor.LOCK:
-                [(id,)] = self.db.rows(_LOCK_HOLDER, job.lock_key)
-                return f'the lock "{job.lock_key}", held by job {id}'
-            case WaitsFor.CHILDREN:
-                return "its children"
-            case WaitsFor.STEP:
-                return steps.waiting_for(job, now)
-            case WaitsFor.SIBLINGS:
-                return "its parent, to make the other children"
-            case WaitsFor.MERGE:
-                return f"job {noted(job).merged_into}, into which it was merged"
-            case WaitsFor.AFTER:
-                ids = [id for (id,) in self.db.rows(_UNMET_NEEDS, job.seq)]
-                return f"the jobs it runs after: {', '.join(ids)}"
         if job.state != State.QUEUED:
-            return None
-        queue = self._queues(now)[job.queue]
-        if Hosts(self.db).holder(job.queue, job.seq):
-            return "the worker that it was given to"
-        if cause := self._missing_everywhere(job, now, missing_code):
-            return f"its task's code: {cause}"
-        if self.db.shared and (lack := shared_catalogs.lack_for(self.db, job)):
-            return lack
-        if queue.state == "open" and (limit := self._tenant_limit(job, now)):
-            return limit
-        return {
-            "paused": f'the queue "{queue.name}", which is paused; `workerd resume {queue.name}`',
-            "full": f'a slot of the queue "{queue.name}": all {queue.slots} are in use',
-            "limited": f'the rate of the queue "{queue.name}": {show_rate(queue.rate or 1)}',
-        }.get(queue.state, "a free worker")
-
-    def _tenant_limit(self, job: Job, now: float) -> str | None:
-        if not job.tenant:
-            return None
-        limits = self.catalog.queues.get(job.queue, Queue()).per_tenant
-        if limits.slots and Hosts(self.db).in_use_by_tenant(job.queue)[job.tenant] >= limits.slots:
-            return f'a slot of its tenant "{job.tenant}": all {limits.slots} are in use'
-        if limits.rate and self.db.rows(_TENANT_IS_LIMITED, job.queue, job.tenant, now):
-            return f'the rate of its tenant "{job.tenant}": {show_rate(limits.rate)}'
-        return None
-
-    def _missing_everywhere(self, job: Job, now: float, missing_here: str) -> str:
-        """Why its task cannot be loaded, unless some host that would take the job has it."""
-        hosts = shared_catalogs.hosts_for(self.db, job) if self.db.shared else []
-        if not hosts:
-            return missing_here
-        causes = leases.missing_code(self.db, now, job.task)
-        return f"on {hosts[0]}, {causes[hosts[0]]}" if causes.keys() >= set(hosts) else ""
+            return waiting.before_the_queue(self.db, job, now)
+        queue_state = self._queues(now)[job.queue].state
+        return waiting.in_the_queue(self.db, self.catalog, job, now, queue_state, missing_code)
 
     def output(self, id: str) -> tuple[str, dict[int, bytes]] | None:
         """The job's state, and what each attempt printed, by its number."""
@@ -303,13 +250,9 @@ class Reader:
     def _queues(self, now: float) -> dict[str, QueueStatus]:
         counts: dict[str, dict[str, int]] = {name: {} for name in self.catalog.queues}
         del counts[CALLBACK_QUEUE]  # listed only once it has jobs
-        for state, name, count in self.db.rows(
-            f"SELECT state, queue, jobs FROM counts WHERE jobs > 0 AND {IS_LISTED}"
-        ):
+        for state, name, count in self.db.rows(_COUNTS):
             counts.setdefault(name, {})[state] = count
-        controls = {
-            row[0]: row[1:] for row in self.db.rows("SELECT name, paused, next_start FROM queues")
-        }
+        controls = {row[0]: row[1:] for row in self.db.rows(_CONTROLS)}
         hosts, found = Hosts(self.db), {}
         for name, jobs in counts.items():
             queue, in_use = self.catalog.queues.get(name) or Queue(), hosts.in_use(name)

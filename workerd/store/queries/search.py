@@ -219,8 +219,9 @@ def _key_of(task: str, error: _Brief) -> str:
 
 
 def _listed(row: Row) -> Listed:
-    job = rows.job_of(row[4:])
-    sizes = (row[0] or row[1], row[2], row[3])
+    large_args, small_args, result, progress, *columns = row
+    job = rows.job_of(columns)
+    sizes = (large_args or small_args, result, progress)
     record = record_of(job)
     if job.error:
         error = _decode_error(job.error)

@@ -14,7 +14,7 @@ from workerd.core.job import Notes
 from workerd.store.db import rows
 from workerd.store.db.database import Database
 from workerd.store.jobs.hosts import Host, Hosts
-from workerd.store.jobs.ready_queue import decode_seqs
+from workerd.store.jobs.ready_queue import decode_seqs, lanes_of
 
 _SAMPLE = 100  # of each lane's front and of its tenants, and of what the host holds of a queue
 _RATE_LEEWAY = 1.0  # a rate that is being used up can be this far behind, in seconds
@@ -23,8 +23,6 @@ _OPEN_QUEUES = """
     SELECT queue, coalesce(next_start, 0) FROM counts LEFT JOIN queues ON name = queue
     WHERE state = 'queued' AND jobs > 0 AND coalesce(paused, 0) = 0
 """
-_FIRST_LANE = "SELECT min(lane) FROM line WHERE queue = ? AND lane >= ''"
-_NEXT_LANE = "SELECT min(lane) FROM line WHERE queue = ? AND lane > ?"
 _FRONT = """
     SELECT seqs FROM line WHERE queue = ? AND lane = ? AND behind = 0 AND tenant = ''
     ORDER BY priority DESC, turn LIMIT 1
@@ -99,10 +97,8 @@ def _less(limit: int | None, taken: int) -> int | None:
 
 
 def _fronts(db: Database, queue: str) -> Iterator[int]:
-    [(lane,)] = db.rows(_FIRST_LANE, queue)
-    while lane is not None:
+    for lane in lanes_of(db, queue):
         for (seqs,) in db.rows(_FRONT, queue, lane):
             yield from decode_seqs(seqs)[:_SAMPLE]
         for (seqs,) in db.rows(_FRONTS_OF_TENANTS, queue, lane, _SAMPLE):
             yield decode_seqs(seqs)[0]
-        [(lane,)] = db.rows(_NEXT_LANE, queue, lane)

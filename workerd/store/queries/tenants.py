@@ -1,20 +1,18 @@
 """Each queue's busiest tenants, at a cost that does not follow their number or their backlog."""
 
 from collections import Counter
-from collections.abc import Iterator
 
 from msgspec import Struct
 
 from workerd.core.job import State
 from workerd.store.db.database import Database
 from workerd.store.jobs.hosts import Hosts
+from workerd.store.jobs.ready_queue import lanes_of
 
 _NAMED = 5
 _PAGE = 1000  # rows of the ready queue
 _MOST_PAGES = 5  # of a lane's first bundles, and as many of those behind them
 
-_FIRST_LANE = "SELECT min(lane) FROM line WHERE queue = ? AND lane >= ''"
-_NEXT_LANE = "SELECT min(lane) FROM line WHERE queue = ? AND lane > ?"
 # A bundle has one job more than it has commas.
 _COUNT_PAGE = """
     SELECT tenant, count(*), sum(jobs) FROM (
@@ -44,7 +42,7 @@ class TenantCounts:
         self._queued: Counter[str] = Counter()
         self._running: Counter[str] = Counter()
         self._count_held(hosts)
-        for lane in self._lanes():
+        for lane in lanes_of(db, queue):
             # Apart, so that a crowd with one bundle each does not hide a tenant with many.
             self._count_bundles(lane, behind=0)
             self._count_bundles(lane, behind=1)
@@ -57,15 +55,11 @@ class TenantCounts:
 
     def _count_held(self, hosts: Hosts) -> None:
         seqs = [seq for host in hosts.by_id.values() for seq in host.held.get(self._queue, ())]
-        for tenant, state, jobs in self._db.rows(_COUNT_HELD, seqs) if seqs else ():
+        if not seqs:
+            return
+        for tenant, state, jobs in self._db.rows(_COUNT_HELD, seqs):
             counts = self._running if state == State.RUNNING else self._queued
             counts[tenant] += jobs
-
-    def _lanes(self) -> Iterator[str]:
-        [(lane,)] = self._db.rows(_FIRST_LANE, self._queue)
-        while lane is not None:
-            yield lane
-            [(lane,)] = self._db.rows(_NEXT_LANE, self._queue, lane)
 
     def _count_bundles(self, lane: str, behind: int) -> None:
         after = ""

@@ -33,7 +33,7 @@ def follow_timing(tx: Transaction, entry: Entry, timing: str) -> bool:
 
 def pass_over_ticks(tx: Transaction, entry: Entry) -> None:
     """Move a paused schedule's cursor up to now."""
-    advance(tx, entry, 0, 0, {}, Round())
+    advance(tx, entry, watching_since=0, clock_step=0, unended={}, round_=Round())
 
 
 def advance(

@@ -25,7 +25,7 @@ _NAMED = f"{_SELECT} WHERE name IN ?"
 _PAGE = f"{_SELECT} WHERE name > ? AND definition IS NOT NULL ORDER BY name LIMIT ?"
 _NEXT = "SELECT min(next_at) FROM schedules WHERE next_at IS NOT NULL"
 _BRING_FORWARD = "UPDATE schedules SET next_at = ? WHERE next_at > ?"
-_GIVE_WAY = "DELETE FROM schedules WHERE name IN ? AND definition IS NOT NULL RETURNING name"
+_REMOVE_NAMED = "DELETE FROM schedules WHERE name IN ? AND definition IS NOT NULL RETURNING name"
 _OVERDUE = "SELECT name FROM schedules WHERE expected_by <= ? ORDER BY expected_by LIMIT ?"
 _NEXT_DEADLINE = "SELECT min(expected_by) FROM schedules WHERE expected_by > ?"
 _PROGRESS = (*cursors.COLUMNS, "next_at")
@@ -118,6 +118,6 @@ def bring_forward(db: Database, now: float) -> None:
     db.run(_BRING_FORWARD, now, now)
 
 
-def give_way(db: Database, names: list[str]) -> list[str]:
+def remove_named(db: Database, names: list[str]) -> list[str]:
     """Remove those that have these names, which are the catalog's. Returns the ones removed."""
-    return [name for (name,) in db.rows(_GIVE_WAY, names)] if names else []
+    return [name for (name,) in db.rows(_REMOVE_NAMED, names)] if names else []

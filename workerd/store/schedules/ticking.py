@@ -57,7 +57,7 @@ class Schedules:
 
         A daemon names its `boot` at its start, and not at a reload.
         """
-        for name in run_time.give_way(tx.db, list(self.timetables)):
+        for name in run_time.remove_named(tx.db, list(self.timetables)):
             message = "the catalog has taken the name of a schedule that was made at run time"
             tx.events.append(Event(WARNING, message, {"schedule": name}))
         if boot and any(at > tx.now + CLOCK_NOISE for (at,) in tx.db.rows(_NEWEST_JOB)):
@@ -86,9 +86,8 @@ class Schedules:
         _store_jobs(tx, booted, Round())
         cursors.save(tx.db, changed)
         # Another host's catalog may have schedules that this one never had.
-        if gone := [
-            key for key, each in stored.items() if not tx.db.shared or each.host_id == tx.host_id
-        ]:
+        gone = [k for k, state in stored.items() if not tx.db.shared or state.host_id == tx.host_id]
+        if gone:
             cursors.remove(tx.db, gone)
         return next_ticks
 

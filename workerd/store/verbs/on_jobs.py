@@ -4,11 +4,11 @@ from typing import TypeVar
 
 from msgspec import Raw, Struct
 
-from workerd.core.errors import JobEnded, NotOwned, UnknownJob, UsageError, printable, quoted
-from workerd.core.job import ENDED, Job, State
+from workerd.core.errors import JobEnded, NotOwned, UsageError, printable, quoted
+from workerd.core.job import Job, State
 from workerd.core.verbs import Verb
-from workerd.store.jobs import background, refusals, signals
-from workerd.store.jobs.cancel import cancel_jobs
+from workerd.store.jobs import refusals, signals
+from workerd.store.jobs.cancel import can_be_cancelled, cancel_jobs
 from workerd.store.jobs.privacy import may_change
 from workerd.store.jobs.refusals import Refusal
 from workerd.store.jobs.retry import RETRY_RULE, can_be_retried, retry_jobs
@@ -47,7 +47,7 @@ def signal(tx: Transaction, verbs: list[Verb]) -> None:
 def cancel(tx: Transaction, verbs: list[Verb]) -> None:
     chosen = {}
     for verb, _, job in _with_own_jobs(tx, verbs, _OnJob):
-        if job.state not in ENDED or background.runs_on(tx, job):
+        if can_be_cancelled(tx, job):
             chosen[job.seq] = job
         elif job.state is not State.CANCELLED:
             verb.refusal = JobEnded(f"job {job.id} has ended as {job.state}, so it is too late")
@@ -78,8 +78,7 @@ def _with_own_jobs(
         try:
             job = jobs.get(verb.target or "")
             if job is None:
-                id = quoted(args.job, 220)
-                raise UnknownJob(f"there is no job {id}; it is not stored yet, or past retention")
+                raise signals.unknown_job(args.job)
             _check_owner(verb, job)
             found.append((verb, args, job))
         except UsageError as error:

@@ -213,6 +213,7 @@ class Postgres:
         self._open().send(sql, *parameters)
 
     def _arrays(self, table: str, columns: Sequence[str]) -> str:
+        """The SQL that makes rows of these columns from one array parameter each."""
         if table not in self._types:
             self._types[table] = dict(self.rows(_COLUMN_TYPES, table))
         return ", ".join(f"unnest(?::{self._types[table][name]}[]) AS {name}" for name in columns)

@@ -13,7 +13,7 @@ Query = tuple[str, tuple[object, ...]]  # with its parameters, of which none is 
 
 _MOST_USUAL = 12
 _MOST_FOLLOWERS = 100
-_MOST_HABITS = 100
+_MOST_RUNS = 100
 _TARGET = re.compile(r"\s*(?:INSERT INTO|UPDATE|DELETE FROM) (\w+)")
 _WRITES = re.compile(r"\b(?:INSERT|UPDATE|DELETE|TRUNCATE|ANALYZE)\b")
 
@@ -24,7 +24,7 @@ class ReadAhead:
         self._usual_answers: dict[Query, list[Row]] = {}
         # A run is a series of queries with no write between them. By the first query of a run:
         self._last_runs: dict[Query, list[Query]] = {}
-        self._habits: dict[Query, list[Query]] = {}  # what followed it both of the last two times
+        self._expected: dict[Query, list[Query]] = {}  # what followed it in both of the last two
         self._run: list[Query] = []
         self._answers: dict[Query, list[Row]] = {}
 
@@ -58,7 +58,7 @@ class ReadAhead:
 
     def followers(self, query: Query) -> list[Query]:
         """What to ask along with this query, which had no answer ready."""
-        return self._habits.get(query, []) if self._run == [query] else []
+        return self._expected.get(query, []) if self._run == [query] else []
 
     def keep(self, queries: list[Query], answers: list[list[Row]]) -> None:
         self._answers.update(zip(queries, answers, strict=True))
@@ -67,11 +67,11 @@ class ReadAhead:
         if not self._run:
             return
         first, *followers = self._run
-        if len(self._last_runs) >= _MOST_HABITS:
+        if len(self._last_runs) >= _MOST_RUNS:
             self._last_runs.clear()
-            self._habits.clear()
+            self._expected.clear()
         earlier = set(self._last_runs.get(first, ()))
-        self._habits[first] = [query for query in followers if query in earlier]
+        self._expected[first] = [query for query in followers if query in earlier]
         self._last_runs[first] = followers
         self._run = []
         self._answers = {}
