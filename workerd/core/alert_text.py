@@ -28,7 +28,8 @@ _WELL = {
 
 def message_for(alerts: list[Alert], catalog: Catalog, now: float, is_good: bool) -> Message:
     """One message for them all. With `is_good` it says that they are well again."""
-    first, described = alerts[0], alerts[:_MOST_DESCRIBED]
+    first = alerts[0]
+    described = alerts[:_MOST_DESCRIBED]
     subject = f"workerd on {first.host}: {headline(first, is_good)}"
     if len(alerts) > 1:
         subject += f" (and {len(alerts) - 1:,} more)"
@@ -40,13 +41,15 @@ def message_for(alerts: list[Alert], catalog: Catalog, now: float, is_good: bool
 
 def headline(alert: Alert, is_good: bool = False) -> str:
     form = _WELL[alert.kind] if is_good else _WRONG[alert.kind]
-    jobs, ticks = plural(alert.count, "job"), plural(alert.count, "tick")
+    jobs = plural(alert.count, "job")
+    ticks = plural(alert.count, "tick")
     return form.format(name=alert.name, jobs=jobs, ticks=ticks)
 
 
 def _describe(alert: Alert, catalog: Catalog, now: float, is_good: bool) -> str:
     assert catalog.notify
-    first, last = show_time(alert.first_at, catalog), show_time(alert.last_at, catalog)
+    first = show_time(alert.first_at, catalog)
+    last = show_time(alert.last_at, catalog)
     span = f"at {first}" if first == last else f"from {first} to {last}"
     opening = f"{headline(alert, is_good)}, {span}."
     if is_good:

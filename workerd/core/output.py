@@ -29,7 +29,8 @@ def unseen(kept: bytes, seen: int) -> tuple[bytes, int]:
     gap = _GAP.search(kept, max(len(kept) // 2 - 64, 0), len(kept) // 2 + 64)
     if not gap:
         return kept[seen:], len(kept)
-    head, tail = kept[: gap.start()], kept[gap.end() :]
+    head = kept[: gap.start()]
+    tail = kept[gap.end() :]
     tail_starts = len(head) + int(gap[1])
     missed = tail_starts - max(seen, len(head))
     return head[seen:] + _gap(missed) + tail[max(seen - tail_starts, 0) :], tail_starts + len(tail)

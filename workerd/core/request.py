@@ -38,7 +38,8 @@ def _callback(value: object) -> Callback:
     given = value if isinstance(value, dict) else {"url": value}
     if strange := given.keys() - Callback.__struct_fields__:
         raise ValueError(unknown("key", min(strange), Callback.__struct_fields__))
-    url, form = given.get("url"), str(given.get("format") or "json").lower()
+    url = given.get("url")
+    form = str(given.get("format") or "json").lower()
     if not isinstance(url, str) or not re.match(r"https?://[^\s/?#]", url, re.IGNORECASE):
         raise ValueError(f"{quoted(url)} is not an http:// or https:// URL")
     if form not in ("json", "form"):

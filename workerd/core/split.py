@@ -65,7 +65,9 @@ class Splitter:
         self, read: Callable[[int, int], bytes], size: int, limit: int, at: Position | None = None
     ) -> None:
         """`read(count, offset)` gives bytes of the file; `limit` is the largest job."""
-        self._read, self._size, self._limit = read, size, limit
+        self._read = read
+        self._size = size
+        self._limit = limit
         self.at = at or Position()
 
     @classmethod
@@ -113,7 +115,9 @@ class Splitter:
         return piece
 
     def _values(self, window: bytes, last: bool) -> Piece:
-        at, base, view = self.at, self.at.offset, memoryview(window)
+        at = self.at
+        base = self.at.offset
+        view = memoryview(window)
         requests: list[Request | Rejection] = []
         spans: list[Span] = []
 
@@ -151,7 +155,8 @@ class Splitter:
                 spans.append((at.line, at.offset, at.offset + length))
                 advance(start + length)
                 continue
-            line, head = at.line, window[start : start + 4096]
+            line = at.line
+            head = window[start : start + 4096]
             self._skip_broken(head, to_end=at.in_array or bool(_ARRAY.match(head)))
             own = len(window[start : at.offset - base].rstrip())
             if length >= own and at.offset - base < len(window):  # it ran on into the next job
@@ -200,7 +205,8 @@ def _is_spread(head: bytes) -> bool:
     """Whether a broken job goes on over more lines, rather than being one line that was cut."""
     first, _, rest = head.partition(b"\n")
     second, whole, _ = rest.lstrip(b"\r\n").partition(b"\n")
-    ending, second = first.rstrip()[-1:], second.rstrip()
+    ending = first.rstrip()[-1:]
+    second = second.rstrip()
     if ending == b"{":
         return not second.startswith(b"{")
     if ending in (b",", b":") and (whole or len(head) < 4096):

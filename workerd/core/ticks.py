@@ -46,7 +46,8 @@ class Every(Struct, frozen=True):
         return max(0, self._index(until) - self._index(after))
 
     def describe(self) -> str:
-        rest, parts = self.period, []
+        rest = self.period
+        parts = []
         for unit, size in _MILLISECONDS.items():
             number, rest = divmod(rest, size)
             if number:

@@ -11,7 +11,8 @@ _START_TIME = 19  # in /proc/PID/stat, counted from the field after the name
 def wall_offset() -> float:
     """The wall clock less the time since boot. A step changes it; slewing or sleep does not."""
     while True:
-        before, wall = time.clock_gettime(time.CLOCK_BOOTTIME), time.time()
+        before = time.clock_gettime(time.CLOCK_BOOTTIME)
+        wall = time.time()
         if time.clock_gettime(time.CLOCK_BOOTTIME) - before < 0.1:  # else we were interrupted
             return wall - before
 

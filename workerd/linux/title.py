@@ -15,7 +15,8 @@ _ARG_START, _ARG_END = 45, 46  # in /proc/PID/stat, counted from the field after
 def _command_line() -> memoryview:
     with open("/proc/self/stat", "rb") as file:
         fields = file.read().rpartition(b")")[2].split()
-    start, end = int(fields[_ARG_START]), int(fields[_ARG_END])
+    start = int(fields[_ARG_START])
+    end = int(fields[_ARG_END])
     return memoryview((ctypes.c_char * (end - start)).from_address(start)).cast("B")
 
 

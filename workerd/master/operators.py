@@ -19,7 +19,8 @@ _FILES = {
 
 def admit_operators(catalog: Catalog) -> None:
     """By ACLs, so the daemon need not be in the group. An earlier catalog's group loses its own."""
-    group, state = operators_group(catalog), catalog.state
+    group = operators_group(catalog)
+    state = catalog.state
     if group is None and not acls.is_open_to_a_group(state, os.X_OK):
         return
     try:

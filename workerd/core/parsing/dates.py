@@ -73,7 +73,8 @@ def _iso(text: str) -> tuple[datetime, str]:
     """The time, and the abbreviation that follows it, if any."""
     name = ""
     if found := re.search(r"\s*([A-Z]+)$", text):
-        text, name = text[: found.start()], found[1]
+        text = text[: found.start()]
+        name = found[1]
     if name in ("AM", "PM"):  # after an hour with no minutes
         raise ValueError(text)
     text = re.sub(r"\s+(?=[+-]\d)", "", text.replace("/", "-"))

@@ -38,7 +38,8 @@ def measure(text: memoryview) -> tuple[int, Flaw | None]:
         found = _MESSAGE.search(str(error))
         if not found:
             return len(text), CUT_OFF
-        words, place = found[1], int(found[2])
+        words = found[1]
+        place = int(found[2])
         if words == "trailing characters":
             return place - 1, None
         return place, Flaw(_kind_of(words), words)

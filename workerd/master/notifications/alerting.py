@@ -54,7 +54,8 @@ class Alerting(Part):
     def after_claim(self, tx: Transaction) -> None:
         if not self._has_news(tx):
             return
-        self._catalog, self._health_seen = tx.catalog, self.health
+        self._catalog = tx.catalog
+        self._health_seen = self.health
         self._refusals_seen = len(self._refusals)
         if self.tried:
             outbox.finish(tx, self.tried[0])

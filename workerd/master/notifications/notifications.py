@@ -64,7 +64,8 @@ class Notifications:
             self._loop.turn(min(deadline, time.monotonic() + 0.05))
 
     def _look(self) -> None:
-        settings, health = self._catalog().notify, self._health()
+        settings = self._catalog().notify
+        health = self._health()
         if settings and health and Kind.UNHEALTHY in settings.events:
             self._look_at_store(settings, health.pop("store"))
             if health != self.alerting.health:
@@ -74,7 +75,8 @@ class Notifications:
 
     def _look_at_store(self, settings: Notify, problem: str) -> None:
         """This one alert, and its messages, cannot be kept in the store."""
-        alert, now = self._store_alert, time.time()
+        alert = self._store_alert
+        now = time.time()
         if alert.can_be_forgotten(settings, now):
             alert = self._store_alert = Alert(alert.kind, alert.name, alert.host)
         alert.observe(settings, now, describe_problem(problem))

@@ -89,7 +89,8 @@ class Deadlines:
         if not worker.jobs:
             watch.start_by = math.inf
             return
-        now, tickets = time.monotonic(), list(worker.jobs.values())[:started]
+        now = time.monotonic()
+        tickets = list(worker.jobs.values())[:started]
         if worker.role.runner is Runner.ASYNC:
             again = min(self._report(worker, tickets, now), self._end_overdue(worker, tickets, now))
             if started < len(worker.jobs):  # the others may start at any moment
@@ -103,7 +104,8 @@ class Deadlines:
 
     def _take_back_if_late(self, worker: Worker, watch: _Watch) -> int:
         """No job waits behind a long one, or for a worker that is stuck. Returns how many run."""
-        started, now = worker.count_started(), time.monotonic()
+        started = worker.count_started()
+        now = time.monotonic()
         if started == len(worker.jobs):
             watch.start_by = math.inf
             watch.misses = 0
@@ -212,7 +214,8 @@ def end(
 
 def account_for_death(worker: Worker, code: int) -> list[Outcome]:
     """An outcome for each job that a dead worker had started."""
-    outcomes, now = [], time.monotonic()
+    outcomes = []
+    now = time.monotonic()
     was_crowded = len(worker.jobs) > 1
     death = f"its worker {describe_exit(code)}"
     for run in list(map(worker.run_of, worker.jobs.values())):

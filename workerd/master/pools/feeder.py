@@ -96,7 +96,8 @@ class Feeder:
         return self._occupied.get(held.queue, 0), self._fed_at.get(held.queue, 0.0)
 
     def _hand_out(self, held: HeldJobs, clock_offset: float) -> _Result:
-        now, limits = time.monotonic(), self._limits.get(held.queue)
+        now = time.monotonic()
+        limits = self._limits.get(held.queue)
         most = self._allowed_by_rate(held, limits, now, clock_offset)
         if not most:
             return _Result.BLOCKED

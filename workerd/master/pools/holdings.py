@@ -104,7 +104,8 @@ class Holdings:
 
     def release_stale(self) -> float:
         """Another host may have room, or the store something more urgent. Returns when again."""
-        now, again = time.monotonic(), math.inf
+        now = time.monotonic()
+        again = math.inf
         for held in self.waiting():
             if now >= held.unsent_since + _STALE_AFTER:
                 self._release(held.remove_unsent(lambda _: True))
@@ -125,7 +126,8 @@ class Holdings:
         """Returns their weight."""
         total = 0.0
         for key, group in groupby(tickets, _HELD_AS):
-            held, weights = self._held[key], [ticket.weight for ticket in group]
+            held = self._held[key]
+            weights = [ticket.weight for ticket in group]
             held.subtract(len(weights), sum(weights))
             total += sum(weights)
             if held.is_half_used:

@@ -278,7 +278,8 @@ class Pool:
 
     def _next_pause(self, role: Role) -> float:
         """It grows even if workers boot in between, since they may die right after."""
-        now, pause = time.monotonic(), _SHORTEST_PAUSE
+        now = time.monotonic()
+        pause = _SHORTEST_PAUSE
         last, began = self._last_pauses.get(role, (0.0, -math.inf))
         if now - began < _PAUSE_RESET_AFTER:
             pause = min(2 * last, _LONGEST_PAUSE)

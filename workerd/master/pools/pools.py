@@ -75,7 +75,8 @@ class Pools:
 
     def load(self, loader: Loader, purpose: Purpose, done: Done) -> None:
         """New code replaces the old only once workers have booted on it."""
-        names, kept = list(pools_of(loader.catalog)), {}
+        names = list(pools_of(loader.catalog))
+        kept = {}
         if purpose is Purpose.RECOVERY:
             names = self.broken
             loads = {name: self.by_name[name].load for name in names}

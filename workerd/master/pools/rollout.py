@@ -100,7 +100,8 @@ class Rollout:
 
     def _note_loaded(self, worker: Worker) -> PoolLoad:
         self._starting.remove(worker)
-        load, loaded = self.pools[worker.code.pool], worker.loaded
+        load = self.pools[worker.code.pool]
+        loaded = worker.loaded
         if loaded:
             # A pool may run as a user who must not get another pool's jobs, or hear of them.
             code = worker.code
@@ -176,7 +177,8 @@ def load_task_code(
     if launchers.spawner:
         lasting.add(launchers.spawner.pid)
         loop.children[launchers.spawner.pid] = lambda code: None  # or it would pass for a stray
-    pools, task = pools_of(loader.catalog), loader.catalog.tasks.get(only_for)
+    pools = pools_of(loader.catalog)
+    task = loader.catalog.tasks.get(only_for)
     needed = pool_of(task) if task and (task.call or task.command or task.builtin) else None
     names = [needed] if needed else list(pools)
     loaded = threading.Event()

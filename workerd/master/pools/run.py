@@ -65,7 +65,8 @@ class Run:
 
     def next_report_at(self) -> float:
         """When it has news that is worth a commit."""
-        last, due = self._reported_at or 0.0, math.inf
+        last = self._reported_at or 0.0
+        due = math.inf
         if self._output.total > self._output_reported:
             due = last + _OUTPUT_PERIOD + min(self._output.total, 1 << 20) * _PERIOD_PER_BYTE
         if self._progress:
@@ -116,7 +117,8 @@ class Run:
     def outcome_of_frame(self, kind: int, body: bytes, started: float, ended: float) -> Outcome:
         if self._unwinding is not _Unwinding.NO:
             # The task may have caught what the step raised, but it has not done its work.
-            kind, body = wire.YIELDED, b""
+            kind = wire.YIELDED
+            body = b""
         if kind == wire.SUCCEEDED:
             outcome = self.outcome(Ending.SUCCEEDED, started, ended)
             outcome.result = body.decode() or None

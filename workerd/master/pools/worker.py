@@ -259,8 +259,12 @@ class Worker:
             self._printed(output)
         outcomes: list[Outcome] = []
         # Every job passes through this loop, so what it needs is looked up once.
-        jobs, runs, pid = self.jobs, self.runs, self.pid
-        unpack, start, succeeded = wire.HEAD.unpack_from, wire.HEAD.size, Ending.SUCCEEDED
+        jobs = self.jobs
+        runs = self.runs
+        pid = self.pid
+        unpack = wire.HEAD.unpack_from
+        start = wire.HEAD.size
+        succeeded = Ending.SUCCEEDED
         unchecked = wire.SUCCEEDED if self._is_trusted else None
         try:
             for frame in frames:

@@ -38,7 +38,8 @@ class Alerts:
     def about(self, kind: Kind, name: str, task_name: str = "") -> Alert:
         """The alert to change. If nobody wants to hear of it, it is one that is not kept."""
         catalog = self._tx.catalog
-        alert, task = Alert(kind, name, catalog.host), catalog.tasks.get(task_name)
+        alert = Alert(kind, name, catalog.host)
+        task = catalog.tasks.get(task_name)
         if kind.event in self.settings.events and (task is None or task.notify):
             alert = self.by_key.setdefault(alert.key, alert)
             alert.host = catalog.host

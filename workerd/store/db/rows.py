@@ -62,11 +62,13 @@ def payloads_of(db: Database, seqs: list[int]) -> dict[int, str]:
 
 def insert(db: Database, jobs: list[Job]) -> None:
     large = _set_large_aside(db, jobs)
-    names, values = _WHOLE + _DERIVED, [_whole(job) + _derived(job) for job in jobs]
+    names = _WHOLE + _DERIVED
+    values = [_whole(job) + _derived(job) for job in jobs]
     if len(jobs) >= _MANY:  # most columns of a new job are empty, and binding each takes time
         columns = zip(names, zip(*values, strict=True), strict=True)
         used = {name: column for name, column in columns if column.count(None) < len(jobs)}
-        names, values = tuple(used), list(zip(*used.values(), strict=True))
+        names = tuple(used)
+        values = list(zip(*used.values(), strict=True))
     db.insert("jobs", names, values)
     for job, args in large:
         job.args = args
@@ -118,5 +120,6 @@ def _set_large_aside(db: Database, jobs: list[Job]) -> list[tuple[Job, str]]:
     if large:
         db.insert("payloads", ("seq", "args"), [(job.seq, args) for job, args in large])
         for job, args in large:
-            job.args, job.size = None, len(args)
+            job.args = None
+            job.size = len(args)
     return large

@@ -38,7 +38,8 @@ class Sqlite:
     def __init__(
         self, path: str, *, write: bool, create: bool = True, if_older: IfOlder | None = None
     ) -> None:
-        self.name, self._write = path, write
+        self.name = path
+        self._write = write
         self._files: list[tuple[str, int]] = []  # a writer's, with their inodes
         self._failed = False
         self._reserve = reserve.Reserve(path)

@@ -60,7 +60,8 @@ def next_batches(
         by_parent[child.parent].append(child)
     batches = []
     for seq, found in by_parent.items():
-        parent, taken = tx.loaded[seq], _take(tx, found, with_values)
+        parent = tx.loaded[seq]
+        taken = _take(tx, found, with_values)
         last = len(taken) == len(found)
         if taken or last:
             batches.append(Batch(parent, taken, first=not position, last=last))

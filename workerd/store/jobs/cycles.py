@@ -62,7 +62,8 @@ def _search_from(
     start: int, targets: dict[int, list[int]], parents: set[int], found: dict[int, int]
 ) -> None:
     """Depth first. Each link is taken out of `targets` as it is followed, so none is seen twice."""
-    path, on_path = [start], {start}
+    path = [start]
+    on_path = {start}
     while path:
         if not targets.get(path[-1]) or path[-1] in found:
             on_path.remove(path.pop())
@@ -82,7 +83,8 @@ def _search_from(
 def break_up(tx: Transaction, deadlocks: list[Deadlock]) -> None:
     tx.load({seq for link in deadlocks for seq in link})
     for deadlock in deadlocks:
-        job, target = tx.loaded.get(deadlock.waiter), tx.loaded.get(deadlock.target)
+        job = tx.loaded.get(deadlock.waiter)
+        target = tx.loaded.get(deadlock.target)
         if not job or job.waits_for in (None, WaitsFor.CHILDREN, WaitsFor.STEP):
             continue
         if not target or not target.waits_for:  # an operator has stepped in

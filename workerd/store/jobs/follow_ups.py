@@ -77,7 +77,8 @@ def _followers_of(tx: Transaction, ended: list[Job]) -> list[Job]:
     followers = []
     records = results.records_of(tx.db, [_within_limits(tx, job) for job in ended])
     for job, record in zip(ended, records, strict=True):
-        notes, task = noted(job), tx.catalog.tasks.get(job.task)
+        notes = noted(job)
+        task = tx.catalog.tasks.get(job.task)
         notes.follow_up_owed = False
         tx.touch(job)
         if callback := notes.callback:

@@ -127,11 +127,13 @@ def _share_outcome(tx: Transaction, job: Job, first: Job) -> None:
         _share_state_alone(tx, job, first.state)
         return
     job.result = first.result
-    job.result_key, job.result_size = first.result_key, first.result_size
+    job.result_key = first.result_key
+    job.result_size = first.result_size
     noted(job).result_omitted = first.notes.result_omitted if first.notes else None
     job.error = first.error
     job.started_at = first.started_at
-    job.pid, job.host = first.pid, first.host
+    job.pid = first.pid
+    job.host = first.host
     tx.end(job, first.state)
 
 
@@ -180,7 +182,8 @@ def start(tx: Transaction, job: Job) -> None:
     job.notes.closing = ""
     tx.wait(job, WaitsFor.CHILDREN)
     if job.task != GATHER_TASK:
-        job.timer, job.wake_at = Timer.TIMEOUT, tx.now + timeout_of(tx, job)
+        job.timer = Timer.TIMEOUT
+        job.wake_at = tx.now + timeout_of(tx, job)
     if job.attempts:
         tx.begin_stage(job, Chore.RETRY_CHILDREN)
     else:

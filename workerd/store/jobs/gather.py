@@ -78,7 +78,8 @@ def _records_of(tx: Transaction, seqs: list[int]) -> dict[int, Record]:
 
 
 def _add_records(tx: Transaction, batch: Batch, records: list[Record]) -> None:
-    parent, tally = batch.parent, _tally_of(batch.parent)
+    parent = batch.parent
+    tally = _tally_of(batch.parent)
     text = bytearray()
     _ENCODER.encode_into(records, text)
     if not batch.first:  # it goes on with the array, or only closes it
@@ -100,7 +101,8 @@ def _add_records(tx: Transaction, batch: Batch, records: list[Record]) -> None:
 
 
 def _end(tx: Transaction, parent: Job) -> None:
-    notes, tally = noted(parent), _tally_of(parent)
+    notes = noted(parent)
+    tally = _tally_of(parent)
     error = _error_of(tx, parent, tally)
     if error:
         state = State.FAILED

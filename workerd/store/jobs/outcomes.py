@@ -55,7 +55,8 @@ def record_reports(tx: Transaction, reports: list[ProgressReport]) -> list[Progr
             if job.tenant:  # a reload may give tenants slots while it runs
                 host.tenants.setdefault(job.queue, {})[job.seq] = job.tenant
             tx.move(job, Move.START)
-            job.attempts, job.host = each.ticket.attempts + 1, tx.catalog.host
+            job.attempts = each.ticket.attempts + 1
+            job.host = tx.catalog.host
         job.started_at = each.started + offset
         job.pid = each.pid
         if each.progress is not None:
@@ -97,7 +98,9 @@ def _save_checkpoints(tx: Transaction, checkpoints: dict[int, str]) -> None:
 
 
 def record_outcomes(tx: Transaction, outcomes: list[Outcome]) -> None:
-    host, name, offset = tx.host, tx.catalog.host, tx.clock_offset
+    host = tx.host
+    name = tx.catalog.host
+    offset = tx.clock_offset
     if host.merged_into:
         _note_starts(tx, [each for each in outcomes if host.holds(each.ticket)])
     successes, attempts, others = [], [], []
@@ -116,7 +119,8 @@ def record_outcomes(tx: Transaction, outcomes: list[Outcome]) -> None:
             continue
         del host.held[ticket.queue][seq]
         counts[ticket.queue] = counts.get(ticket.queue, 0) + 1
-        started, ended = outcome.started + offset, outcome.ended + offset
+        started = outcome.started + offset
+        ended = outcome.ended + offset
         successes.append((seq, started, ended, outcome.pid, outcome.result))
         tx.succeeded.append(ticket)
         tx.finished.append(ticket.id)
@@ -150,8 +154,10 @@ def _conclude(tx: Transaction, host: Host, job: Job, outcome: Outcome, offset: f
     if is_outdated or (would_go_on and job.seq in host.cancelling):
         state = State.CANCELLED
     host.let_go(job.queue, job.seq)
-    job.attempts, job.pid = outcome.ticket.attempts + 1, outcome.pid
-    job.started_at, ended = outcome.started + offset, outcome.ended + offset
+    job.attempts = outcome.ticket.attempts + 1
+    job.pid = outcome.pid
+    job.started_at = outcome.started + offset
+    ended = outcome.ended + offset
     job.progress = outcome.progress or job.progress
     tx.set_result(job, outcome.result if succeeded else None)
     if outcome.result_omitted:

@@ -115,7 +115,8 @@ def join(
     count = sum([(len(seqs) - 1) // BUNDLE + 1 for seqs in groups.values()])
     if not count:
         return joined
-    first, heads = numbers(count), _heads_of(db, groups)
+    first = numbers(count)
+    heads = _heads_of(db, groups)
     if front:  # negative turns come before every other
         first = -(first + count - 1)
         passed = [(heads.pop(key[:4]), 1) for key in groups if key[:4] in heads]
@@ -125,7 +126,8 @@ def join(
     for key, seqs in groups.items():
         _, _, tenant, _, _ = key
         for start in range(0, len(seqs), BUNDLE):
-            turn, text = next(turns), encode_seqs(seqs[start : start + BUNDLE])
+            turn = next(turns)
+            text = encode_seqs(seqs[start : start + BUNDLE])
             if not tenant:
                 bundles.append((turn, *key, text, 0, None))
             elif heads.setdefault(key[:4], turn) == turn:  # it becomes its tenant's head
@@ -155,7 +157,8 @@ def _with_front(db: Database, groups: _Groups) -> _Groups:
 
     Each worker gives its own back, at its own time.
     """
-    queues, turns = {queue for queue, *_ in groups}, []
+    queues = {queue for queue, *_ in groups}
+    turns = []
     query = f"SELECT turn, {', '.join(_KEY)}, due_at, seqs FROM line WHERE turn < 0"
     for turn, *key, text in db.rows(query):
         if key[0] in queues:

@@ -95,7 +95,8 @@ def sweep_period(retention: Retention) -> float:
 
 def prune(tx: Transaction, after: int, through: int = LAST_SEQ) -> Chunk:
     """Look at the oldest jobs beyond seq `after`, and none beyond `through`."""
-    retention, count = tx.catalog.retention, max(CHUNK, 2 * tx.accepted)
+    retention = tx.catalog.retention
+    count = max(CHUNK, 2 * tx.accepted)
     end = tx.db.rows(_CHUNK_END, after, through, count)
     last = end[0][0] if end else through
     young = bool(end) and end[0][1] >= tx.now - min(retention.succeeded, retention.failed)
@@ -105,7 +106,8 @@ def prune(tx: Transaction, after: int, through: int = LAST_SEQ) -> Chunk:
         candidates.append(candidate)
         size += candidate.size
         if size >= _MOST_BYTES:
-            last, young = candidate.seq, False
+            last = candidate.seq
+            young = False
             break
     _remove(tx, candidates)
     return Chunk(last, len(candidates), young)

@@ -36,7 +36,8 @@ def send(
         return False
     if job.state in ENDED:
         raise JobEnded(f"job {job.id} has ended as {job.state}, so it takes no signal")
-    notes, most = noted(job), tx.catalog.limits.steps
+    notes = noted(job)
+    most = tx.catalog.limits.steps
     if notes.signals >= most:
         raise UsageError(f"job {job.id} has had {most:,} signals, which is all of limits.steps")
     notes.signals += 1

@@ -77,7 +77,8 @@ def serve(tx: Transaction, calls: list[StepCall]) -> "list[Answer]":
     if changing := [each for each in calls if each.changes_job and holds(each.ticket)]:
         outcomes.record_reports(tx, [each.report for each in changing if each.report])
         tx.load({each.ticket.seq for each in changing})
-    work, answers = _Work(tx), []
+    work = _Work(tx)
+    answers = []
     for call in calls:
         if work.size >= _MOST_BYTES:
             break
@@ -120,7 +121,9 @@ class _Work:
         self.rows.append((seq, request.position, *key, state, value, request.attempt, started_at))
 
     def _wait(self, call: StepCall, job: Job) -> "Answer":
-        tx, request, notes = self._tx, call.request, noted(job)
+        tx = self._tx
+        request = call.request
+        notes = noted(job)
         notes.waits = notes.waits or {}
         wait = notes.waits.get(_key_of(request))
         if wait is None:

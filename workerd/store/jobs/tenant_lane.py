@@ -105,7 +105,8 @@ class TenantLane:
         if offers := list(islice(self._turns, count)):
             self.tickets += read_tickets(self._tx.db, [seq for _, seq, _ in offers])
             for ticket, (backlog, _, place) in zip(self.tickets, offers, strict=True):
-                ticket.tenant, ticket.place = backlog.tenant, place
+                ticket.tenant = backlog.tenant
+                ticket.place = place
                 self._offers.append(backlog)
         return bool(offers)
 
@@ -113,7 +114,8 @@ class TenantLane:
         """A tenant's limits hold over all lanes of its queue."""
         kept = []
         while self.tickets:
-            ticket, backlog = self.tickets.pop(), self._offers.pop()
+            ticket = self.tickets.pop()
+            backlog = self._offers.pop()
             if self._offered[ticket.tenant] > self._allowances.left_for(self.name, ticket.tenant):
                 self._offered[ticket.tenant] -= 1
                 backlog.offered -= 1

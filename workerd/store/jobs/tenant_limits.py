@@ -28,7 +28,9 @@ class TenantAllowances:
         self._limited: list[Ticket] = []  # those taken that count toward a tenant's limits
 
     def look_up(self, tenants: list[str]) -> None:
-        slots, rate, now = self._limits.slots, self._limits.rate, self._tx.now
+        slots = self._limits.slots
+        rate = self._limits.rate
+        now = self._tx.now
         new = [tenant for tenant in tenants if tenant not in self._left] if slots or rate else []
         stored = dict(self._tx.db.rows(_NEXT_STARTS, self._queue, new)) if rate and new else {}
         for tenant in new:

@@ -97,7 +97,8 @@ class Transaction:
         seqs = seqs[: chores.MOST_JOBS]
         if len(seqs) <= _FEW:
             return seqs
-        weights, total = dict(self._db.rows(_WEIGHTS, seqs)), 0
+        weights = dict(self._db.rows(_WEIGHTS, seqs))
+        total = 0
         for count, seq in enumerate(seqs, 1):
             total += weights.get(seq, 0)
             if total >= chores.MOST_BYTES:
@@ -150,7 +151,8 @@ class Transaction:
             job.result = text
             return
         data = text.encode()
-        job.result_key, job.result_size = self.numbers(1), len(data)
+        job.result_key = self.numbers(1)
+        job.result_size = len(data)
         results.append(self._db, job.result_key, 0, data)
 
     def put_back(self, job: Job) -> None:

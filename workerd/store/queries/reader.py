@@ -122,7 +122,8 @@ class Reader:
         """The ids of the matches that exist now, oldest first, a chunk at a time."""
         where, parameters = self._where(chosen)
         with self.db.reading():
-            after, last = 0, self.db.rows("SELECT last FROM counter")[0][0]
+            after = 0
+            last = self.db.rows("SELECT last FROM counter")[0][0]
         query = (
             f"SELECT seq, id FROM jobs WHERE {where} AND seq > ? AND seq <= ? ORDER BY seq LIMIT ?"
         )
@@ -240,11 +241,13 @@ class Reader:
 
     def queues_with_tenants(self) -> dict[str, QueueStatus]:
         with self.db.reading() as now:
-            queues, hosts = self._queues(now), Hosts(self.db)
+            queues = self._queues(now)
+            hosts = Hosts(self.db)
             for queue in queues.values():
                 if queue.depth or queue.slots_in_use:
                     counts = TenantCounts(self.db, hosts, queue.name)
-                    queue.tenants, queue.tenants_partial = counts.busiest(), counts.is_partial
+                    queue.tenants = counts.busiest()
+                    queue.tenants_partial = counts.is_partial
             return queues
 
     def _queues(self, now: float) -> dict[str, QueueStatus]:
@@ -253,9 +256,11 @@ class Reader:
         for state, name, count in self.db.rows(_COUNTS):
             counts.setdefault(name, {})[state] = count
         controls = {row[0]: row[1:] for row in self.db.rows(_CONTROLS)}
-        hosts, found = Hosts(self.db), {}
+        hosts = Hosts(self.db)
+        found = {}
         for name, jobs in counts.items():
-            queue, in_use = self.catalog.queues.get(name) or Queue(), hosts.in_use(name)
+            queue = self.catalog.queues.get(name) or Queue()
+            in_use = hosts.in_use(name)
             paused, next_start = controls.get(name, (0, 0))
             depth = jobs.get(State.QUEUED, 0)
             state = "open"

@@ -70,7 +70,8 @@ def _of_catalog(db: Database, catalog: Catalog, names: list[str], now: float) ->
     states = cursors.load(db)
     entries = []
     for name in names:
-        key, timetable = cursors.key_of(db, catalog, name), timetable_of(catalog, name)
+        key = cursors.key_of(db, catalog, name)
+        timetable = timetable_of(catalog, name)
         cursor = ticks.start_at(timetable, now)
         state = states.get(key) or ScheduleState(cursor)
         if state.timing != ticks.timing_of(timetable):  # no daemon has seen the change yet
@@ -91,7 +92,8 @@ def _status_of(
     after = max(now, state.cursor.at) if start is None else start
     upcoming = list(islice(ticks.upcoming(entry.timetable, state.cursor, after), count))
     zone = schedule.timezone or ("" if entry.definition else catalog.timezone)
-    current, last = unended.get(state.newest_job), state.last_end
+    current = unended.get(state.newest_job)
+    last = state.last_end
     return ScheduleStatus(
         name=entry.name,
         origin="run_time" if entry.definition else "catalog",

@@ -97,7 +97,8 @@ class Schedules:
         states = cursors.load(tx.db, keys.values()) if keys else {}
         found = []
         for name, key in keys.items():
-            timetable, state = self.timetables[name], states.get(key)
+            timetable = self.timetables[name]
+            state = states.get(key)
             if state is None:  # no daemon has run yet, or a host that lacks this schedule has
                 state = self._new(tx, timetable)
                 state.timing = timing_of(timetable)
