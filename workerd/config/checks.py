@@ -31,6 +31,8 @@ _RESERVED = frozenset(
     {CALLBACK_TASK, CALLBACK_QUEUE, GATHER_TASK, GATHER_QUEUE, VERB_QUEUE, *VERBS}
 )
 _SHORTEST_LEASE = 6
+_MOST_NESTING = 400
+BAD_NAME = "use a name of letters, digits and . _ : -"
 SECTIONS = ("pools", "queues", "tasks", "schedules")
 _KINDS = ("call", "command", "builtin")
 
@@ -49,14 +51,14 @@ class Checks:
         for section in SECTIONS:
             for name in getattr(catalog, section):
                 if not NAME.fullmatch(name) or name in _RESERVED:
-                    complain(f"{section}.{name}", "use a name of letters, digits and . _ : -")
+                    complain(f"{section}.{name}", BAD_NAME)
         self._check_pool("pool", catalog.pool)
         for name, pool in catalog.pools.items():
             self._check_pool(f"pools.{name}", pool)
         for key in OWN_KEYS.intersection(catalog.defaults.stated):
             complain(f"defaults.{key}", "it cannot be a default; state it on each task")
-        if catalog.limits.nesting > 400:
-            complain("limits.nesting", "it can be 400 at most")
+        if catalog.limits.nesting > _MOST_NESTING:
+            complain("limits.nesting", f"it can be {_MOST_NESTING} at most")
         if catalog.store and not catalog.store.startswith(("postgresql://", "postgres://")):
             complain("store", "it must be a postgresql:// URL; leave it out for SQLite")
         if not catalog.spool and not catalog.store and "store" not in self._builder.faulty:
@@ -110,13 +112,25 @@ class Checks:
         self._builder.finish()
 
     def _check_task(self, key: str, task: Task, complete: bool) -> None:
-        catalog, builder = self._catalog, self._builder
-        complain = builder.complain
+        builder = self._builder
         kinds = [
             kind for kind in _KINDS if getattr(task, kind) or f"{key}.{kind}" in builder.faulty
         ]
         if len(kinds) > 1 or (complete and not kinds and key not in builder.faulty):
-            complain(key, "it needs exactly one of call, command and builtin")
+            builder.complain(key, "it needs exactly one of call, command and builtin")
+        self._check_call(key, task)
+        self._check_placeholders(key, task)
+        self._check_references(key, task, complete)
+        self._check_useless_keys(key, task, has_code=bool(kinds))
+        if task.builtin == "multi" and task.args and complete:
+            request = Request(key.removeprefix("tasks."))
+            job = Validator(self._catalog, trusted=True).job(request, "", "", 0)
+            if isinstance(job, Rejection):
+                builder.complain(key, job.reason)
+        self._check_env(f"{key}.env", task.env)
+
+    def _check_call(self, key: str, task: Task) -> None:
+        complain = self._builder.complain
         if self._is_foreign(task):
             self._check_for_worker(key, task)
         elif task.call and ("\\" in task.call or "::" in task.call):
@@ -124,6 +138,9 @@ class Checks:
         elif task.call and not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", task.call):
             example = ":".join(task.call.rsplit(".", 1)) if "." in task.call else "tasks:resize"
             complain(f"{key}.call", f"write MODULE:NAME, such as {example}")
+
+    def _check_placeholders(self, key: str, task: Task) -> None:
+        complain = self._builder.complain
         if task.command and placeholders.names_in(task.command[0]):
             complain(f"{key}.command", "a job cannot choose the program; name it here")
         for name in sorted({*placeholders.names_in_code(task.command or [])} - {*task.args}):
@@ -141,6 +158,9 @@ class Checks:
         if len(task.lock) > MAX_KEY or placeholders.names_in(task.lock):
             problem = f"write one key of up to {MAX_KEY} characters, with no placeholder"
             complain(f"{key}.lock", f"{problem}; a job can give a lock of its own instead")
+
+    def _check_references(self, key: str, task: Task, complete: bool) -> None:
+        catalog, complain = self._catalog, self._builder.complain
         if task.queue not in catalog.queues:
             complain(
                 f"{key}.queue",
@@ -150,30 +170,27 @@ class Checks:
             complain(f"{key}.pool", "it has no effect here: workerd runs this built-in itself")
         elif task.pool != DEFAULT_POOL and task.pool not in catalog.pools:
             complain(f"{key}.pool", unknown("pool", task.pool, [DEFAULT_POOL, *catalog.pools]))
-        if task.concurrency > 1 and task.command:
-            complain(f"{key}.concurrency", "only an async task can share a worker")
         if complete and task.on_failure and task.on_failure not in catalog.tasks:
             complain(f"{key}.on_failure", unknown("task", task.on_failure, catalog.tasks))
         if catalog.tasks.get(task.on_failure, Task()).builtin == "multi":
             complain(f"{key}.on_failure", "it cannot be a multi task; name one that does the work")
+
+    def _check_useless_keys(self, key: str, task: Task, has_code: bool) -> None:
+        complain = self._builder.complain
+        if task.concurrency > 1 and task.command:
+            complain(f"{key}.concurrency", "only an async task can share a worker")
         if "retry_on" in task.stated and (task.command or task.builtin or self._is_foreign(task)):
             complain(f"{key}.retry_on", "it has no effect here: only Python tasks raise exceptions")
-        if task.mail and not catalog.notify:
+        if task.mail and not self._catalog.notify:
             complain(f"{key}.mail", "it has no effect without `notify:` in the catalog")
         if task.interpreters and task.builtin != "script":
             complain(f"{key}.interpreters", "it has no effect here: only `script` runs files")
-        if task.roots and not task.builtin and kinds:
+        if task.roots and not task.builtin and has_code:
             complain(f"{key}.roots", "it has no effect here: only built-ins check their paths")
-        if task.result == "none" and kinds and not (task.command or task.builtin == "script"):
+        if task.result == "none" and has_code and not (task.command or task.builtin == "script"):
             complain(f"{key}.result", "it has no effect here: only a command or script has stdout")
         if task.builtin == "multi" and task.retries:
             complain(f"{key}.retries", "it has no effect on multi; set it on the children's tasks")
-        if task.builtin == "multi" and task.args and complete:
-            request = Request(key.removeprefix("tasks."))
-            job = Validator(catalog, trusted=True).job(request, "", "", 0)
-            if isinstance(job, Rejection):
-                complain(key, job.reason)
-        self._check_env(f"{key}.env", task.env)
 
     def _check_for_worker(self, key: str, task: Task) -> None:
         if runner_of(task) is Runner.COMMAND:

@@ -104,7 +104,7 @@ def _read_timing(entry: Entry) -> None:
         entry.notes.append("as in supercronic, the sixth time field is read as the year")
     if count == 5 and "~" in "".join(fields):
         choose = Random(entry.text)  # the same at each import
-        fields = [_fixed(*pair, choose) for pair in zip(fields, _RANGES, strict=False)]
+        fields = [_with_random_drawn(*pair, choose) for pair in zip(fields, _RANGES, strict=False)]
         entry.notes.append(f"~ has been drawn once and for all: {' '.join(fields)}")
     entry.timing = " ".join(fields)
     if not cron.is_reboot(entry.timing):
@@ -119,7 +119,7 @@ def _check_year(field: str, count: int) -> None:
         raise ValueError(f"the last of {count} time fields is a year, not {quoted(field)}{advice}")
 
 
-def _fixed(field: str, limits: tuple[int, int], choose: Random) -> str:
+def _with_random_drawn(field: str, limits: tuple[int, int], choose: Random) -> str:
     """cronie's `A~B` is one value in that range, and `A~B/N` is steps from a random start."""
 
     def draw(found: re.Match[str]) -> str:
@@ -136,7 +136,7 @@ def _fixed(field: str, limits: tuple[int, int], choose: Random) -> str:
 
 def _names_users(entries: list[Entry], name: str) -> bool:
     """Whether the word after the time is a user. Some words are both a user and a program."""
-    votes = set()
+    signs = set()  # True for a line that plainly names a user, False for one that does not
     for entry in entries:
         word, rest = _first_word(entry.command)
         if (
@@ -145,23 +145,26 @@ def _names_users(entries: list[Entry], name: str) -> bool:
             or word in _SHELL_WORDS
             or not _USER_NAME.fullmatch(word)
         ):
-            votes.add(False)
+            signs.add(False)
         elif shutil.which(word, path=entry.env.get("PATH")):
-            votes.update([] if find_user(word) else [False])
+            if not find_user(word):
+                signs.add(False)
         elif find_user(word) or _SHELL_LINE.match(rest):
-            votes.add(True)
-    if entries and len(votes) != 1:
+            signs.add(True)
+    if entries and len(signs) != 1:
         raise UsageError(
             f"{name}:{entries[0].line}: cannot tell whether "
             f"{quoted(_first_word(entries[0].command)[0])} is a user or a command; "
             "give --system if lines name a user, as in /etc/cron.d, or else --user"
         )
-    return True in votes
+    return True in signs
 
 
 def _split_at_percent(text: str) -> tuple[str, str]:
     """The command, up to its first bare %, and its input, in which each bare % ends a line."""
-    command, *lines = re.findall(r"(?:^|%)((?:\\.?|[^\\%])*)", text) if text[:1] != "%" else [""]
+    if text.startswith("%"):
+        return "", ""
+    command, *lines = re.findall(r"(?:^|%)((?:\\.?|[^\\%])*)", text)
     stdin = "\n".join(line.replace("\\%", "%") for line in lines)
     if stdin and not stdin.endswith("\n"):
         stdin += "\n"

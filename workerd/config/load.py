@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 import yaml
 
-from workerd.config.checks import SECTIONS, Checks
+from workerd.config.checks import BAD_NAME, SECTIONS, Checks
 from workerd.config.defaults import with_defaults
-from workerd.config.nodes import INVALID, Builder, compose
+from workerd.config.nodes import INVALID, Builder
+from workerd.config.yaml_file import compose
 from workerd.core.catalog import (
     CALLBACK_QUEUE,
     CALLBACK_TASK,
@@ -152,7 +153,7 @@ class Loader:
                     self._builder.complain(f"tasks.{name}", f"{problem}; give it a `pool`")
         self._builder.file = self.catalog.file
         if not complete:
-            self._add_stand_ins()
+            self._add_tasks_without_code()
         if pools or discovers(self.catalog):
             Checks(self.catalog, self._builder).tasks(complete)
         self._assign_lanes()
@@ -163,7 +164,7 @@ class Loader:
         node = yaml.representer.SafeRepresenter().represent_data(options)
         task = builder.build(node, Task, key)
         if not NAME.fullmatch(name):
-            builder.complain(key, "use a name of letters, digits and . _ : -")
+            builder.complain(key, BAD_NAME)
         if task is not INVALID:
             entry = self._written_tasks.get(name, Task())
             if self.catalog.pools.get(task.pool, self.catalog.pool).user:
@@ -183,7 +184,7 @@ class Loader:
             problem = f'"{task.on_failure}" has `submit: false`, so only the catalog can name it'
             self._builder.complain(f"{key}.on_failure", problem)
 
-    def _add_stand_ins(self) -> None:
+    def _add_tasks_without_code(self) -> None:
         """So that ticks and `on_failure` still make their jobs, which then wait for the code."""
         catalog = self.catalog
         names = [task.on_failure for task in catalog.tasks.values()]

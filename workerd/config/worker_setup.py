@@ -23,8 +23,11 @@ def worker_setup(catalog: Catalog, name: str) -> dict[str, Any]:
     pool = pools[name]
     tasks = {key: task for key, task in catalog.tasks.items() if _may_run(name, pool, task)}
     # A task that the default pool's modules declare can be moved to another pool by its entry.
-    borrows = not pool.discover and any(map(_lacks_code, tasks.values()))
-    borrows &= pool.worker == catalog.pool.worker
+    uses_default_modules = (
+        not pool.discover
+        and pool.worker == catalog.pool.worker
+        and any(map(_lacks_code, tasks.values()))
+    )
     section = "pool" if name == DEFAULT_POOL else f"pools.{name}"
     return {
         **{key: msgspec.to_builtins(getattr(catalog, key)) for key in _SHARED_KEYS},
@@ -32,8 +35,8 @@ def worker_setup(catalog: Catalog, name: str) -> dict[str, Any]:
         "cwd": os.path.realpath(pool.cwd),
         "path": [os.path.realpath(folder) for folder in pool.path],
         "runs_app": name != OWN_POOL,
-        "discover": pools[DEFAULT_POOL].discover if borrows else pool.discover,
-        "takes_unlisted": not borrows,
+        "discover": pools[DEFAULT_POOL].discover if uses_default_modules else pool.discover,
+        "takes_unlisted": not uses_default_modules,
         "worker": pool.worker,
         "worker_place": f"{catalog.file}: {section}.worker",
         "max_jobs": pool.max_jobs,
