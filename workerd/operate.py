@@ -12,6 +12,8 @@ from workerd.linux.files import socket_path
 from workerd.linux.locks import try_lock
 from workerd.protocol import control, wire
 
+_TIME_TO_START_OR_STOP = 15
+
 
 def connect(state: str) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX)
@@ -30,15 +32,12 @@ def connect(state: str) -> socket.socket:
 
 
 def ask(state: str, op: str, timeout: float | None = 60, /, **args: object) -> Any:
-    buffer = bytearray()
     with connect(state) as connection:
         connection.settimeout(timeout)
         try:
             connection.sendall(control.pack(control.Question(0, op, args)))
-            while data := connection.recv(1 << 18):
-                buffer += data
-                for body in wire.split_messages(buffer):
-                    return control.decode_answer(body).unwrap()
+            if body := wire.receive_message(connection):
+                return control.decode_answer(body).unwrap()
         except TimeoutError:
             raise WorkerdError(f"workerd did not answer within {timeout:g}s") from None
         except ConnectionError:
@@ -48,7 +47,7 @@ def ask(state: str, op: str, timeout: float | None = 60, /, **args: object) -> A
 
 def act(catalog: Catalog, op: str, **args: object) -> Any:
     """Run one of the store's actions: through the daemon, or under its lock if there is none."""
-    deadline = time.monotonic() + 15
+    deadline = time.monotonic() + _TIME_TO_START_OR_STOP
     while True:
         try:
             return ask(catalog.state, op, None, **args)

@@ -24,13 +24,13 @@ class Unreadable(Exception):
         self.cause = cause
 
 
-def _give_up(path: str, error: OSError) -> NoReturn:
+def _raise_unreadable(path: str, error: OSError) -> NoReturn:
     raise Unreadable(path, error)
 
 
 def _total_size(top: int, exclude: Exclude) -> int:
     total = 0
-    for folder, _, entry in folders.walk(top, _give_up):
+    for folder, _, entry in folders.walk(top, _raise_unreadable):
         if entry.is_file(follow_symlinks=False) and not exclude(folder, entry.name):
             try:
                 total += entry.stat(follow_symlinks=False).st_size
@@ -43,7 +43,7 @@ def write_archive(top: int, file: BinaryIO, exclude: Exclude) -> dict[str, int]:
     """Zip what is under the folder `top`, and count it."""
     archive = ZipWriter(file)
     packer = _Packer(archive, _total_size(top, exclude))
-    for folder, prefix, entry in folders.walk(top, _give_up):
+    for folder, prefix, entry in folders.walk(top, _raise_unreadable):
         if not exclude(folder, entry.name) or entry.is_dir(follow_symlinks=False):
             packer.add(folder, prefix + entry.name, entry)
     archive.finish()
@@ -70,7 +70,7 @@ class _Packer:
         except FileNotFoundError:
             return  # removed since it was listed
         except OSError as error:
-            _give_up(path, error)
+            _raise_unreadable(path, error)
 
         if descriptor is not None:
             try:
@@ -100,7 +100,7 @@ class _Packer:
                 self._advance(len(chunk))
                 yield chunk
         except OSError as error:
-            _give_up(path, error)
+            _raise_unreadable(path, error)
 
     def _advance(self, size: int) -> None:
         done = self.counts["bytes"] = self.counts["bytes"] + size

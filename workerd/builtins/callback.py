@@ -59,7 +59,7 @@ def prepare(task: Settings, catalog: Settings) -> Run:
             # Hanging up on a PHP page that has begun to answer would stop it halfway.
             with suppress(EOFError):
                 await response.content.readexactly(_ANSWER_READ)
-        _judge(response.status, response.headers.get("Retry-After"))
+        _check_answer(response.status, response.headers.get("Retry-After"))
         return {"status": response.status}
 
     return callback
@@ -131,7 +131,7 @@ def _signed(keys: list[bytes], message_id: str, body: bytes) -> dict[str, str]:
     }
 
 
-def _judge(status: int, retry_after: str | None) -> None:
+def _check_answer(status: int, retry_after: str | None) -> None:
     if status // 100 == 2:
         return
     answer = f"the endpoint answered {status}"

@@ -69,7 +69,7 @@ class _Request(aiohttp.ClientRequest):
         super().__init__(method, url, **options)
 
 
-class _Guard(aiohttp.ThreadedResolver):
+class _CheckingResolver(aiohttp.ThreadedResolver):
     def __init__(self, rules: AddressRules) -> None:
         super().__init__()
         self._rules = rules
@@ -116,10 +116,10 @@ class Outbound:
 
     async def _until_shutdown(self) -> AsyncIterator[aiohttp.ClientSession]:
         """A generator, because an event loop closes those when it ends."""
-        self._guard = _Guard(self._rules)
+        self._resolver = _CheckingResolver(self._rules)
         tls = ssl.create_default_context()  # now, so that a task's SSL_CERT_FILE counts
         async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(resolver=self._guard, ssl=tls, limit=0),
+            connector=aiohttp.TCPConnector(resolver=self._resolver, ssl=tls, limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),  # one job's cookies are not the next one's
             headers={"User-Agent": f"workerd/{__version__}", "Accept-Encoding": ACCEPTED_ENCODINGS},
             auto_decompress=False,
@@ -150,12 +150,12 @@ class Outbound:
         session = await self._ready_session()
         server = quoted(url.host_port_subcomponent, 300)
 
-        async def guarded(
+        async def send_if_permitted(
             request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
         ) -> aiohttp.ClientResponse:
             if request.proxy:
-                await self._guard.check(request.proxy)
-            await self._guard.check(request.url, proxied=request.proxy is not None)
+                await self._resolver.check(request.proxy)
+            await self._resolver.check(request.url, proxied=request.proxy is not None)
             if _origin(request.url) != _origin(url):
                 for name in private:
                     request.headers.popall(name, None)
@@ -166,7 +166,11 @@ class Outbound:
             async with (
                 asyncio.timeout(timeout),
                 session.request(
-                    method, url, max_redirects=MAX_REDIRECTS + 1, middlewares=[guarded], **options
+                    method,
+                    url,
+                    max_redirects=MAX_REDIRECTS + 1,
+                    middlewares=[send_if_permitted],
+                    **options,
                 ) as response,
             ):
                 yield response

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 TRY_AGAIN = 75  # EX_TEMPFAIL
 _LAST_LINES, _LAST_BYTES = 5, 1000  # of stderr, for an error
+_ROOM_FOR_A_VERB = 100  # bytes of a request, beside its value
 _DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)  # which Python ignores
 
 
@@ -57,24 +58,24 @@ def run_program(
             pid = spawn(file, argv, env, [stdin, stdout_end, stderr_end, requests_end.fileno()])
         exit_notice = libc.exit_notice(pid)
         ours.callback(os.close, exit_notice)
-        session = _Session(job, (stdout, stderr, exit_notice), requests, limits["result"])
+        running = _RunningProgram(job, (stdout, stderr, exit_notice), requests, limits["result"])
         try:
-            session.follow()
+            running.follow()
         except Terminated:  # the command got the same signal; let it clean up
-            session.follow()
+            running.follow()
             raise
         finally:
-            if session.broken:
+            if running.broken:
                 processes.signal_tree(pid, signal.SIGKILL)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    if session.broken:
-        raise Ended("exit", session.broken, retry=False)
-    if session.requests.refusal:
-        raise session.requests.refusal
-    check_exit(argv[0], code, session.last_of_stderr)
-    if session.requests.turn_over:
-        raise session.requests.turn_over
-    return result_of(session.stdout, form, limits)
+    if running.broken:
+        raise Ended("exit", running.broken, retry=False)
+    if running.requests.refusal:
+        raise running.requests.refusal
+    check_exit(argv[0], code, running.last_of_stderr)
+    if running.requests.turn_over:
+        raise running.requests.turn_over
+    return result_of(running.stdout, form, limits)
 
 
 def find_program(name: str, folders: list[str], env: dict[str, str]) -> str:
@@ -138,7 +139,7 @@ def result_of(stdout: bytes | bytearray, form: str, limits: Limits) -> Any:
     return result
 
 
-class _Session:
+class _RunningProgram:
     """Serves one running command."""
 
     def __init__(
@@ -190,7 +191,7 @@ class _Session:
         if b"\n" in data:  # or a long line would be searched again for each piece
             *lines, self._pending = self._pending.split(b"\n")
         try:
-            if len(self._pending) > self._limit + 100:
+            if len(self._pending) > self._limit + _ROOM_FOR_A_VERB:
                 raise ValueError("it is over limits.result")
             for line in filter(bytearray.strip, lines):
                 self._serve(*line.decode().split(None, 1))

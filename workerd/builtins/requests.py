@@ -75,12 +75,14 @@ class Requests:
 
 
 def _progress(job: RunningJob, rest: str) -> None:
-    done, total, message = [*rest.strip().split(None, 2), None, None][:3]
-    job.progress(_number(done), _number(total or "null"), message)
+    words = rest.strip().split(None, 2)
+    done = _number(words[0] if words else "")
+    total = _number(words[1]) if len(words) > 1 else None
+    job.progress(done, total, words[2] if len(words) > 2 else None)
 
 
-def _number(text: str | None) -> Any:
-    number = json.loads(text or "")
+def _number(text: str) -> Any:
+    number = json.loads(text)
     if not isinstance(number, int | float | None):
         raise ValueError("write: progress DONE [TOTAL [MESSAGE]]")
     return number

@@ -80,7 +80,8 @@ class StepRequests:
 
     def wait_for(self, rest: str) -> str:
         name, timeout = _split_name(rest)
-        seconds, key = seconds_of(timeout) if timeout else None, self._workflow.key("signal", name)
+        seconds = seconds_of(timeout) if timeout else None
+        key = self._workflow.key("signal", name)
         return self._wait(key, self._journal.wait(key, seconds))
 
     def gather(self, rest: str) -> str:

@@ -14,6 +14,10 @@ import json
 import marshal
 import struct
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from socket import socket
+
 TOKEN = struct.Struct("=I")  # the number of the batch that holds the job
 FORK = struct.Struct("??")  # to a template: whether for commands, and whether first on its code
 LENGTH = struct.Struct("=I")
@@ -49,6 +53,7 @@ MAX_BODY = 4096 - MARKER_SIZE - HEAD.size
     ALIVE,  # its event loop is turning
     PART,  # the start of the next frame's body
 ) = range(17)
+SUCCESSES = (SUCCEEDED, RESULT_OMITTED)
 
 _MARSHAL_VERSION = 4  # a pool's Python may be older or newer than the master's
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -73,6 +78,16 @@ def message_for_master(*fields: object) -> bytes:
 
 def with_length(body: bytes) -> bytes:
     return LENGTH.pack(len(body)) + body
+
+
+def receive_message(connection: "socket") -> bytes | None:
+    """Wait for the only message that is due. None if the other end closes first."""
+    buffer = bytearray()
+    while data := connection.recv(1 << 18):
+        buffer += data
+        if bodies := split_messages(buffer):
+            return bodies[0]
+    return None
 
 
 def split_messages(buffer: bytearray) -> list[bytes]:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
     from workerd.worker.tasks import Task
 
-_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # `loads`, less its checks
+_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # a faster `loads`
 _NO_RESULT = (wire.SUCCEEDED, b"")
 
 

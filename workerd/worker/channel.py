@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     Report = tuple[int, int, bytes, float]  # the frame's kind, seq and body, and when it started
 
 
+DONT_WAIT = int(socket.MSG_DONTWAIT)  # a plain int is passed faster than the enum
+
+
 class Closed(BaseException):
     """The master has no more work for this worker."""
 
@@ -62,7 +65,7 @@ class Channel:
         self.tokens.setblocking(True)
 
     def next_order(self, flags: int = 0) -> Order | None:
-        """Take a job, for good. With MSG_DONTWAIT, None if there is none now."""
+        """Take a job, for good. With DONT_WAIT, None if there is none now."""
         try:
             token = self.tokens.recv(wire.TOKEN.size, flags)
         except BlockingIOError:
@@ -79,7 +82,7 @@ class Channel:
         """Unless another thread is reading."""
         if self._reading.acquire(blocking=False):
             try:
-                self._read(socket.MSG_DONTWAIT)
+                self._read(DONT_WAIT)
             finally:
                 self._reading.release()
 

@@ -34,7 +34,7 @@ class Children:
         children = set(processes.children(os.getpid()))
         self._helpers &= children
         # A fork server's processes are no children of ours.
-        has_new_process = not _pids_of(_started_processes()) <= self._known_processes
+        has_new_process = bool(_pids_of(_started_processes()) - self._known_processes)
         if self._has_libraries and (children != self._helpers or has_new_process):
             self._find_helpers(children)
         deadline = time.monotonic() + _TIME_TO_EXIT

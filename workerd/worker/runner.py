@@ -6,7 +6,6 @@ import contextlib
 import math
 import os
 import signal
-import socket
 import sys
 from threading import get_ident
 from time import monotonic
@@ -18,7 +17,7 @@ from workerd.linux.title import set_title
 from workerd.protocol import wire
 from workerd.worker import shutdown
 from workerd.worker.attempt import Attempts
-from workerd.worker.channel import Channel, Closed, is_too_late
+from workerd.worker.channel import DONT_WAIT, Channel, Closed, is_too_late
 from workerd.worker.children import Children
 from workerd.worker.failures import failure, format_traceback
 from workerd.worker.surroundings import Surroundings, keep_info_logs
@@ -32,8 +31,7 @@ if TYPE_CHECKING:
     from workerd.worker.tasks import TaskCode
 
 _TITLE = "async_worker"
-_DONT_WAIT = int(socket.MSG_DONTWAIT)
-_TOO_SHORT_TO_FORK = 25e-6  # seconds
+_TOO_SHORT_TO_FORK = 25e-6  # seconds: such a job cannot have started a process
 
 
 def show(doing: str) -> None:
@@ -53,7 +51,7 @@ class Runner:
         self._attempts = Attempts(setup["limits"])
         self._jobs_left: float = setup["max_jobs"] or math.inf
         self._max_memory: int | None = setup["max_memory"]
-        self._doing = ""
+        self._shown = ""
         self._terminated = False
         self._is_a_fork = False  # of the task's making
         self._has_background = False
@@ -88,7 +86,7 @@ class Runner:
         code = self._code
         self._announce(list(code.tasks), code.found, code.problems, code.found_all)
         if self._setup["preload"]:
-            shutdown.spare_what_is_shared()
+            shutdown.skip_inherited_finalizers()
         self._attempts.loop.adopt()
         if not self._setup["only_load"]:
             self._attempts.run_hooks(hooks.START)
@@ -98,7 +96,9 @@ class Runner:
         keep_info_logs()
         threads.track()
         os.register_at_fork(
-            before=self._hold_term, after_in_parent=self._let_term_in, after_in_child=self._on_fork
+            before=self._block_term,
+            after_in_parent=self._unblock_term,
+            after_in_child=self._on_fork,
         )
         self._children = Children(has_libraries=not self._runs_commands)
         self._surroundings = Surroundings(self._channel.frames, self._setup["umask"])
@@ -126,11 +126,11 @@ class Runner:
         self._terminated = True
         raise Terminated
 
-    def _hold_term(self) -> None:
+    def _block_term(self) -> None:
         """Or one that a new child gets at once would go to the worker's handler, and be lost."""
         self._masks[get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 
-    def _let_term_in(self) -> None:
+    def _unblock_term(self) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, self._masks.pop(get_ident()))
 
     def _on_fork(self) -> None:
@@ -139,19 +139,19 @@ class Runner:
             if signal.getsignal(signal.SIGTERM) == self._on_term:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
             libc.set_thread_name("python")  # `pgrep -x async_worker` finds workers only
-        self._let_term_in()
+        self._unblock_term()
 
     def _show(self, doing: str) -> None:
-        self._doing = doing
+        self._shown = doing
         show(doing)
 
     def _work(self) -> str:
         """Returns why this worker should be replaced."""
         channel, tasks = self._channel, self._code.tasks
-        done = 0  # the seq of the last job, if it succeeded: the next with its lock may follow
+        succeeded = 0  # the seq of the last job, if it did: the next with its lock may follow
         while True:
             try:
-                order = channel.next_order(_DONT_WAIT)
+                order = channel.next_order(DONT_WAIT)
                 if order is None:
                     self._show("idle")
                     order = channel.next_order()
@@ -160,11 +160,11 @@ class Runner:
             if order is None:  # ... or made it non-blocking
                 return "leftovers"
             seq, id, name, args, attempt, context, shares = order
-            if context and (is_too_late(context) or context.get("follows", done) != done):
+            if context and (is_too_late(context) or context.get("follows", succeeded) != succeeded):
                 channel.send(wire.TOO_LATE, seq)
                 continue
             task, started = tasks[name], monotonic()
-            if name != self._doing:
+            if name != self._shown:
                 self._show(name)
             try:
                 self._surroundings.enter(task)
@@ -176,30 +176,32 @@ class Runner:
                 else:
                     job = RunningJob(channel, seq, id, name, attempt, context)
                     kind, body = self._attempts.run(task, job, args)
-                    self._check_self()
+                    self._exit_if_fork_or_terminated()
                     threads.wait_for(job)
                     self._jobs_left -= 1
             ended = monotonic()
             is_clean = self._clean_up(seq, ended - started)
             channel.send(kind, seq, body, started, ended)
-            done = seq if kind <= wire.RESULT_OMITTED else 0
-            if reason := self._spent() or ("" if is_clean else "leftovers"):
+            succeeded = seq if kind in wire.SUCCESSES else 0
+            if reason := self._limit_reached():
                 return reason
+            if not is_clean:
+                return "leftovers"
 
     def _share(self, first: Order) -> Report:
         from workerd.worker.sharing import Sharing
 
         def reason_to_retire() -> str:
             self._jobs_left -= 1
-            return self._spent()
+            return self._limit_reached()
 
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # no one job should get the exception
         last = Sharing(self._channel, self._attempts, self._code.tasks, reason_to_retire).run(first)
         signal.signal(signal.SIGTERM, self._on_term)
-        self._check_self()
+        self._exit_if_fork_or_terminated()
         return last
 
-    def _check_self(self) -> None:
+    def _exit_if_fork_or_terminated(self) -> None:
         if self._is_a_fork:  # the task forked, and its child came back here
             shutdown.exit_fork()
         if self._terminated:  # the task caught it
@@ -222,7 +224,7 @@ class Runner:
     def _resident_bytes(self) -> int:
         return processes.resident_bytes()
 
-    def _spent(self) -> str:
+    def _limit_reached(self) -> str:
         if self._jobs_left <= 0:
             return "max_jobs"
         if self._max_memory and self._resident_bytes() > self._max_memory:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
-import socket
 import sys
 from collections.abc import Callable
 from time import monotonic
@@ -16,14 +15,14 @@ from workerd.api.context import CURRENT, RunningJob
 from workerd.linux import libc
 from workerd.protocol import wire
 from workerd.worker import subprocesses
-from workerd.worker.channel import Closed, is_too_late
+from workerd.worker.channel import DONT_WAIT, Closed, is_too_late
 
 if TYPE_CHECKING:
     from workerd.worker.attempt import Attempts
     from workerd.worker.channel import Channel, Order, Report
     from workerd.worker.tasks import Task
 
-_PULSE = 0.5
+_ALIVE_PERIOD = 0.5
 
 
 class Sharing:
@@ -62,7 +61,7 @@ class Sharing:
         loop.add_reader(channel.messages, self._listen)
         channel.is_listened_to = True
         channel.make_blocking()  # uvloop has just undone that
-        self._next_pulse = loop.call_later(_PULSE, self._pulse)
+        self._alive_timer = loop.call_later(_ALIVE_PERIOD, self._send_alive)
         self._begin(first)
         self._cancel()
         try:
@@ -74,7 +73,7 @@ class Sharing:
         finally:
             self._take_no_more()
             channel.on_cancel = lambda: None
-            self._next_pulse.cancel()
+            self._alive_timer.cancel()
             loop.remove_reader(channel.messages)
             channel.is_listened_to = False
             for stream in streams:
@@ -92,9 +91,9 @@ class Sharing:
 
         return write
 
-    def _pulse(self) -> None:
+    def _send_alive(self) -> None:
         self._channel.send(wire.ALIVE)
-        self._next_pulse = self._loop.call_later(_PULSE, self._pulse)
+        self._alive_timer = self._loop.call_later(_ALIVE_PERIOD, self._send_alive)
 
     def _take_no_more(self) -> None:
         self._is_open = False
@@ -102,7 +101,7 @@ class Sharing:
 
     def _take(self) -> None:
         try:
-            while self._is_open and (order := self._channel.next_order(socket.MSG_DONTWAIT)):
+            while self._is_open and (order := self._channel.next_order(DONT_WAIT)):
                 seq, _, _, _, _, context, _ = order
                 if context and is_too_late(context):
                     self._channel.send(wire.TOO_LATE, seq)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 
-def spare_what_is_shared() -> None:
+def skip_inherited_finalizers() -> None:
     """After a fork: a temporary folder that was made before it belongs to all the workers."""
     for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         finalizer.atexit = False

@@ -96,7 +96,8 @@ class Surroundings:
 
     def leave(self) -> bool:
         """Flush and restore. Returns False if only a new worker can put things right."""
-        stdin, stdout, stderr = sys.stdin, sys.stdout, sys.stderr = self._streams
+        sys.stdin, sys.stdout, sys.stderr = self._streams
+        stdin, stdout, stderr = self._streams
         try:
             os.dup2(self._nothing, 0)
             os.dup2(self._output, 1)

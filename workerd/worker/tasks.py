@@ -121,8 +121,10 @@ class TaskCode:
 
         setup, names = self._setup, self._setup["discover"]
         try:
-            modules = snapshot.discovered(lambda: list_modules(names)) if snapshot else None
-            found = discover(modules or list_modules(names))
+            if snapshot:
+                found = discover(snapshot.discovered(lambda: list_modules(names)))
+            else:
+                found = discover(list_modules(names))
         except BaseException as error:
             self._note(f"{setup['file']}: discover", error)
             self.found_all = False

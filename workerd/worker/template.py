@@ -99,9 +99,10 @@ class _Forker:
             ready = self._poll.poll(period * 1000 if self._fence or memory else None)
             if self._fence:
                 self._enforce(self._fence)
-            for pid in memory.passed_by(self._workers.values()) if memory else ():
-                self._tell("over limit", pid)
-                processes.signal_tree(pid, signal.SIGKILL)
+            if memory:
+                for pid in memory.passed_by(self._workers.values()):
+                    self._tell("over limit", pid)
+                    processes.signal_tree(pid, signal.SIGKILL)
             for descriptor, _ in ready:
                 if descriptor in self._workers:
                     self._reap(descriptor)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from workerd.api.client.errors import Rejected, Unreachable
 from workerd.api.client.route import Route
-from workerd.core.errors import WorkerdError
+from workerd.core.errors import StoreError, WorkerdError
 from workerd.linux.files import socket_path
 from workerd.protocol import wire
 
@@ -60,7 +60,7 @@ class Local(Route):
             if not error:
                 return value
             kind, message = error
-            if kind != "StoreError":
+            if kind != StoreError.__name__:
                 raise WorkerdError(message)
             give_up_at = give_up_at or time.monotonic() + self._retry_for
             if time.monotonic() >= give_up_at:
@@ -68,13 +68,10 @@ class Local(Route):
             time.sleep(_RETRY_PAUSE)
 
     def _exchange(self, question: list[object]) -> Any:
-        buffer = bytearray()
         with socket.socket(socket.AF_UNIX) as connection:
             with socket_path(self._folder, self._name) as path:
                 connection.connect(path)
             connection.sendall(wire.with_length(json.dumps(question).encode()))
-            while data := connection.recv(1 << 18):
-                buffer += data
-                if bodies := wire.split_messages(buffer):
-                    return json.loads(bodies[0])
+            if body := wire.receive_message(connection):
+                return json.loads(body)
         raise ConnectionResetError("it stopped before it answered")

@@ -49,7 +49,7 @@ def prepare(task: Settings, catalog: Settings) -> Run:
 
     def clean(args: Any) -> dict[str, int]:
         given = arguments.merged({"dirs": args} if args and isinstance(args, list) else args)
-        _check_powers(given, arguments.fixed)
+        _check_job_arguments(given, arguments.fixed)
         real_paths = {path: resolve(path) for path in given["dirs"]}
         sweep = _Sweep(given)
         counts = {path: sweep.clean(real) for path, real in real_paths.items()}
@@ -59,7 +59,7 @@ def prepare(task: Settings, catalog: Settings) -> Run:
     return clean
 
 
-def _check_powers(given: dict[str, Any], fixed: dict[str, Any]) -> None:
+def _check_job_arguments(given: dict[str, Any], fixed: dict[str, Any]) -> None:
     """In folders that the catalog chose, a job may remove less than the task would, never more."""
     widens = {"expires": given.get("expires", _WEEK) < _WEEK, "recursive": given.get("recursive")}
     for name in widens:

@@ -90,7 +90,7 @@ def prepare(task: Settings, catalog: Settings) -> Run:
 
     async def grab(args: Any) -> dict[str, Any]:
         given = arguments.merged(args)
-        _check_powers(given, arguments.fixed)
+        _check_job_arguments(given, arguments.fixed)
         target = roots.resolve("save_to", given["save_to"]) if "save_to" in given else None
         if target and (os.path.isdir(target) or given["save_to"].endswith("/")):
             raise Fail(f"args.save_to: {quoted(given['save_to'], 300)} is a folder; name a file")
@@ -106,8 +106,10 @@ def prepare(task: Settings, catalog: Settings) -> Run:
             if target and delivered:  # an error page replaces no good file
                 return result | await _save(response, target, max_size)
             body = bytearray()
-            limit = min((max_size, "args.max_size"), (result_limit, "limits.result; use save_to"))
-            await _copy(response, body.extend, *limit)
+            if max_size <= result_limit:
+                await _copy(response, body.extend, max_size, "args.max_size")
+            else:
+                await _copy(response, body.extend, result_limit, "limits.result; use save_to")
             return result | _body(body, response.charset)
 
     return grab
@@ -122,7 +124,7 @@ def _check_secrets(fixed: dict[str, Any]) -> None:
             )
 
 
-def _check_powers(given: dict[str, Any], fixed: dict[str, Any]) -> None:
+def _check_job_arguments(given: dict[str, Any], fixed: dict[str, Any]) -> None:
     """Refuse the arguments by which a job would get around what the catalog says."""
     if "proxy" in given and "proxy" not in fixed and fixed.keys() & {"url", "headers", "data"}:
         raise Fail(

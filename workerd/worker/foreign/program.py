@@ -9,12 +9,12 @@ import socket
 from workerd.builtins.program import find_program, spawn
 from workerd.linux import libc, processes
 from workerd.protocol import wire
+from workerd.worker.channel import DONT_WAIT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-_DONT_WAIT = int(socket.MSG_DONTWAIT)
 _ROOM_FOR_ESCAPES = 6  # JSON may spell one byte as \u0000
 _ROOM_FOR_AN_ERROR = 1 << 20
 
@@ -60,7 +60,7 @@ class Program:
         unsent: bytes | memoryview = f"{verb} {number} {text}\n".encode()
         while True:
             try:
-                sent = self._socket.send(unsent, _DONT_WAIT)
+                sent = self._socket.send(unsent, DONT_WAIT)
             except BlockingIOError:
                 sent = 0
             except ConnectionError:
@@ -77,7 +77,8 @@ class Program:
     def receive(self, poll: select.poll | None = None, timeout: float | None = None) -> list[bytes]:
         """The lines that have come. Returns early for the other sockets of `poll`."""
         if not self._lines:
-            ready = (poll or self._own_poll).poll(timeout and timeout * 1000)
+            milliseconds = None if timeout is None else timeout * 1000
+            ready = (poll or self._own_poll).poll(milliseconds)
             data = self._read()
             if data == b"" or (data is None and self._exit_notice in dict(ready)):
                 self._raise_its_end()
@@ -90,7 +91,7 @@ class Program:
     def _read(self) -> bytes | None:
         """None if nothing has come, and empty at the end."""
         try:
-            data = self._socket.recv(1 << 16, _DONT_WAIT)
+            data = self._socket.recv(1 << 16, DONT_WAIT)
         except BlockingIOError:
             return None
         except ConnectionError:

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import math
 import os
-import socket
 from time import monotonic
 
 from workerd.api.context import Ended
 from workerd.linux import processes
 from workerd.protocol import wire
 from workerd.worker import shutdown
-from workerd.worker.channel import Closed, is_too_late
+from workerd.worker.channel import DONT_WAIT, Closed, is_too_late
 from workerd.worker.children import Children
 from workerd.worker.failures import failure
 from workerd.worker.foreign.program import BrokenProtocol, Exited, Program
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
     from workerd.worker.channel import Report
     from workerd.worker.snapshot import Snapshot
 
-_DONT_WAIT = int(socket.MSG_DONTWAIT)
 _TOO_SHORT_TO_ORPHAN = 300e-6  # seconds: a process must have started, forked and ended
 _LONGEST_WAIT = 3600.0
 
@@ -52,10 +50,10 @@ class Relay(Runner):
         self._own_processes = processes.tree(self._program.pid)  # it may be a wrapper script
         self._poll = self._program.poll_with(channel.tokens, channel.messages)
         self._is_open = True  # to more jobs
-        self._reason = ""  # why not, unless the master has said so
+        self._retiring_for = ""  # why not, unless the master has said so
         self._shares = False
         self._has_served = False
-        self._done = 0  # the seq of the last job, if it succeeded
+        self._succeeded = 0  # the seq of the last job, if it did
         self._deadline = math.inf  # of the jobs that share the program
         self._show("idle")
         channel.send(wire.READY, os.getpid())
@@ -78,32 +76,32 @@ class Relay(Runner):
             self._quit_broken(broke_protocol(error))
         except Exited as ending:
             self._die_like(ending.code)
-        if not self._reason:
+        if not self._retiring_for:
             raise Closed
-        return self._reason
+        return self._retiring_for
 
     def _take(self) -> None:
         channel, session = self._channel, self._session
         while self._is_open and (self._shares or not session.running):
             try:
-                order = channel.next_order(_DONT_WAIT)
+                order = channel.next_order(DONT_WAIT)
             except Closed:
                 self._take_no_more("")
                 return
             if order is None:
                 return
             seq, _, name, _, _, context, self._shares = order
-            done = self._done
-            if context and (is_too_late(context) or context.get("follows", done) != done):
+            succeeded = self._succeeded
+            if context and (is_too_late(context) or context.get("follows", succeeded) != succeeded):
                 channel.send(wire.TOO_LATE, seq)
                 continue
-            if name != self._doing:
+            if name != self._shown:
                 self._show(name)
             session.begin(order)
             self._jobs_left -= 1
             if self._shares:
                 self._deadline = min(self._deadline, session.running[seq].deadline)
-                self._retire_if_spent()
+                self._retire_at_a_limit()
 
     def _wait(self) -> list[bytes]:
         """For the program; and for the master too, unless one job has the program to itself."""
@@ -133,18 +131,18 @@ class Relay(Runner):
                 self._leave_running(seq, pids)
                 self._take_no_more("leftovers")
             self._channel.send(kind, seq, body, started, ended)
-            self._done = seq if kind == wire.SUCCEEDED else 0
+            self._succeeded = seq if kind == wire.SUCCEEDED else 0
             self._has_served = True
-            self._retire_if_spent()
+            self._retire_at_a_limit()
 
-    def _retire_if_spent(self) -> None:
-        if reason := self._spent():
+    def _retire_at_a_limit(self) -> None:
+        if reason := self._limit_reached():
             self._take_no_more(reason)
 
     def _take_no_more(self, reason: str) -> None:
         if self._is_open:
             self._is_open = False
-            self._reason = reason
+            self._retiring_for = reason
             self._poll.unregister(self._channel.tokens)
             if reason and self._shares:
                 self._channel.send(wire.RETIRING, body=reason.encode())
