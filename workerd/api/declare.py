@@ -145,8 +145,10 @@ def task(
 ) -> Callable[[Callable[P, R]], Task[P, R]]: ...
 def task(function: Any = None, /, *, name: str = "", **options: Unpack[Options]) -> Any:
     """Declare a module's function as a task, named `name` or else as the function is."""
-    if strange := options.keys() - Options.__annotations__.keys():
-        raise TypeError(f"workerd.task: {unknown('option', min(strange), Options.__annotations__)}")
+    if unknown_keys := options.keys() - Options.__annotations__.keys():
+        raise TypeError(
+            f"workerd.task: {unknown('option', min(unknown_keys), Options.__annotations__)}"
+        )
 
     def declare(function: Callable[P, R]) -> Task[P, R]:
         if not inspect.isfunction(inspect.unwrap(function)) or "." in function.__qualname__:

@@ -28,6 +28,7 @@ from workerd.django.results import FORMER_POSITIONAL, result_of, update
 from workerd.django.values import values_of
 
 _OPTIONS = ("spool", "url", "token", "database")
+_HIGHEST_PRIORITY = 100  # in Django; the catalog and the spool allow more
 
 
 class Backend(BaseTaskBackend):
@@ -40,7 +41,6 @@ class Backend(BaseTaskBackend):
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         super().__init__(alias, params)
         self.options: dict[str, Any] = {name.lower(): each for name, each in self.options.items()}
-        self._way: dict[str, Any] = {name: self.options.get(name) for name in _OPTIONS[:3]}
         self._client: Client | None = None
         self._check_options()
 
@@ -49,7 +49,9 @@ class Backend(BaseTaskBackend):
         """In the current transaction of the `database` option's alias, if there is one."""
         if alias := self.options.get("database"):
             return Client(connection=connections[alias])
-        self._client = self._client or Client(**self._way)
+        if self._client is None:
+            option = self.options.get
+            self._client = Client(option("spool"), url=option("url"), token=option("token"))
         return self._client
 
     def enqueue(self, task: Task, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TaskResult:
@@ -94,7 +96,7 @@ class Backend(BaseTaskBackend):
         changes = {"queue_name": record["queue"], "priority": record["priority"]}
         if self.queues and record["queue"] not in self.queues:
             changes["queue_name"] = None
-        if abs(record["priority"] or 0) > 100:  # the catalog and the spool allow more than Django
+        if abs(record["priority"] or 0) > _HIGHEST_PRIORITY:
             changes["priority"] = None
         return result_of(task.using(backend=self.alias, **changes), record)
 
@@ -118,8 +120,8 @@ class Backend(BaseTaskBackend):
 
     def _check_options(self) -> None:
         where = f'TASKS["{self.alias}"]["OPTIONS"]'
-        if strange := self.options.keys() - _OPTIONS:
-            raise InvalidTaskBackend(f"{where}: {unknown('option', min(strange), _OPTIONS)}")
+        if unknown_keys := self.options.keys() - _OPTIONS:
+            raise InvalidTaskBackend(f"{where}: {unknown('option', min(unknown_keys), _OPTIONS)}")
         if sum(bool(self.options.get(name)) for name in ("spool", "url", "database")) > 1:
             raise InvalidTaskBackend(f"{where}: give only one of spool, url and database")
         alias = self.options.get("database")

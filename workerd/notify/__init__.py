@@ -28,9 +28,9 @@ def deliver(settings: Notify, message: Message) -> Iterator[tuple[Destination | 
         urls, problems = read_urls(settings.urls_file)
         destinations += urls
         yield from ((None, problem) for problem in problems)
-    lacking = [each for each in destinations if each.key not in message.delivered]
-    with ThreadPoolExecutor(len(lacking) + 1) as threads:
-        tries = {threads.submit(_try, each, message): each for each in lacking}
+    unsent = [each for each in destinations if each.key not in message.delivered]
+    with ThreadPoolExecutor(len(unsent) + 1) as threads:
+        tries = {threads.submit(_try, each, message): each for each in unsent}
         for done in as_completed(tries):
             yield tries[done], done.result()
 
@@ -48,6 +48,6 @@ def check_destinations(catalog: Catalog) -> list[str]:
     settings = catalog.notify or Notify()
     sends_mail = settings.mail or any(task.mail for task in catalog.tasks.values())
     problems = read_urls(settings.urls_file)[1] if settings.urls_file else []
-    if sends_mail and (problem := Mail(settings, []).lack()):
+    if sends_mail and (problem := Mail(settings, []).missing_program()):
         problems.append(f"{settings.place}: notify: {problem}")
     return problems

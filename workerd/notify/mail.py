@@ -23,7 +23,7 @@ class Mail:
         self._settings = settings
         self._recipients = recipients
 
-    def lack(self) -> str:
+    def missing_program(self) -> str:
         if os.access(self._settings.sendmail, os.X_OK):
             return ""
         return (
@@ -35,18 +35,24 @@ class Mail:
         sender = self._settings.sender
         command = [self._settings.sendmail, "-i", "-t", *(["-f", sender] if sender else [])]
         # Not a pipe, which the process that sendmail leaves to deliver the mail could hold open.
-        with open(libc.memory_file("sendmail"), "rb") as said:
+        with open(libc.memory_file("sendmail"), "rb") as output:
             try:
                 code = subprocess.run(
-                    command, input=self._text(message), stdout=said, stderr=said, timeout=_TIMEOUT
+                    command,
+                    input=self._text(message),
+                    stdout=output,
+                    stderr=output,
+                    timeout=_TIMEOUT,
                 ).returncode
             except OSError as error:
-                raise WorkerdError(self.lack() or f"{command[0]}: {error.strerror}") from None
+                raise WorkerdError(
+                    self.missing_program() or f"{command[0]}: {error.strerror}"
+                ) from None
             except subprocess.TimeoutExpired:
                 raise WorkerdError(f"{command[0]} did not end within {_TIMEOUT}s") from None
             if code:
-                said.seek(0)
-                words = said.read(1000).decode(errors="replace").strip()
+                output.seek(0)
+                words = output.read(1000).decode(errors="replace").strip()
                 raise WorkerdError(f"{command[0]} {processes.describe_exit(code)}: {words}")
 
     def _text(self, message: Message) -> bytes:

@@ -23,8 +23,10 @@ def temporary_daemon(catalog: str, folder: str) -> Iterator[Spool]:
     command = [sys.executable, "-P", "-m", __name__, catalog, folder]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdout
-        if (answer := json.loads(process.stdout.readline() or '"it died"')) is not None:
-            raise WorkerdError(f"the test's daemon did not start: {answer}")
+        answer = process.stdout.readline()
+        problem = json.loads(answer) if answer else "it died"
+        if problem is not None:
+            raise WorkerdError(f"the test's daemon did not start: {problem}")
         yield Spool(f"{folder}/spool")
 
 

@@ -113,8 +113,9 @@ class MemoryStore:
         return None if moment == math.inf else moment
 
     def record(self, id: str) -> dict[str, Any] | None:
-        found = self._records("WHERE id = ?", id) or _as_dicts([self._rejected.get(id)])
-        return found[0]
+        if stored := self._records("WHERE id = ?", id):
+            return stored[0]
+        return _as_dicts([self._rejected[id]])[0] if id in self._rejected else None
 
     def records(self) -> list[dict[str, Any]]:
         return self._records("ORDER BY seq")

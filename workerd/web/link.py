@@ -18,7 +18,7 @@ class Link(asyncio.Protocol):
         self._waits: set[int] = set()
         self._unsent: list[bytes] = []
         self._buffer = bytearray()
-        self._patient = True
+        self._takes_waits = True
         self.lost = asyncio.Event()
 
     def connection_made(self, transport: Any) -> None:
@@ -61,13 +61,13 @@ class Link(asyncio.Protocol):
     async def wait_for_end(self, id: str, seconds: float) -> None:
         """Returns when the job has ended, the time is up, or nobody can tell any more."""
         try:
-            if self._patient:
+            if self._takes_waits:
                 await self.ask("wait", id=id, seconds=seconds)
         except (NotRunning, StoreError):
             return
 
     def end_waits(self) -> None:
-        self._patient = False
+        self._takes_waits = False
         for number in list(self._waits):
             self._settle(control.Answer(number, False))
 

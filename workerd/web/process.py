@@ -55,7 +55,7 @@ class _MastersLog(logging.Handler):
             self._loop.call_soon_threadsafe(self._channel.write, message)
 
 
-async def _plans(channel: asyncio.StreamReader) -> AsyncIterator[tuple[Catalog, Tokens]]:
+async def _settings_from(channel: asyncio.StreamReader) -> AsyncIterator[tuple[Catalog, Tokens]]:
     buffer = bytearray()
     with contextlib.suppress(ConnectionError):
         while data := await channel.read(1 << 16):
@@ -69,26 +69,29 @@ async def _serve(channel: socket.socket, server: socket.socket) -> None:
     from_master, to_master = await asyncio.open_unix_connection(sock=channel)
     logging.root.addHandler(_MastersLog(to_master))
     loop.add_signal_handler(signal.SIGTERM, to_master.close)
-    plans = _plans(from_master)
-    first = await anext(plans, None)
+    settings = _settings_from(from_master)
+    first = await anext(settings, None)
     if first is None:
         return
-    _, link = await loop.create_unix_connection(Link, sock=connect(first[0].state))
-    backend = Backend(link, *first)
+    catalog, tokens = first
+    _, link = await loop.create_unix_connection(Link, sock=connect(catalog.state))
+    backend = Backend(link, catalog, tokens)
     tls = load_certificate(backend.http)
     runner = await _listen(backend, server, tls)
     gc.freeze()
     to_master.write(wire.message_for_master("serving", _url(backend.http)))
 
     async def follow_reloads() -> None:
-        async for backend.catalog, backend.tokens in plans:
+        async for catalog, tokens in settings:
+            backend.catalog, backend.tokens = catalog, tokens
             load_certificate(backend.http, tls)
             to_master.write(wire.message_for_master("serving", _url(backend.http)))
 
-    duties = (follow_reloads(), link.lost.wait(), backend.history.record(link))
-    endings = list(map(asyncio.create_task, duties))
-    for ended in (await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED))[0]:
-        ended.result()
+    coroutines = (follow_reloads(), link.lost.wait(), backend.history.record(link))
+    tasks = list(map(asyncio.create_task, coroutines))
+    ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in ended:
+        task.result()  # raises if it failed
     link.end_waits()
     loop.call_later(_GRACE, link.close)
     await runner.cleanup()
@@ -98,15 +101,15 @@ async def _serve(channel: socket.socket, server: socket.socket) -> None:
 async def _listen(
     backend: Backend, server: socket.socket, tls: ssl.SSLContext | None
 ) -> web.AppRunner:
-    patience = backend.http.client_timeout
+    client_timeout = backend.http.client_timeout
     if server.family != socket.AF_UNIX:  # drops a client that does not take its answer
-        milliseconds = int(min(patience, 86400) * 1000)
+        milliseconds = int(min(client_timeout, 86400) * 1000)
         server.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
     runner = web.AppRunner(
         make_app(backend),
         access_log=None,
         auto_decompress=False,
-        keepalive_timeout=patience,  # which is also the time for a request's head
+        keepalive_timeout=client_timeout,  # which is also the time for a request's head
         shutdown_timeout=_GRACE * 1.5,
     )
     await runner.setup()

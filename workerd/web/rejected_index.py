@@ -23,14 +23,14 @@ class RejectedIndex:
     """Reads the folder only after a change, and once for all who ask meanwhile."""
 
     def __init__(self) -> None:
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._newest = Newest([], 0)
         self._began = float("-inf")
         self._stamp: tuple[str, int] | None = None
 
     async def newest(self, folder: str) -> Newest:
         asked = time.monotonic()
-        async with self._turn:
+        async with self._lock:
             if self._began <= asked:
                 began = time.monotonic()
                 self._newest, self._stamp = await asyncio.to_thread(self._look, folder)

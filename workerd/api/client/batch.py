@@ -56,6 +56,7 @@ FIELDS: dict[str, Callable[[Any], Any] | None] = {
     "after": _ids,
 }
 _PLAIN = frozenset({"task", "args"})
+_DEEPEST_SEARCH = 100  # levels, for the value that is not JSON
 SUBMIT_HOOKS: list[Callable[[dict[str, str]], object]] = []  # filled by `on_submit`
 
 
@@ -127,14 +128,15 @@ def why_not_json(fields: dict[str, Any], error: Exception) -> str:
     value: Any = fields
     place, seen = "", set[int]()
     while isinstance(value, dict | list | tuple):
-        if id(value) in seen or len(seen) > 100:
+        if id(value) in seen or len(seen) > _DEEPEST_SEARCH:
             return f"{place.partition('[')[0]} holds itself, or is nested too deeply"
         seen.add(id(value))
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
             if not _encodes({key: None}):
                 return f"{place} has the key {quoted(repr(key))}; JSON keys are text"
             if not _encodes(inner):
-                place, value = f"{place}[{key!r}]" if place else str(key), inner
+                place = f"{place}[{key!r}]" if place else str(key)
+                value = inner
                 break
         else:
             return f"it cannot be written as JSON: {error}"

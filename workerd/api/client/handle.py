@@ -30,12 +30,12 @@ else:  # `Handle[int]` works without the import of `typing`
 
 
 class Handle(_OfResult[R]):
-    __slots__ = ("_retry", "_route", "_silent", "id", "result_type")
+    __slots__ = ("_has_no_reply", "_retry", "_route", "id", "result_type")
 
-    def __init__(self, route: Route, id: str, silent: bool = False) -> None:
+    def __init__(self, route: Route, id: str, has_no_reply: bool = False) -> None:
         self._route = route
         self.id = id
-        self._silent = silent
+        self._has_no_reply = has_no_reply
         self._retry: Handle[None] | None = None  # until that is done, the old end still shows
         self.result_type: Any = None  # the task's annotation, unless JSON has that type
 
@@ -44,17 +44,17 @@ class Handle(_OfResult[R]):
 
     def record(self) -> Record | None:
         """The record as it is now, with `state` and `progress`; None if none is known yet."""
-        return self._followed().record(self.id)
+        return self._route_to_follow().record(self.id)
 
     def wait(self, timeout: float | None = None) -> Record:
         """The record, once the job has ended in any state. Raises TimeoutError."""
-        route, deadline = self._followed(), _deadline(timeout)
+        route, deadline = self._route_to_follow(), _deadline(timeout)
         if self._retry and not self._retry._route.wait(self._retry.id, deadline):
-            raise self._too_late(timeout)
+            raise self._timeout_error(timeout)
         self._retry = None
         record = route.wait(self.id, deadline)
         if record is None:
-            raise self._too_late(timeout)
+            raise self._timeout_error(timeout)
         return record
 
     def result(self, timeout: float | None = None) -> R:
@@ -100,12 +100,12 @@ class Handle(_OfResult[R]):
         """As `wait`. It holds no thread between its looks, so thousands can wait at once."""
         import asyncio
 
-        route = self._followed()
+        route = self._route_to_follow()
         deadline = _deadline(timeout)
         pauses = route.pauses()
         while not (record := await route.call(self._ended)):
             if (left := deadline - time.monotonic()) <= 0:
-                raise self._too_late(timeout)
+                raise self._timeout_error(timeout)
             await asyncio.sleep(min(next(pauses), left))
         return record
 
@@ -119,15 +119,15 @@ class Handle(_OfResult[R]):
         self._retry = None
         return self._route.ended(self.id)
 
-    def _followed(self) -> Route:
-        if self._silent:
+    def _route_to_follow(self) -> Route:
+        if self._has_no_reply:
             raise UsageError(
                 f"job {self.id} asked for no reply, so the spool will never tell how it ends; "
                 "submit it with reply=True"
             )
         return self._route
 
-    def _too_late(self, timeout: float | None) -> TimeoutError:
+    def _timeout_error(self, timeout: float | None) -> TimeoutError:
         return TimeoutError(f"job {self.id} has not ended after {timeout:g}s")
 
 

@@ -54,6 +54,7 @@ class Held(Route):
         # A hook that raises makes Django skip the later ones. So sending comes before the app's
         # hooks and never raises, and its error is raised afterwards, by a hook of its own.
         hooks = connection.run_on_commit
+        # Ours stand first, so this finds the first of the others.
         place = bisect.bisect(hooks, False, key=lambda hook: not isinstance(hook[1], _Commit))
         if place:
             self._down = hooks[0][1].held._down

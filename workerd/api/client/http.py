@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _TRY_AGAIN = (408, 429, 500, 502, 503, 504)
 _LONGEST_WAIT = 25.0  # under the read timeout of common proxies
-_PATIENCE = 30.0
+_ANSWER_TIMEOUT = 30.0
 
 
 class Http(Route):
@@ -29,14 +29,14 @@ class Http(Route):
 
     def __init__(self, url: str, token: str, tls: ssl.SSLContext | None, retry_for: float) -> None:
         self._url = urlsplit(url)
-        known = self._url.scheme in ("http", "https") and self._url.hostname
-        if not (known or self._url.scheme == "unix") or self._url.username:
+        is_http = self._url.scheme in ("http", "https") and self._url.hostname
+        if not (is_http or self._url.scheme == "unix") or self._url.username:
             raise UsageError("url must be http://HOST:PORT, https://HOST or unix:PATH")
         token = token.strip()
         if not (token and token.isascii() and token.isprintable()):
             raise UsageError("url needs a token: one of those in the catalog's http.token_file")
-        self._shown = url
-        self._prefix = self._url.path.rstrip("/") if known else ""
+        self._url_text = url
+        self._prefix = self._url.path.rstrip("/") if is_http else ""
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/x-ndjson"}
         self._tls = tls or (ssl.create_default_context() if self._url.scheme == "https" else None)
         self._retry_for = retry_for
@@ -66,7 +66,9 @@ class Http(Route):
             if (left := deadline - time.monotonic()) <= 0:
                 return None
             if record is None:
-                raise WorkerdError(f"{self._shown} has no job {id}; it may be past its retention")
+                raise WorkerdError(
+                    f"{self._url_text} has no job {id}; it may be past its retention"
+                )
             time.sleep(min(next(pauses), left))
 
     def _get(self, id: str, seconds: float, deadline: float) -> Record | None:
@@ -75,7 +77,7 @@ class Http(Route):
         status, answer = self._ask("GET", path, None, seconds, deadline)
         if status == 403:
             raise WorkerdError(
-                f"job {id} goes on, but {self._shown} will not tell this token about it; "
+                f"job {id} goes on, but {self._url_text} will not tell this token about it; "
                 "add `read` to its line in http.token_file"
             )
         if status not in (200, 404):
@@ -90,21 +92,23 @@ class Http(Route):
         seconds: float = 0,
         deadline: float = float("inf"),
     ) -> tuple[int, dict[str, Any]]:
-        give_up, pause = None, 0.05
+        give_up_at, pause = None, 0.05
         while True:
-            patience = max(min(_PATIENCE, deadline - time.monotonic() - seconds), 1)
+            time_to_answer = max(min(_ANSWER_TIMEOUT, deadline - time.monotonic() - seconds), 1)
             try:
-                status, answer = self._exchange(method, path, body, seconds + patience)
+                status, answer = self._exchange(method, path, body, seconds + time_to_answer)
                 if status not in _TRY_AGAIN:
                     return status, answer
                 problem = _describe(status, answer)
             except ssl.SSLCertVerificationError as error:
-                raise Unreachable(f"{self._shown}: {error}; pass its authority as tls=") from None
+                raise Unreachable(
+                    f"{self._url_text}: {error}; pass its authority as tls="
+                ) from None
             except (OSError, http.client.HTTPException) as error:
                 problem = str(error) or type(error).__name__
-            give_up = give_up or min(time.monotonic() + self._retry_for, deadline)
-            if (left := give_up - time.monotonic()) <= 0:
-                raise Unreachable(f"{self._shown} cannot be reached: {problem}")
+            give_up_at = give_up_at or min(time.monotonic() + self._retry_for, deadline)
+            if (left := give_up_at - time.monotonic()) <= 0:
+                raise Unreachable(f"{self._url_text} cannot be reached: {problem}")
             time.sleep(min(pause * random.uniform(0.5, 1), left))
             pause = min(pause * 2, 2)
 
@@ -135,11 +139,11 @@ class Http(Route):
             connection.close()
         is_json = response.headers.get_content_subtype().endswith("json")
         if not is_json and response.status in (200, 202, 404):
-            raise WorkerdError(f"{self._shown} is not workerd's API; check its port and path")
+            raise WorkerdError(f"{self._url_text} is not workerd's API; check its port and path")
         return response.status, json.loads(data) if is_json else {}
 
     def _refusal(self, status: int, answer: dict[str, Any]) -> WorkerdError:
-        return WorkerdError(f"{self._shown} refused: {_describe(status, answer)}")
+        return WorkerdError(f"{self._url_text} refused: {_describe(status, answer)}")
 
 
 def _describe(status: int, answer: dict[str, Any]) -> str:

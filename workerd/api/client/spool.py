@@ -41,7 +41,7 @@ class Spool(Route):
             if not os.access(self._incoming, os.W_OK | os.X_OK, effective_ids=True):
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         except OSError as error:
-            raise self._trouble("jobs cannot be dropped in", error) from error
+            raise self._unreachable("jobs cannot be dropped in", error) from error
 
     def send(self, batch: Batch) -> Route:
         may_clash = not batch.replying.isdisjoint(batch.chosen)
@@ -63,7 +63,7 @@ class Spool(Route):
             if receipt:
                 with contextlib.suppress(OSError):
                     os.unlink(receipt)
-            raise self._trouble("jobs cannot be dropped in", error) from error
+            raise self._unreachable("jobs cannot be dropped in", error) from error
         return follower
 
     def file_of(self, batch: Batch) -> str:
@@ -127,20 +127,20 @@ class Spool(Route):
                 with open(path, "rb") as file:
                     data = file.read()
             except FileNotFoundError:
-                os.stat(self._replies)
+                os.stat(self._replies)  # raises if the whole folder is missing
                 return None
             except PermissionError:
-                os.stat(f"{self._replies}/.")
-                self._on_closed_file(path)
+                os.stat(f"{self._replies}/.")  # raises if the whole folder is closed
+                self._on_unreadable_file(path)
                 return None
         except OSError as error:
-            raise self._trouble("replies cannot be read from", error) from error
+            raise self._unreachable("replies cannot be read from", error) from error
         try:
             return json.loads(data)  # type: ignore[no-any-return]
         except ValueError:  # cut short by a power cut; the daemon writes it again
             return None
 
-    def _on_closed_file(self, path: str) -> None:
+    def _on_unreadable_file(self, path: str) -> None:
         """Another user's receipt is passed over: the job's reply may yet be shared."""
         if os.path.dirname(path) == self._replies:
             raise Unreachable(
@@ -149,7 +149,7 @@ class Spool(Route):
                 "catalog opens replies to all submitters"
             )
 
-    def _trouble(self, what: str, error: OSError) -> Unreachable:
+    def _unreachable(self, what: str, error: OSError) -> Unreachable:
         fix = ""
         if isinstance(error, FileNotFoundError | NotADirectoryError):
             fix = "; give the catalog's `spool`, and start workerd once to make its folders"
@@ -168,14 +168,16 @@ class _ReusedIds(Spool):
         super().__init__(folder)
         self._name = batch.name
         self._lines = batch.chosen
-        self._before = {id: stamp for id in batch.chosen if (stamp := self._stamp(id))}
+        self._versions_before = {
+            id: version for id in batch.chosen if (version := self._reply_version(id))
+        }
 
-    def _on_closed_file(self, path: str) -> None:
+    def _on_unreadable_file(self, path: str) -> None:
         """It speaks of another user's job, unless the daemon can open a reply to nobody."""
         if acls.has_default(self._replies) is None and os.stat(self._replies).st_uid != 0:
-            super()._on_closed_file(path)
+            super()._on_unreadable_file(path)
 
-    def _stamp(self, id: str) -> tuple[int, int] | None:
+    def _reply_version(self, id: str) -> tuple[int, int] | None:
         try:
             status = os.stat(f"{self._replies}/{id}.json")
         except OSError:
@@ -189,20 +191,21 @@ class _ReusedIds(Spool):
         if conflict and conflict["source"].startswith(self._name):
             return conflict
         # The daemon writes the reply afresh when the same job is sent again.
-        fresh = self._stamp(id) != self._before.get(id)
+        fresh = self._reply_version(id) != self._versions_before.get(id)
         record = super().ended(id)
         if not record or record["source"].startswith(self._name):
             return record
-        if not fresh or record["queue"] is None:  # the latter is a rejection
+        is_rejection = record["queue"] is None
+        if not fresh or is_rejection:
             return None
         sent, revision = json.loads(self._lines[id]), record.get("revision") or ""
         if revision > self._name:  # a later job has taken its place
             return record
         if sent.get("replace"):
             return record if revision == sent["revision"] else None
-        return record if _essence(record) == _essence(sent) else None
+        return record if _task_and_args(record) == _task_and_args(sent) else None
 
 
-def _essence(job: dict[str, Any]) -> tuple[str, Any]:
+def _task_and_args(job: dict[str, Any]) -> tuple[str, Any]:
     args = job.get("args")
     return job["task"].strip().lower(), None if args in ([], {}) else args

@@ -100,7 +100,7 @@ class Branches:
                 raise
             await journal.arun(journal.save(key, "succeeded", text, monotonic() - began))
         finally:
-            self._one_less()
+            self._note_one_done()
             INSIDE.reset(inside)
         return workflow.value_of(key, ("succeeded", text), annotation)
 
@@ -119,23 +119,23 @@ class Branches:
         try:
             ending = await self._journal.arun(exchange)
         finally:
-            self._one_less()
+            self._note_one_done()
         return ending or await self._end_turn()
 
-    def _one_less(self) -> None:
+    def _note_one_done(self) -> None:
         self._busy -= 1
         if not self._busy:
             self._idle.set()
 
     async def _end_turn(self) -> NoReturn:
         """Once the other branches have got as far as they can."""
-        calm_turns = 0
-        while calm_turns < _TURNS_TO_SETTLE:
+        idle_turns = 0
+        while idle_turns < _TURNS_TO_SETTLE:
             if self._busy:
-                calm_turns = 0
+                idle_turns = 0
                 self._idle.clear()
                 await self._idle.wait()
             else:
-                calm_turns += 1
+                idle_turns += 1
                 await asyncio.sleep(0)
         raise self._journal.end_turn()

@@ -32,11 +32,12 @@ def _described(error: Exception) -> dict[str, Any]:
         message = str(error)[:_MOST_TEXT].encode(errors="backslashreplace").decode()
     kinds = [kind for kind in type(error).__mro__ if issubclass(kind, Exception)]
     # An OSError keeps its file's name apart from `args`.
-    choices = (_built_in_base(type(error)).__reduce__(error)[1], error.args, [message])
+    full_args = _built_in_base(type(error)).__reduce__(error)[1]
+    args = next(filter(_can_be_kept, (full_args, error.args, [message])), [])
     kept: dict[str, Any] = {
         "message": f"{type(error).__name__}: {message}" if message else type(error).__name__,
         "classes": list(map(_path_of, kinds)),
-        "args": next(filter(_can_be_kept, choices), []),
+        "args": args,
         "attributes": {name: each for name, each in vars(error).items() if _can_be_kept(each)},
     }
     if isinstance(error, ExceptionGroup):

@@ -61,5 +61,7 @@ class HistoryCache:
                 return
             self._memory += history.memory
             while self._by_seq and self._memory > _MOST_KEPT:
-                self._memory -= self._by_seq.pop(next(iter(self._by_seq)))[1]
+                oldest = next(iter(self._by_seq))
+                _, memory = self._by_seq.pop(oldest)
+                self._memory -= memory
             self._by_seq[seq] = (history, history.memory)

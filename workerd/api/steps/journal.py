@@ -122,10 +122,16 @@ class Journal:
         """How an earlier attempt ended this step, if one did."""
         if self._turn is Turn.OVER:  # the job has caught its end, and must not go on
             raise TurnOver
-        ending, last = self._history.endings.get(key), self._history.last
-        if ending and ending[0] != "succeeded" and last and last[1:4] == key and not self._rows:
+        ending = self._history.endings.get(key)
+        if ending and ending[0] != "succeeded" and self._is_last_stored(key):
             self._latest_failure = key
         return ending
+
+    def _is_last_stored(self, key: Key) -> bool:
+        if self._rows or not self._history.last:
+            return False
+        _, kind, name, count, *_ = self._history.last
+        return (kind, name, count) == key
 
     def may_begin(self) -> bool:
         """Whether a step that is not stored may run in this turn."""

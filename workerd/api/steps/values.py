@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from workerd.api.context import Duration
     from workerd.core.steps import Key
 
-_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # `loads`, less its checks
+_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # a faster `loads`
 _annotations: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 

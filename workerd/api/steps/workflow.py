@@ -117,7 +117,7 @@ class Workflow:
 
     def save_failure(self, key: Key, error: Exception, seconds: float) -> Exchange[None]:
         yield from self.journal.save(key, "failed", errors.to_text(error), seconds)
-        self._failure(key, error)
+        self._note_failure(key, error)
 
     def value_of(self, key: Key, ending: Ending, annotation: Any) -> Any:
         """From the stored text, in the first run too, so that a replay sees the same."""
@@ -125,8 +125,8 @@ class Workflow:
         if state == "succeeded":
             return values.read(key, text, annotation)
         if state == "timed_out":
-            raise self._failure(key, TimeoutError(f"{describe(key)} did not come in time"))
-        raise self._failure(key, errors.from_text(text))
+            raise self._note_failure(key, TimeoutError(f"{describe(key)} did not come in time"))
+        raise self._note_failure(key, errors.from_text(text))
 
     def gathering(self, key: Key, jobs: Jobs) -> Exchange[Ending | None]:
         from workerd.api.client.batch import Batch
@@ -143,23 +143,27 @@ class Workflow:
         if ending[0] == "succeeded":
             value = {"results": value, "failures": {}}
         if "record" in value:
-            raise self._failure(key, JobFailed(value["record"]))
+            raise self._note_failure(key, JobFailed(value["record"]))
         results: list[Any] = value["results"]
         for index, job in enumerate(jobs[: len(results)]):
             annotation = getattr(job, "result_type", None)
             results[index] = values.converted(key, results[index], annotation)
         for place, record in value["failures"].items():
             kind = ResultOmitted if record["state"] == "succeeded" else JobFailed
-            results[int(place)] = self._failure(key, kind(record))
+            results[int(place)] = self._note_failure(key, kind(record))
             if not return_failures:
                 raise results[int(place)]
         return results
 
-    def _failure(self, key: Key, error: Exception) -> Exception:
+    def _note_failure(self, key: Key, error: Exception) -> Exception:
         self._failures[id(error)] = (error, key)
         return error
 
     def on_failure(self, error: BaseException) -> None:
         """The attempt ends with `error`. The next one goes on from the steps that it came from."""
-        found = filter(None, map(self._failures.get, map(id, errors.causes(error))))
-        self.journal.reopen(key for _, key in found)
+        keys = []
+        for cause in errors.causes(error):
+            if id(cause) in self._failures:
+                _, key = self._failures[id(cause)]
+                keys.append(key)
+        self.journal.reopen(keys)

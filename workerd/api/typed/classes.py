@@ -18,7 +18,7 @@ from uuid import UUID
 from workerd.core.jsontext import encode, is_lazy_text, is_plain
 
 SIMPLE = (date, time, timedelta, Decimal, UUID, bytes, bytearray, PurePath, Enum)
-_EXACTLY = {str: str.__str__, int: int, float: float, bytes: bytes, Decimal: str}
+_AS_BASE_TYPE = {str: str.__str__, int: int, float: float, bytes: bytes, Decimal: str}
 
 
 class Misfit(ValueError):
@@ -91,9 +91,9 @@ def _write_other(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, timedelta):
         return timedelta(seconds=value.total_seconds())
-    for base, exactly in _EXACTLY.items():
+    for base, convert in _AS_BASE_TYPE.items():
         if isinstance(value, base):
-            return exactly(value)  # type: ignore[operator]
+            return convert(value)  # type: ignore[operator]
     raise TypeError(f"a value of type {type(value).__name__} cannot travel as JSON")
 
 
@@ -110,10 +110,10 @@ def _read_other(kind: Any, data: Any) -> Any:
 @functools.cache
 def msgspec() -> Any:
     """The app's own, or else the daemon's, which loads on the daemon's version of Python."""
-    spare = sys._xoptions.get("workerd_libraries")  # see `protocol/launch.py`
+    daemons_libraries = sys._xoptions.get("workerd_libraries")  # see `protocol/launch.py`
     try:
-        if spare and not find_spec("msgspec"):
-            _load_from(spare)
+        if daemons_libraries and not find_spec("msgspec"):
+            _load_from(daemons_libraries)
         import msgspec
     except ImportError:
         fix = f"{sys.executable} -m pip install msgspec"

@@ -125,7 +125,7 @@ async def _find(
 ) -> tuple[set[int], int]:
     """The seqs of all matches, and how many jobs were searched only in part."""
 
-    def stretch(state: State, cursor: int, reader: Reader) -> tuple[Scan, list[int]]:
+    def scan_from(state: State, cursor: int, reader: Reader) -> tuple[Scan, list[int]]:
         scan = Scan(reader, replace(search, state=state), cursor)
         return scan, scan.seqs(_MOST_AT_ONCE)
 
@@ -133,9 +133,11 @@ async def _find(
     partly_searched = 0
     # In the order that jobs go through them, so that none is missed for moving on meanwhile.
     for state in [search.state] if search.state else sorted(_UNENDED, key=list(State).index):
+        if state not in possible:
+            continue
         cursor = as_of
-        while state in possible:
-            scan, more = await backend.scan(partial(stretch, state, cursor))
+        while True:
+            scan, more = await backend.scan(partial(scan_from, state, cursor))
             seqs.update(more)
             partly_searched += scan.partly_searched
             as_of = as_of or scan.as_of

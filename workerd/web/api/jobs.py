@@ -121,11 +121,10 @@ async def _explained(backend: Backend, id: str, wait: float) -> dict[str, Any]:
     if wait and details["state"] not in ENDED:
         await backend.link.wait_for_end(id, wait)
         details = await _details(backend, id)
-    if details["state"] == State.QUEUED and (
-        cause := await _missing_code(backend, details["task"])
-    ):
-        details = await _details(backend, id, cause)
-    return details
+    if details["state"] != State.QUEUED:
+        return details
+    cause = await _missing_code(backend, details["task"])
+    return await _details(backend, id, cause) if cause else details
 
 
 @endpoint("GET /jobs/{id}/log", "read", {200: str, 404: Problem})

@@ -116,8 +116,9 @@ async def list_jobs(backend: Backend, request: web.Request, query: PageQuery) ->
     def read(reader: Reader) -> Page:
         scan = search.Scan(reader, query.search(), query.cursor)
         jobs = scan.page(query.limit)
-        for job in jobs if query.args_as_text else ():
-            job.args = Raw(encode(bytes(job.args).decode()))
+        if query.args_as_text:
+            for job in jobs:
+                job.args = Raw(encode(bytes(job.args).decode()))
         return Page(jobs, _next(scan), str(scan.as_of), scan.partly_searched)
 
     return answers.json(await backend.scan(read))

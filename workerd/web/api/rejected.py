@@ -161,12 +161,12 @@ async def retry_rejected(
     since = time.clock_gettime_ns(_CLOCK_OF_FILES)
     descriptor, name = await asyncio.to_thread(_take_in_again, spool, request.match_info["name"])
     try:
-        taken = TakenIn(1)
-        while query.wait:
+        if not query.wait:
+            return answers.json(TakenIn(1))
+        while True:
             taken = await asyncio.to_thread(_outcome, spool, descriptor, name, since)
             if taken.outcome != "unread" or time.monotonic() > deadline:
-                break
+                return answers.json(taken)
             await asyncio.sleep(_LOOK_EVERY)
-        return answers.json(taken)
     finally:
         os.close(descriptor)

@@ -106,7 +106,7 @@ async def _store(backend: Backend, body: bytes, sender: str | None) -> Any:
     if len(body) <= WINDOW:
         return await backend.link.ask("submit", body=body, source="http", sender=sender)
     async with backend.large_body:  # so that they pile up here, not in the master
-        if len(body) > MOST_JOBS:
+        if len(body) > MOST_JOBS:  # a job takes at least a byte
             await asyncio.to_thread(_refuse_too_many, body, backend.catalog.limits.job)
         return await backend.link.ask("submit", body=body, source="http", sender=sender)
 
