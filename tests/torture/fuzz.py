@@ -162,11 +162,14 @@ def fuzz_protocol(site, count, random):
         jobs.append({"id": f"sound-{number}", "task": "say", "args": {"write": "result JOB 1\n"}})
     site.drop(jobs)
     for number in range(count):
-        job = site.wait(f"fuzzed-{number}")
-        assert outcomes(job) in (["succeeded"], ["failed"]), job
-        assert job["state"] == "succeeded" or job["error"]["message"]
         job = site.wait(f"sound-{number}")
         assert (outcomes(job), job["result"]) == (["succeeded"], 1), job
+    for number in range(count):
+        job = site.wait(f"fuzzed-{number}")
+        # A line may happen to be a sound `gather`, which sends its job to the back of the queue.
+        ends = [each for each in outcomes(job) if each != "yielded"]
+        assert ends in (["succeeded"], ["failed"]), job
+        assert job["state"] == "succeeded" or job["error"]["message"]
     assert "Traceback" not in site.log()
 
 
