@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import accumulate, chain
 
 _WINDOW = 1 << 18
+_MOST_DECODED = 500_000
 _STEPS = bytes.maketrans(b"[{]},", b"\x01\x01\xff\xff\x00")  # as signed bytes
 _NO_STEPS = bytes(byte for byte in range(256) if byte not in b"[{]},")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -99,6 +100,11 @@ def has_more_values(text: str, levels: int, limit: int) -> bool:
             if commas >= limit:
                 return True
     return False
+
+
+def is_too_much_to_decode(text: str) -> bool:
+    """Millions of small values would take the master hundreds of megabytes."""
+    return text.count(",") + text.count("[") + text.count("{") > _MOST_DECODED
 
 
 def _steps(text: str) -> Iterator[memoryview]:

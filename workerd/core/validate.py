@@ -15,7 +15,7 @@ from workerd.core.catalog import CALLBACK_QUEUE, DEFAULT_QUEUE, Catalog, Task, o
 from workerd.core.errors import quoted, unknown
 from workerd.core.ids import new_id
 from workerd.core.job import Job, Notes, noted
-from workerd.core.jsontext import has_more_values, nested_deeper
+from workerd.core.jsontext import has_more_values, is_too_much_to_decode, nested_deeper
 from workerd.core.parsing.values import show_size
 from workerd.core.request import (
     OPTIONS,
@@ -28,7 +28,6 @@ from workerd.core.request import (
 )
 from workerd.core.verbs import VERB_FIELDS, VERB_QUEUE, Verb
 
-_MOST_DECODED = 500_000
 _NO_OPTIONS = (None,) * len(OPTIONS)
 _PARSERS = tuple(OPTIONS.items())
 _TIMING = ("delay", "run_at", "expires_in", "expires_at")
@@ -154,7 +153,7 @@ class Validator:
             if not ancestors:  # a child's own children are checked along with its siblings
                 self._check_children(job, text, (), self._limits.children)
             return
-        if _is_too_much_to_decode(text):  # the worker makes the same checks
+        if is_too_much_to_decode(text):  # the worker makes the same checks
             return
         args = json.loads(text)
         if task.args:
@@ -298,33 +297,3 @@ def _moment(given: dict[str, Any], relative: str, absolute: str, start: float) -
         raise ValueError(f"give {relative} or {absolute}, not both")
     moment: float | None = start + given[relative] if relative in given else given.get(absolute)
     return moment
-
-
-def same_args(one: str, other: str) -> bool:
-    """Equal as JSON, whatever the spacing and, unless they are huge, the order of keys."""
-    return one == other or _canonical(one) == _canonical(other)
-
-
-def _is_too_much_to_decode(args: str) -> bool:
-    """Millions of small values would take the master hundreds of megabytes."""
-    return args.count(",") + args.count("[") + args.count("{") > _MOST_DECODED
-
-
-def _canonical(args: str) -> str:
-    if _is_too_much_to_decode(args):
-        return msgspec.json.format(args, indent=-1)
-    try:
-        value = json.loads(args)
-    except ValueError:  # a number too long for Python
-        return args
-    return json.dumps(None if value in ([], {}) else value, sort_keys=True)
-
-
-def same_options(one: Job, other: Job) -> bool:
-    def asked(job: Job) -> tuple[object, ...]:
-        notes = job.notes or Notes()
-        options = (notes.after, notes.callback, notes.timing)
-        return job.task, job.queue, job.priority, job.lock_key, job.tenant, options
-
-    merged = one.notes is not None and one.notes.merged_into  # which took its key away
-    return asked(one) == asked(other) and bool(merged or one.unique_key == other.unique_key)

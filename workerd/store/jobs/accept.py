@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from workerd.core.errors import quoted
 from workerd.core.job import Job, State, WaitsFor, is_plain, noted
-from workerd.core.validate import same_options
+from workerd.core.repeats import same_options
 from workerd.store.db import rows
 from workerd.store.jobs import ready_queue, refusals, replace, same_args, unique
 from workerd.store.jobs.gates import Need, admit, find_needs, needs_of

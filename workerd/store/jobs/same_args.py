@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from workerd.core.job import Job
-from workerd.core.validate import same_args
+from workerd.core.repeats import same_args
 from workerd.store.db import rows
 from workerd.store.jobs.transaction import Transaction
 
