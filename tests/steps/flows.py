@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -158,6 +159,44 @@ def threaded(count):
         values = list(pool.map(lambda n: job.step(f"s{n}", note, n), range(count)))
     job.sleep("replay", 0.001)
     return values
+
+
+@workerd.task(retries=1, backoff=0)
+def threads_with_one_name():
+    job, both_run, first_is_done = workerd.current_job(), threading.Barrier(2), threading.Event()
+
+    def branch(word):
+        both_run.wait()
+        if word == "second":
+            first_is_done.wait()
+        job.step("pack", note, word)
+        first_is_done.set()
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(branch, ["first", "second"]))
+
+
+@workerd.task
+def threads_in_turn():
+    job = workerd.current_job()
+    values = [job.step("pack", note, 0)]
+    for number in (1, 2):
+        with ThreadPoolExecutor(1) as pool:
+            values.append(pool.submit(job.step, "pack", note, number).result())
+    values.append(job.step("pack", note, 3))
+    job.sleep("replay", 0.001)
+    return values
+
+
+@workerd.task
+async def same_names_in_plain_steps():
+    job = workerd.current_job()
+
+    async def branch(word):
+        await job.astep(word, anote, word)
+        job.step("pack", note, word)
+
+    await asyncio.gather(branch("a"), branch("b"))
 
 
 async def _branches(count):

@@ -168,6 +168,20 @@ def test_branches_that_could_swap_their_values_in_a_replay_are_refused(daemon):
     assert daemon.lines()[:4] == ["before", "alone", "alone", "after"]
 
 
+def test_plain_steps_in_async_branches_cannot_share_a_name_either(daemon):
+    assert "by asyncio tasks" in daemon.run("same_names_in_plain_steps")["error"]["message"]
+
+
+def test_threads_that_share_a_name_fail_the_job_with_no_retry(daemon):
+    job = daemon.run("threads_with_one_name")
+    assert "is used by threads that run side by side" in job["error"]["message"]
+    assert job["attempts"] == 1 and daemon.lines() == ["first"]
+
+
+def test_threads_that_run_one_after_another_may_share_a_name(daemon):
+    assert daemon.run("threads_in_turn")["result"] == [0, 1, 2, 3]
+
+
 def test_show_draws_the_steps_with_their_values_and_children(daemon):
     kid = {"task": "child", "args": "kid"}
     id = script(daemon, ["step", "a\\b"], ["gather", "kids", [kid]], ["wait_for", "go", "1h"])

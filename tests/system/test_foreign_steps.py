@@ -19,7 +19,7 @@ def _running(request, tmp_path_factory):
     language = APPS[request.param]
     names = ["order", "pay", "family", "impatient", "swallows", "nested"]
     if request.param == "node":
-        names += ["branches", "many"]
+        names += ["branches", "many", "sameNames", "loops"]
     with closing(language.install(Site(tmp_path_factory.mktemp("app")))) as site:
         tasks = {name: language.task(name) for name in names}
         yield site.start(tasks, workers=1, pools={"app": language.pool()})
@@ -100,3 +100,15 @@ def test_steps_that_are_under_way_together_share_commits(app):
     assert job["result"] == list(range(300))
     assert len({step["finished_at"] for step in job["steps"]}) < 300
     assert app.cli("try", "many", "--args", "2").stdout == "[0, 1]\n"
+
+
+@pytest.mark.parametrize("how", ["under way", "slow first", "quick first"])
+@pytest.mark.parametrize("_running", ["node"], indirect=True)
+def test_branches_that_could_swap_their_values_in_a_replay_are_refused(app, how):
+    job = app.run("sameNames", how)
+    assert '"pack" is used by branches that run side by side' in job["error"]["message"]
+
+
+@pytest.mark.parametrize("_running", ["node"], indirect=True)
+def test_loops_may_use_a_name_again_beside_other_branches(app):
+    assert app.run("loops")["result"] == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 7, 8, 9]

@@ -350,10 +350,50 @@ class Job {
   }
 }
 
+/** Branches that run side by side reach their steps in any order, so they cannot share a name. */
+class StepNames {
+  static #latest = new AsyncLocalStorage(); // the use that the calling branch made last
+  #lastUses = new Map(); // by verb and name
+  #clock = 0;
+
+  begin(verb, name) {
+    const latest = StepNames.#latest.getStore();
+    const previous = latest?.owner === this ? latest : null;
+    const other = this.#lastUses.get(`${verb} ${name}`);
+    if (other && StepNames.#isBeside(other, previous)) {
+      throw new Fail(
+        `"${name}" is used by branches that run side by side, so a replay ` +
+          "could give one the other's value; give each its own name",
+      );
+    }
+    const use = { owner: this, previous, began: this.#clock++, ended: Infinity };
+    this.#lastUses.set(`${verb} ${name}`, use);
+    StepNames.#latest.enterWith(use);
+    return use;
+  }
+
+  end(use) {
+    use.ended = this.#clock++;
+  }
+
+  /** Whether `other` is another branch's, and is under way or ran together with this one's `previous`. */
+  static #isBeside(other, previous) {
+    if (other.ended !== Infinity) {
+      const overlapped = previous && previous.began < other.ended && other.began < previous.ended;
+      // A caller does not see the uses of a function that it awaited, so in a loop they share `previous`.
+      if (!overlapped || other.previous === previous) return false;
+    }
+    let own = previous;
+    while (own && own.began > other.began) own = own.previous;
+    return own !== other;
+  }
+}
+
 /** A job's steps. workerd keeps them, and says which are to run. */
 class Steps {
   static #inside = new AsyncLocalStorage();
   #attempt;
+  #names = new StepNames();
   #underWay = new Set(); // promises that never reject
   #failures = new Map(); // the number of the step that each error came from
 
@@ -416,7 +456,9 @@ class Steps {
     if (Steps.#inside.getStore() === this) {
       throw new WorkerdError(`"${name}" is inside another step, which a replay would skip; move it out`);
     }
-    const exchange = this.#exchange(verb, `${JSON.stringify(String(name))} ${more}`, otherwise);
+    const use = this.#names.begin(verb, name);
+    const exchange = this.#exchange(verb, `${JSON.stringify(String(name))} ${more}`, otherwise)
+      .finally(() => this.#names.end(use));
     const settled = exchange.catch(() => {}).then(() => this.#underWay.delete(settled));
     this.#underWay.add(settled);
     const value = exchange.then((outcome) => (outcome ? outcome.value : this.#endTurn()));

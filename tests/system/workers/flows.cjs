@@ -54,6 +54,39 @@ serve({
 
   many: (count, job) => Promise.all(Array.from({ length: count }, (_, n) => job.step('one', () => n))),
 
+  sameNames(how, job) {
+    let release;
+    const released = new Promise((resolve) => (release = resolve));
+    const slow = async () => {
+      await job.step('slow', () => released);
+      return job.step('pack', () => 'slow');
+    };
+    const quick = async () => {
+      await job.step('quick', () => null);
+      await job.step('pack', () => (how === 'under way' ? new Promise(() => release()) : 'quick'));
+      release();
+    };
+    return Promise.all(how === 'quick first' ? [quick(), slow()] : [slow(), quick()]);
+  },
+
+  async loops(_, job) {
+    const values = [];
+    const pair = async (n) => {
+      await null;
+      values.push(await job.step('first', () => n), await job.step('second', () => n));
+    };
+    const twice = async (n) => {
+      await pair(n);
+      await pair(n + 1);
+    };
+    await twice(0);
+    await job.step('second', () => null);
+    for (const n of [2, 4]) await Promise.all([job.sleep('nap', 0.001), twice(n), job.step('beside', () => n)]);
+    for (const n of [6, 8]) values.push(...await Promise.all([n, n + 1].map(async (m) => job.step('first', () => m))));
+    await job.sleep('replay', 0.001);
+    return values;
+  },
+
   async branches(_, job) {
     const chain = async () => {
       const values = [];

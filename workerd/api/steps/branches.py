@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from time import monotonic
 
 from workerd.api.steps import values
-from workerd.api.steps.journal import INSIDE, describe
+from workerd.api.steps.journal import INSIDE, shared_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,8 +56,10 @@ class Branches:
         return self._gather(list(jobs), self._key("gather", name), return_failures)
 
     def _key(self, kind: Kind, name: str) -> Key:
+        return self._workflow.key(kind, name, load=False)
+
+    def note_use(self, key: Key) -> None:
         """Two branches reach their later steps in any order, so those cannot share a name."""
-        key = self._workflow.key(kind, name, load=False)
         branch, lineage, use = asyncio.current_task(), _LINEAGE.get(), next(self._uses)
         if branch not in lineage:
             lineage += (branch,)
@@ -66,12 +68,8 @@ class Branches:
         others, other_use = self._last_uses.get(key[:2], (lineage, use))
         was_awaited = branch in others and others[-1].done()
         if others[-1] is not branch and other_use > first_use and not was_awaited:
-            raise RuntimeError(
-                f"{describe(key)} is used by asyncio tasks that run side by side, so a replay "
-                "could give one the other's value; give each its own name"
-            )
+            raise shared_name(key, "asyncio tasks")
         self._last_uses[key[:2]] = (lineage, use)
-        return key
 
     async def _stored(self, key: Key) -> Ending | None:
         if not self._journal.is_loaded:

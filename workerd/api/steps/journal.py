@@ -239,6 +239,14 @@ def describe(key: Key) -> str:
     return f"the {key[0]} {quoted(key[1], 200)}"
 
 
+def shared_name(key: Key, branches: str) -> Fail:
+    """A Fail, since a retry would be such a replay."""
+    return Fail(
+        f"{describe(key)} is used by {branches} that run side by side, so a replay "
+        "could give one the other's value; give each its own name"
+    )
+
+
 def cannot_keep(key: Key, cause: Exception) -> Fail:
     return Fail(f"{describe(key)} ran, but its value cannot be kept: {cause}")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from _thread import allocate_lock
 from functools import cached_property
 from time import monotonic
@@ -12,6 +13,7 @@ from workerd.api import transactions
 from workerd.api.context import Fail
 from workerd.api.steps import errors, values
 from workerd.api.steps.journal import INSIDE, Journal, describe
+from workerd.api.steps.threads import Threads
 from workerd.core.errors import quoted
 
 TYPE_CHECKING = False
@@ -38,12 +40,21 @@ def workflow_of(job: RunningJob, link: Callable[[], StepLink]) -> Workflow:
         return job._workflow
 
 
+def _is_in_event_loop() -> bool:
+    asyncio = sys.modules.get("asyncio")
+    try:
+        return asyncio is not None and asyncio.current_task() is not None
+    except (RuntimeError, AttributeError):  # no loop runs, or another thread is importing it
+        return False
+
+
 class Workflow:
     """Serves one attempt. `branches.py` has the async forms."""
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self._loading = allocate_lock()
+        self._threads = Threads()
         self._failures: dict[int, tuple[BaseException, Key]] = {}  # by the exception's id
 
     @cached_property
@@ -102,7 +113,11 @@ class Workflow:
         transactions.refuse_inside_atomic("wait_for" if kind == "signal" else kind)
         if load and not self.journal.is_loaded:
             self.load()
-        return self.journal.key(kind, name)
+        key = self.journal.key(kind, name)
+        self._threads.note_use(key)
+        if _is_in_event_loop():
+            self.branches.note_use(key)
+        return key
 
     def load(self) -> None:
         with self._loading:
