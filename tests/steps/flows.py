@@ -177,6 +177,11 @@ def threads_with_one_name():
 
 
 @workerd.task
+def awaits_a_total():
+    return repr(workerd.current_job().wait_for("go", type=Decimal))
+
+
+@workerd.task
 def threads_in_turn():
     job = workerd.current_job()
     values = [job.step("pack", note, 0)]

@@ -81,3 +81,10 @@ def test_a_signal_for_a_merged_job_reaches_the_one_that_runs(daemon):
     signal(daemon, merged, value="here")
     daemon.ask("pause", queue="default", paused=False)
     assert daemon.wait(merged)["result"] == ["here"]
+
+
+def test_a_signal_that_is_read_as_a_decimal_keeps_every_digit(daemon):
+    id = daemon.submit("awaits_a_total")
+    waiting(daemon, id, "go")
+    daemon.cli("signal", id, "go", "12345678901234567.89")
+    assert daemon.wait(id)["result"] == "Decimal('12345678901234567.89')"

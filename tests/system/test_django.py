@@ -249,6 +249,13 @@ def test_id_reads_as_ready_from_the_spool_and_from_the_daemons_private_folder(pr
     project.run(f'assert reach(echo.get_result("{id}")).status == "SUCCESSFUL"')
 
 
+def test_a_decimal_gets_every_digit_of_a_number_from_another_language(project):
+    project.start()
+    args = '["2030-01-01", 12345678901234567.89]'
+    project.site.drop(f'{{"id": "long", "task": "reports.more.invoice", "args": {args}}}')
+    assert project.site.wait("long")["result"][1] == "24691357802469135.78"
+
+
 def test_async_tasks_share_a_worker_and_use_the_orm(project):
     project.start(workers=1)
     project.run("""

@@ -7,7 +7,7 @@ import json
 from time import monotonic
 
 from workerd.api.steps.values import seconds_of
-from workerd.core.jsontext import encode
+from workerd.core import long_numbers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -86,10 +86,10 @@ class StepRequests:
 
     def gather(self, rest: str) -> str:
         name, text = _split_name(rest)
-        if not isinstance(jobs := json.loads(text), list):
+        if not isinstance(jobs := json.loads(text, parse_float=long_numbers.parse_float), list):
             raise ValueError("write: gather NAME [JOB, ...]")
         key = self._workflow.key("gather", name)
-        return self._wait(key, self._journal.gather(key, encode(jobs)))
+        return self._wait(key, self._journal.gather(key, long_numbers.encode(jobs)))
 
     def reopen(self, rest: str) -> str:
         if (key := self._failed.pop(rest.strip(), None)) is None:

@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from workerd.core.errors import UsageError, printable, quoted
+from workerd.core.long_numbers import LongNumber, parse_float
 
 
 def add_job_arguments(parser: ArgumentParser, optional_task: bool = False) -> None:
@@ -20,8 +21,9 @@ def add_job_arguments(parser: ArgumentParser, optional_task: bool = False) -> No
 
 
 def args_of(args: Namespace) -> Any:
+    """It may hold a LongNumber, so write it with `long_numbers.encode`."""
     try:
-        given = None if args.args is None else json.loads(args.args)
+        given = None if args.args is None else json.loads(args.args, parse_float=parse_float)
     except ValueError as error:
         raise UsageError(f"--args is not JSON: {error}") from None
     if not args.pairs:
@@ -39,10 +41,10 @@ def args_of(args: Namespace) -> Any:
 def _value(text: str) -> Any:
     """A number only if it reads back the same: `1.10` and `1e5` may be a version and a hash."""
     try:
-        value = json.loads(text, parse_constant=str)
+        value = json.loads(text, parse_constant=str, parse_float=parse_float)
     except ValueError:
         return text
-    return text if type(value) in (int, float) and repr(value) != text else value
+    return text if type(value) in (int, float, LongNumber) and repr(value) != text else value
 
 
 def print_result(result: Any) -> None:

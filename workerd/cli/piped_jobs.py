@@ -13,6 +13,7 @@ from workerd.core.request import UNDECODABLE, Rejection, Request
 from workerd.core.split import Splitter
 
 Placed = tuple[str, Request | Rejection]  # where it was written, for messages
+_encode = msgspec.json.Encoder(enc_hook=lambda long_number: Raw(long_number.text)).encode
 
 
 def _read() -> bytes:
@@ -54,4 +55,4 @@ def one_a_line(args: Namespace) -> Iterator[Placed]:
                 yield place, Rejection("the line holds NUL characters; add -0 if they divide items")
                 continue
             given = {**(shared or {}), args.each: value} if args.each else value
-            yield place, Request(args.task, Raw(msgspec.json.encode(given)))
+            yield place, Request(args.task, Raw(_encode(given)))

@@ -69,6 +69,8 @@ def runnable(task: Task) -> Callable[..., Any]:
 
     function = run_async if inspect.iscoroutinefunction(task.func) else run
     function.write_call = values.write_call  # type: ignore[union-attr]  # for a Retry's `args`
+    if values.has_typed_call:
+        function.workerd_converts = True  # type: ignore[union-attr]
     return function
 
 

@@ -18,14 +18,14 @@ class Values:
         is_decorated = hasattr(function, "__wrapped__")  # which a partial would hide
         as_called = functools.partial(function, None) if takes_context else function
         self._parameters = Parameters(as_called, is_decorated)
-        self._has_typed_call = self._parameters.converts
+        self.has_typed_call = self._parameters.converts
         self._result_type = result_type(function)
         self._has_typed_result = bool(reader_of(self._result_type))
 
     def write_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         """Raises as Django does: ValueError for bytes that are not text, and else TypeError."""
         kind: type[Exception] = TypeError
-        if not self._has_typed_call:
+        if not self.has_typed_call:
             try:
                 return normalize_json(args), normalize_json(kwargs)
             except (TypeError, ValueError) as error:  # it may be lazy text, or lack an annotation
@@ -37,7 +37,7 @@ class Values:
 
     def read_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         """Raises Misfit."""
-        return self._parameters.read(args, kwargs) if self._has_typed_call else (args, kwargs)
+        return self._parameters.read(args, kwargs) if self.has_typed_call else (args, kwargs)
 
     def write_result(self, value: Any) -> Any:
         """Raises Misfit."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import json
 import os
 import sys
 from contextlib import ExitStack
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
     from workerd.worker.tasks import Task
 
-_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # a faster `loads`
 _NO_RESULT = (wire.SUCCEEDED, b"")
 
 
@@ -57,7 +55,7 @@ class Attempts:
 
     def _call(self, task: Task, args: str) -> tuple[int, bytes]:
         try:
-            result = task.run(_scan(args, 0)[0])
+            result = task.run(task.scan(args, 0)[0])
             if result is None:
                 return _NO_RESULT
             if hasattr(type(result), "__await__"):
@@ -78,7 +76,7 @@ class Attempts:
             with _around(job):
                 try:
                     async with limit:
-                        return self.success(await task.run(_scan(args, 0)[0]))
+                        return self.success(await task.run(task.scan(args, 0)[0]))
                 except BaseException as error:
                     if _ends_the_turn(error):
                         return self._end_turn(task, error)
@@ -103,7 +101,7 @@ class Attempts:
         if workflow := CURRENT.get()._workflow:
             workflow.on_failure(error)
         if task.python and type(error) is TypeError:
-            error = task.python.explain(_scan(args, 0)[0], error)
+            error = task.python.explain(task.scan(args, 0)[0], error)
         try:
             return failure(error, task.retry_on, self._next_args(task, error))
         except Ended as misfit:

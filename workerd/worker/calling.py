@@ -46,6 +46,11 @@ class PythonCall:
     def is_async(self) -> bool:
         return is_async(self._as_written)
 
+    @property
+    def converts(self) -> bool:
+        """Whether annotations turn its arguments into other types, here or in Django's runner."""
+        return bool(self._typed) or hasattr(self._function, "workerd_converts")
+
     def run(self, args: Any) -> Any:
         """What the callable returns, which may still have to be awaited."""
         positional, named = spread(args)

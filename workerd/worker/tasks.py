@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 
@@ -18,11 +19,12 @@ if TYPE_CHECKING:
 
     Setup = dict[str, Any]  # see `config/worker_setup.py`
 
+_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # a faster `loads`
 _NOT_ASYNC = "concurrency needs an `async def` task; raise pool.size instead"
 
 
 class Task:
-    """A task ready to run. `run` takes a job's arguments, decoded."""
+    """A task ready to run. `run` takes a job's arguments, as `scan` decodes them."""
 
     def __init__(self, name: str, settings: dict[str, Any], setup: Setup, check: bool) -> None:
         """Without `check`, a folder or a program that has gone fails only the jobs that need it."""
@@ -35,6 +37,7 @@ class Task:
         self.declared: dict[str, Any] | None = None  # the options of its decorator
         self.retry_on: tuple[type, ...] = ()
         self.run: Callable[[Any], Any]
+        self.scan: Callable[[str, int], tuple[Any, int]] = _scan
         if check and not os.path.isdir(self.cwd):
             raise ValueError(f"cwd: there is no folder {self.cwd}")
         if check and not os.access(self.cwd, os.X_OK):
@@ -56,6 +59,10 @@ class Task:
         else:
             self.python = PythonCall(name, settings["call"], settings["args"])
             self.run, self.declared = self.python.run, self.python.declared
+            if self.python.converts:
+                from workerd.core import long_numbers
+
+                self.scan = long_numbers.scan
             self.retry_on = exception_classes(settings["retry_on"])
             if check and shares and not self.python.is_async:
                 raise ValueError(_NOT_ASYNC)

@@ -54,7 +54,11 @@ def written(key: Key, value: Any, annotation: Any) -> Any:
 
 
 def read(key: Key, text: str, annotation: Any) -> Any:
-    return converted(key, _scan(text, 0)[0], annotation)
+    if annotation is None:
+        return _scan(text, 0)[0]
+    from workerd.core import long_numbers  # a signal may come from any language
+
+    return converted(key, long_numbers.scan(text, 0)[0], annotation)
 
 
 def converted(key: Key, data: Any, annotation: Any) -> Any:

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
 from datetime import date, time, timedelta
@@ -15,6 +16,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
+from workerd.core import long_numbers
 from workerd.core.jsontext import encode, is_lazy_text, is_plain
 
 SIMPLE = (date, time, timedelta, Decimal, UUID, bytes, bytearray, PurePath, Enum)
@@ -49,6 +51,8 @@ def to_json(value: Any) -> Any:
 
 def read_instance(annotation: Any, data: Any) -> Any:
     try:
+        if long_numbers.are_in(data):
+            return _read_exactly(annotation, data)
         if is_model(annotation):  # without the detour, for an app that has pydantic alone
             return _read_other(annotation, data)
         # Not strict, so that other languages may send Unix seconds for a time.
@@ -57,6 +61,33 @@ def read_instance(annotation: Any, data: Any) -> Any:
         )
     except Exception as error:  # the app's own validators may raise anything
         raise Misfit(str(error)) from None
+
+
+def _read_exactly(annotation: Any, data: Any) -> Any:
+    """msgspec takes a Decimal's digits from the text. Pydantic goes by way of a float."""
+    if is_model(annotation):
+        value = _read_other(annotation, long_numbers.rounded(data))
+    else:
+        text = long_numbers.encode(data)
+        value = msgspec().json.decode(text, type=annotation, strict=False, dec_hook=_read_other)
+    decimals = set(_decimals_in_models(value))
+    for number in long_numbers.find(data):
+        if Decimal(repr(number)) in decimals:
+            raise ValueError(f"pydantic would round {number.text[:100]}; send the number as text")
+    return value
+
+
+def _decimals_in_models(value: Any, is_in_model: bool = False) -> Iterator[Decimal]:
+    if is_in_model and isinstance(value, Decimal):
+        yield value
+    if isinstance(value, dict):
+        parts = list(value.values())
+    elif isinstance(value, list | tuple | set | frozenset):
+        parts = list(value)
+    else:
+        parts = [getattr(value, name, None) for name in fields_of(type(value)) or ()]
+    for part in parts:
+        yield from _decimals_in_models(part, is_in_model or is_model(type(value)))
 
 
 def is_model(kind: Any) -> bool:

@@ -10,6 +10,7 @@ from workerd.api.typed.classes import Misfit
 from workerd.api.typed.readers import Reader, reader_of
 from workerd.core.arguments import signature_of
 from workerd.core.jsontext import is_plain
+from workerd.core.long_numbers import rounded
 
 Call = tuple[Sequence[Any], dict[str, Any]]
 
@@ -28,7 +29,7 @@ class _Typed:
         return checked_json(value, self.annotation)
 
     def read(self, data: Any) -> Any:
-        return self.reader(data) if self.reader and data is not None else data
+        return self.reader(data) if self.reader and data is not None else rounded(data)
 
 
 class _Unmatched(_Typed):

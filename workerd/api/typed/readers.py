@@ -10,6 +10,7 @@ from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from workerd.api.typed.classes import SIMPLE, Misfit, fields_of, is_model, msgspec, read_instance
+from workerd.core.long_numbers import rounded
 
 Reader = abc.Callable[[Any], Any]
 Outer = tuple[Any, ...]  # the annotations that one lies within, to notice a recursive type
@@ -82,7 +83,7 @@ def _without_alias(annotation: Any) -> Any:
 
 
 def _read(reader: Reader | None, data: Any) -> Any:
-    return data if reader is None or data is None else reader(data)
+    return rounded(data) if reader is None or data is None else reader(data)
 
 
 def _read_part(reader: Reader | None, data: Any, key: object) -> Any:
@@ -100,7 +101,10 @@ def _expect(data: Any, kinds: Any, name: str) -> None:
 def _collection(kind: type, item: Reader | None) -> Reader | None:
     def read(data: Any) -> Any:
         _expect(data, (list, tuple), "array")
-        items = [_read_part(item, each, index) for index, each in enumerate(data)] if item else data
+        if item:
+            items = [_read_part(item, each, index) for index, each in enumerate(data)]
+        else:
+            items = rounded(data)
         try:
             return kind(items)
         except TypeError as error:  # a set of lists
@@ -160,8 +164,9 @@ def _union(members: tuple[Any, ...], outer: Outer) -> Reader | None:
     plain = [_without_alias(each) for each, reader in by_member if not reader]
 
     def read(data: Any) -> Any:
-        if any(_is_one(data, each) for each in plain):
-            return data
+        as_json = rounded(data)
+        if any(_is_one(as_json, each) for each in plain):
+            return as_json
         misfits = []
         for reader in readers:
             try:

@@ -14,6 +14,7 @@ from workerd.cli.locate import catalog_of
 from workerd.config.nodes import describes
 from workerd.core.catalog import Catalog, Schedule
 from workerd.core.errors import UsageError, printable, unknown
+from workerd.core.long_numbers import rounded
 from workerd.core.parsing import values
 from workerd.core.parsing.zones import find_zone
 from workerd.core.request import Request
@@ -64,7 +65,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     catalog = catalog_of(args)
-    keys = {name: getattr(args, name) for name in _KEYS} | {"args": args_of(args)}
+    keys = {name: getattr(args, name) for name in _KEYS} | {"args": rounded(args_of(args))}
     keys = {name: value for name, value in keys.items() if value is not None}
     if keys and args.action != "put":
         raise UsageError(f"--{min(keys).replace('_', '-')} goes with `workerd schedules put`")

@@ -1,0 +1,108 @@
+"""A JSON number reaches a `Decimal` with all its digits, and anything else as a plain float."""
+
+import json
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import pydantic
+import pytest
+
+from workerd.api.typed import Misfit, from_json
+from workerd.core import long_numbers
+
+LONG = "12345678901234567.89"
+EXACT, ROUNDED = Decimal(LONG), float(LONG)
+
+
+@dataclass
+class Line:
+    price: Decimal
+    weight: float
+    extra: Any
+
+
+class Order(pydantic.BaseModel):
+    total: Decimal = Decimal(0)
+    weight: float = 0
+
+
+@dataclass
+class Basket:
+    orders: list[Order]
+
+
+def read(text, annotation):
+    return from_json(long_numbers.scan(text.replace("N", LONG), 0)[0], annotation)
+
+
+@pytest.mark.parametrize(
+    "text", [LONG, "0.1234567890123456789012", "-1e400", "1e-400", "9007199254740993e0", "19.99"]
+)
+def test_a_decimal_gets_every_digit(text):
+    assert read(text, Decimal) == Decimal(text)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "expected"),
+    [
+        (dict[str, list[Decimal | None]], '{"a": [N, null]}', {"a": [EXACT, None]}),
+        (Line, '{"price": N, "weight": N, "extra": [N]}', Line(EXACT, ROUNDED, [ROUNDED])),
+        (Order, '{"total": "N", "weight": N}', Order(total=EXACT, weight=ROUNDED)),
+    ],
+)
+def test_a_decimal_inside_another_type_does_too(annotation, text, expected):
+    assert read(text, annotation) == expected
+
+
+@pytest.mark.parametrize(
+    "annotation", [Any, list[float], tuple[float, ...], tuple[float], list[float | Decimal]]
+)
+def test_other_types_get_a_plain_float(annotation):
+    [number] = read("[N]", annotation)
+    assert type(number) is float and number == ROUNDED
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text"), [(Order, '{"total": N}'), (Basket, '{"orders": [{"total": N}]}')]
+)
+def test_a_number_that_pydantic_would_round_is_refused(annotation, text):
+    with pytest.raises(Misfit, match=f"would round {LONG}; send the number as text"):
+        read(text, annotation)
+
+
+APP = """
+from decimal import Decimal
+import workerd
+
+@workerd.task
+def typed(total: Decimal, other=None):
+    return [str(total), type(other).__name__]
+
+@workerd.task(concurrency=2)
+async def shared(total: Decimal, other=None):
+    return typed(total, other)
+
+@workerd.task
+def plain(total, other=None):
+    return [repr(total), type(other).__name__]
+"""
+ARGS = f'{{"total": {LONG}, "other": {LONG}}}'
+
+
+def test_the_digits_last_from_a_submitter_to_the_task(site):
+    (site.folder / "shop.py").write_text(APP)
+    gather = f'gather kids [{{"task": "typed", "args": {ARGS}}}]'
+    (site.folder / "parent.sh").write_text(
+        f"echo '{gather}' >&3; read -r word rest <&3; echo \"$rest\" >> ledger"
+    )
+    site.start({"parent": {"command": ["sh", "parent.sh"]}}, discover=["shop"])
+    for task, total in {"typed": LONG, "shared": LONG, "plain": repr(ROUNDED)}.items():
+        site.drop(f'{{"id": "{task}", "task": "{task}", "args": {ARGS}}}')
+        assert site.wait(task)["result"] == [total, "float"]
+    for command in (["submit", "--wait"], ["try"]):
+        assert json.loads(site.cli(*command, "typed", "--args", ARGS).stdout) == [LONG, "float"]
+    each = site.cli("submit", "typed", "--args", ARGS, "--each", "other", input="a\n")
+    assert site.wait(each.stdout.strip())["result"] == [LONG, "str"]
+    site.run("parent")
+    assert json.loads(site.lines()[-1]) == [[LONG, "float"]]
