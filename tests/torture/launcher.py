@@ -268,8 +268,8 @@ def lose_claims(trigger):
 
 
 def no_fsync():
-    def open_unsynced(original, db, write):
-        original(db, write)
+    def open_unsynced(original, db, *args):
+        original(db, *args)
         db._connection.pragma("synchronous", "off")
 
     wrap(_STORE + "db.sqlite:Sqlite._open", open_unsynced)
