@@ -10,6 +10,8 @@ from workerd.master.writer.part import Part
 from workerd.store.db import rows
 from workerd.store.jobs.transaction import Transaction
 
+_FEW_DEADLINES = 100
+
 
 class Waits(Part):
     """Tells callers when a job has ended, or that their time is up."""
@@ -18,6 +20,7 @@ class Waits(Part):
         self._waiting: dict[str, dict[int, Callable[[bool], object]]] = {}
         self._unchecked: list[str] = []
         self._deadlines: list[tuple[float, int, str]] = []
+        self._most_deadlines = _FEW_DEADLINES  # before those of answered callers are dropped
         self._order = itertools.count()
         self._ended: list[str] = []
 
@@ -30,6 +33,15 @@ class Waits(Part):
         self._waiting.setdefault(id, {})[key] = then
         self._unchecked.append(id)
         heapq.heappush(self._deadlines, (time.monotonic() + seconds, key, id))
+        if len(self._deadlines) > self._most_deadlines:
+            self._drop_answered()
+
+    def _drop_answered(self) -> None:
+        self._deadlines = [
+            (at, key, id) for at, key, id in self._deadlines if key in self._waiting.get(id, ())
+        ]
+        heapq.heapify(self._deadlines)
+        self._most_deadlines = 2 * len(self._deadlines) + _FEW_DEADLINES
 
     def wait(self) -> float:
         if not self._waiting:
