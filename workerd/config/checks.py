@@ -213,7 +213,7 @@ class Checks:
         for name, schedule in self._catalog.schedules.items():
             key = f"schedules.{name}"
             if not builder.faulty & {key, f"{key}.cron", f"{key}.every"}:
-                for field, problem in check_schedule(schedule, self._catalog):
+                for field, problem in check_schedule(schedule):
                     builder.complain(f"{key}.{field}".rstrip("."), problem)
             job: object = decode(msgspec.json.encode(schedule.job))
             if isinstance(job, Request) and complete:

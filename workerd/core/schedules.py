@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal, get_args, get_origin
 
 from workerd.core import cron
-from workerd.core.catalog import Catalog, Schedule
+from workerd.core.catalog import Schedule
 from workerd.core.errors import quoted, unknown
 from workerd.core.parsing import values
 from workerd.core.parsing.zones import find_zone
@@ -14,7 +14,7 @@ SHORTEST_INTERVAL = 0.01
 _FILLED_IN = ("job", "place")
 
 
-def schedule_from(keys: dict[str, Any], catalog: Catalog) -> Schedule:
+def schedule_from(keys: dict[str, Any]) -> Schedule:
     """It has the keys of one in the catalog. Raises ValueError, which names the key at fault."""
     own, job = {}, {}
     for written, value in keys.items():
@@ -31,7 +31,7 @@ def schedule_from(keys: dict[str, Any], catalog: Catalog) -> Schedule:
         except ValueError as error:
             raise ValueError(f"{key}: {error}") from None
     schedule = Schedule(**own, job=job)
-    if problems := check_schedule(schedule, catalog):
+    if problems := check_schedule(schedule):
         raise ValueError("; ".join(f"{key}: {problem}" for key, problem in problems))
     return schedule
 
@@ -65,7 +65,7 @@ _PARSERS = {
 }
 
 
-def check_schedule(schedule: Schedule, catalog: Catalog) -> list[tuple[str, str]]:
+def check_schedule(schedule: Schedule) -> list[tuple[str, str]]:
     """The key and the message of each mistake, but for those that any job can have."""
     problems = []
     if schedule.every is None and not schedule.cron.strip():

@@ -100,7 +100,7 @@ def _entry_from(tx: Transaction, verb: Verb, name: str, former: Entry | None) ->
     try:
         keys = msgspec.json.decode(text, type=dict[str, Any])
         del keys["name"]
-        schedule = schedule_from(keys, tx.catalog)
+        schedule = schedule_from(keys)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InvalidVerb(str(error)) from None
     if cron.is_reboot(schedule.cron):
