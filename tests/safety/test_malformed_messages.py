@@ -28,9 +28,9 @@ time.sleep(600)
 @pytest.mark.parametrize(
     "forgery",
     [
-        "send('LOADED', marshal.dumps(([], {}, [], True, {})))",
-        "send('LOADED', b'[1, 2, 3, 4, 5]')",
-        """send('LOADED', b'[[], {"no place": {}}, [], true, {}]')""",
+        "send('LOADED', marshal.dumps(([], {}, [], {}, True, {})))",
+        "send('LOADED', b'[1, 2, 3, 4, 5, 6]')",
+        """send('LOADED', b'[[], {"no place": {}}, [], {}, true, {}]')""",
         """send('LOADED', b'[[], {"a": {"b": ' + b'[' * 100_000)""",
         """send('BACKGROUND', b'["self"]')""",
         "send('SUSPEND', b'[]')",

@@ -84,7 +84,9 @@ class Runner:
 
     def _start(self, snapshot: Snapshot | None) -> None:
         code = self._code
-        self._announce(list(code.tasks), code.found, code.problems, code.found_all)
+        self._announce(
+            list(code.tasks), code.found, code.problems, code.problem_by_task, code.found_all
+        )
         if self._setup["preload"]:
             shutdown.skip_inherited_finalizers()
         self._attempts.loop.adopt()
@@ -106,10 +108,15 @@ class Runner:
         self._channel.send(wire.READY, os.getpid())
 
     def _announce(
-        self, served: list[str], found: dict[str, Any], problems: list[str], found_all: bool
+        self,
+        served: list[str],
+        found: dict[str, Any],
+        problems: list[str],
+        problem_by_task: dict[str, str],
+        found_all: bool,
     ) -> None:
         """Say what became of the task code, and exit if none of it can run."""
-        loaded = (served, found, problems, found_all, self._code.missed)
+        loaded = (served, found, problems, problem_by_task, found_all, self._code.missed)
         self._channel.send(wire.LOADED, body=wire.for_master(loaded))
         if problems and not served:
             os._exit(1)

@@ -77,6 +77,7 @@ class TaskCode:
         self.tasks: dict[str, Task] = {}
         self.found: dict[str, dict[str, Any]] = {}  # by task, the options that the code declares
         self.problems: list[str] = []
+        self.problem_by_task: dict[str, str] = {}  # those of the problems that are one task's
         self.found_all = True
         self.missed: dict[str, str] = {}  # variables that the app reads and lacks, with the places
 
@@ -152,6 +153,7 @@ class TaskCode:
             self.tasks[name] = task
         except BaseException as error:
             self._note(f"{settings['place'] or self.found[name]['place']}: tasks.{name}", error)
+            self.problem_by_task[name] = self.problems[-1]
 
     def _task(self, name: str, settings: dict[str, Any]) -> Task:
         """What the catalog states wins over what the code declares."""

@@ -26,6 +26,5 @@ def of_task(pools: Pools, task: str) -> str:
 
 
 def _cause(pool: Pool, task: str) -> str:
-    """The problem that is placed at the task's entry, or else those of its whole pool."""
-    own = [problem for problem in pool.problems if f": tasks.{task}: " in problem]
-    return own[0] if own else pool.problem
+    """The first line of the task's own problem, or else the problems of its whole pool."""
+    return pool.load.problem_by_task.get(task, pool.problem).partition("\n")[0]

@@ -234,7 +234,7 @@ class Pool:
         runs_commands = worker.role == COMMAND
         expected = {task for task, role in self.roles.items() if (role == COMMAND) == runs_commands}
         if lost := expected.difference(worker.loaded.served):
-            self.load.lose(lost, worker.loaded.problems)
+            self.load.lose(lost, worker.loaded)
             self.roles = {task: role for task, role in self.roles.items() if task not in lost}
             self._log.error("tasks cannot run; their jobs wait", pool=self.name, error=self.problem)
         if self._failures.pop(worker.role, None) or lost:

@@ -14,7 +14,7 @@ from workerd.master.launchers import Launchers
 from workerd.master.loop import Loop
 from workerd.master.pools.code import Code
 from workerd.master.pools.deaths import boot_failure, load_problems
-from workerd.master.pools.worker import Role, Worker
+from workerd.master.pools.worker import Loaded, Role, Worker
 from workerd.master.pools.worker_state import WorkerState
 
 
@@ -29,6 +29,7 @@ class PoolLoad:
         self.found_all = True
         self.missed: dict[str, str] = {}
         self.errors: list[WorkerdError] = []
+        self.problem_by_task: dict[str, str] = {}
         self.was_whole = False  # this release has loaded with no error, so it can again
 
     @property
@@ -39,9 +40,10 @@ class PoolLoad:
             for problem in (error.problems if isinstance(error, CatalogError) else [str(error)])
         ]
 
-    def lose(self, tasks: set[str], problems: list[str]) -> None:
+    def lose(self, tasks: set[str], loaded: Loaded) -> None:
         self.served -= tasks
-        self.errors.append(CatalogError(*problems))
+        self.errors.append(CatalogError(*loaded.problems))
+        self.problem_by_task |= loaded.problem_by_task
 
 
 class Rollout:
@@ -110,6 +112,7 @@ class Rollout:
             load.found |= {name: each for name, each in loaded.found.items() if name not in others}
             load.found_all &= loaded.found_all
             load.missed |= loaded.missed
+            load.problem_by_task |= loaded.problem_by_task
             if loaded.problems:
                 load.errors.append(CatalogError(*load_problems(worker)))
         elif worker.role.runner is not Runner.COMMAND:

@@ -37,6 +37,7 @@ class Loaded(NamedTuple):
     served: list[str]
     found: dict[str, dict[str, Any]]  # the options of the tasks that the code declares
     problems: list[str]
+    problem_by_task: dict[str, str]
     found_all: bool
     missed: dict[str, str]  # for `check`: variables that the app lacks, and where it reads them
 

@@ -24,6 +24,7 @@ class Offer:
         self.tasks: dict[str, dict[str, Any]] = {}  # the settings of each
         self.found: dict[str, dict[str, Any]] = {}
         self.problems: list[str] = []
+        self.problem_by_task: dict[str, str] = {}
         own = {name: task for name, task in setup["tasks"].items() if task["runner"] != "command"}
         calls = {name: task["call"] for name, task in own.items() if task["call"]}
         hello = {"tasks": calls, "discover": setup["discover"], "check": setup["only_load"]}
@@ -55,7 +56,8 @@ class Offer:
             problem = "concurrency: this worker runs one job at a time; raise its pool's size"
         if problem:
             place = settings["place"] or self._setup["file"]
-            self.problems.append(f"{place}: tasks.{name}: {problem}")
+            self.problem_by_task[name] = f"{place}: tasks.{name}: {problem}"
+            self.problems.append(self.problem_by_task[name])
         else:
             self.tasks[name] = settings | {"call": settings["call"] or self.found[name]["call"]}
 

@@ -45,7 +45,9 @@ class Relay(Runner):
         except (ValueError, Ended) as error:
             self._give_up(error)
         offer = self._session.offer
-        self._announce(list(offer.tasks), offer.found, offer.problems, offer.found_all)
+        self._announce(
+            list(offer.tasks), offer.found, offer.problems, offer.problem_by_task, offer.found_all
+        )
         self._children = Children(has_libraries=False)
         self._own_processes = processes.tree(self._program.pid)  # it may be a wrapper script
         self._poll = self._program.poll_with(channel.tokens, channel.messages)
@@ -59,7 +61,7 @@ class Relay(Runner):
         channel.send(wire.READY, os.getpid())
 
     def _give_up(self, cause: object) -> None:
-        self._announce([], {}, [f"{self._setup['worker_place']}: {cause}"], False)
+        self._announce([], {}, [f"{self._setup['worker_place']}: {cause}"], {}, False)
 
     def _work(self) -> str:
         try:
