@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 
 from workerd.core.catalog import Catalog
-from workerd.doctor import disks, permissions, pools, sockets, users
+from workerd.doctor import daemon, disks, permissions, pools, sockets, users
 from workerd.doctor.findings import Finding, command
 from workerd.doctor.site import Site
 
@@ -19,6 +19,7 @@ _CHECKS = {
     "free space": disks.free_space,
     "inotify": sockets.inotify_limits,
     "ports": sockets.ports,
+    "daemon": daemon.health,
 }
 
 

@@ -259,6 +259,7 @@ class Master:
 
     def _on_reloaded(self, waiting: list[Done], error: WorkerdError | None) -> None:
         self._take_up_catalog(error)
+        self._status.failed_reload = str(error or "").partition("\n")[0]
         if error:
             self.log.error("reload failed; the old catalog and code go on", error=str(error))
         else:

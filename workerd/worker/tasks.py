@@ -167,6 +167,8 @@ class TaskCode:
     def _note(self, place: str, error: BaseException) -> None:
         if trace := format_traceback(error):
             cause = f"{describe(error)}\n{trace.rstrip()}"
+            if any(problem.endswith(cause) for problem in self.problems):
+                cause = describe(error)  # all tasks of a broken module have the same traceback
         elif isinstance(error, ModuleNotFoundError):
             cause = f"{error}; looked in path: {', '.join(self._setup['path'])}"
         else:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import msgspec
 
 from workerd.cli import output
+from workerd.cli.daemon_state import warn_if_down
 from workerd.cli.locate import running_catalog_of
 from workerd.cli.selection import add_filters, explain_no_match, filter_of
 from workerd.core.job import State
@@ -25,26 +26,33 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     catalog = running_catalog_of(args)
-    records = _records(args, Reader(catalog))
+    reader = Reader(catalog)
     if args.json:
         write = sys.stdout.buffer.write
         write(b"[")
-        for number, record in enumerate(records):
+        for number, record in enumerate(_records(args, reader, args.limit)):
             if number:
                 write(b",\n")
             write(msgspec.json.encode(record))
         write(b"]\n")
-    elif rows := list(map(_row, records)):
-        output.show(output.table(("ID", "TASK", "STATE", "CREATED", "OUTCOME"), rows))
+        return 0
+    limit = args.limit if args.limit > 0 else sys.maxsize
+    rows = list(map(_row, _records(args, reader, limit + 1)))  # one more tells if there are more
+    if rows:
+        output.show(output.table(("ID", "TASK", "STATE", "CREATED", "OUTCOME"), rows[:limit]))
     else:
         explain_no_match(filter_of(args), catalog)
         print("no jobs")
+    sys.stdout.flush()
+    if len(rows) > limit:
+        print("there are older ones too; raise --limit, where 0 means all", file=sys.stderr)
+    warn_if_down(catalog)
     return 0
 
 
-def _records(args: Namespace, reader: Reader) -> Iterator[Record]:
+def _records(args: Namespace, reader: Reader, limit: int) -> Iterator[Record]:
     cursor = 0
-    left = args.limit if args.limit > 0 else sys.maxsize
+    left = limit if limit > 0 else sys.maxsize
     while left:
         page, cursor = reader.page(filter_of(args), min(left, _PAGE), cursor)
         yield from page

@@ -10,11 +10,12 @@ from contextlib import closing
 
 from workerd.account import become_user
 from workerd.cli import output
-from workerd.cli.locate import catalog_of
+from workerd.cli.daemon_state import status_of, warn_if_down
+from workerd.cli.locate import catalog_of, running_catalog_of
 from workerd.core.alert_text import headline
-from workerd.core.alerts import Message
+from workerd.core.alerts import Alert, Kind, Message
 from workerd.core.catalog import Catalog
-from workerd.core.errors import UsageError
+from workerd.core.errors import CatalogError, UsageError
 from workerd.core.record import rfc3339
 from workerd.notify import deliver
 from workerd.store.alerts import outbox, table
@@ -31,7 +32,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    catalog = catalog_of(args)
+    try:
+        catalog = catalog_of(args)
+    except CatalogError:
+        if args.test:
+            raise
+        return _list(running_catalog_of(args), args.json)  # that takes only the store
     if not catalog.notify:
         raise UsageError(
             f"{catalog.file} has no `notify:`; add notify: {{mail: [you@example.org]}}"
@@ -59,12 +65,13 @@ def _test(catalog: Catalog, as_json: bool) -> int:
 
 def _list(catalog: Catalog, as_json: bool) -> int:
     with closing(Reader(catalog)) as reader, reader.db.reading():
-        alerts = table.open_alerts(reader.db)
+        alerts = sorted(table.open_alerts(reader.db), key=lambda alert: alert.first_at)
         messages = outbox.oldest(reader.db, _MOST_LISTED)
     wrong = [
         {"event": each.kind.event, "since": rfc3339(each.first_at), "what": headline(each)}
         for each in alerts
     ]
+    wrong += _unstored_alerts(catalog, alerts)
     waiting = [
         {"since": rfc3339(each.at), "subject": each.subject, "error": each.problem or None}
         for each in messages
@@ -79,5 +86,16 @@ def _list(catalog: Catalog, as_json: bool) -> int:
         lines = [(output.local_time(m["since"]), m["subject"], m["error"]) for m in waiting]
         output.show(output.table(["SINCE", "WAITING MESSAGE", "ERROR"], lines))
     if not wrong and not waiting:
-        print("nothing is wrong, and no message waits")
+        print("no alert is open, and no message waits")
+    warn_if_down(catalog)
     return 0
+
+
+def _unstored_alerts(catalog: Catalog, stored: list[Alert]) -> list[dict[str, str | None]]:
+    """A store that cannot be written does not have the alert about that."""
+    if "store" not in status_of(catalog).get("problems", {}):
+        return []
+    alert = Alert(Kind.UNHEALTHY, "store", catalog.host)
+    if any(each.key == alert.key for each in stored):
+        return []
+    return [{"event": alert.kind.event, "since": None, "what": headline(alert)}]

@@ -9,8 +9,9 @@ from datetime import datetime
 from itertools import zip_longest
 
 from workerd.cli import output
+from workerd.cli.daemon_state import is_down
 from workerd.cli.job_arguments import args_of
-from workerd.cli.locate import catalog_of
+from workerd.cli.locate import catalog_of, running_catalog_of
 from workerd.config.nodes import describes
 from workerd.core.catalog import Catalog, Schedule
 from workerd.core.errors import UsageError, printable, unknown
@@ -64,7 +65,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    catalog = catalog_of(args)
+    catalog = _catalog_for(args)
     keys = {name: getattr(args, name) for name in _KEYS} | {"args": rounded(args_of(args))}
     keys = {name: value for name, value in keys.items() if value is not None}
     if keys and args.action != "put":
@@ -81,6 +82,13 @@ def run(args: Namespace) -> int:
     else:
         print(text)
     return 0
+
+
+def _catalog_for(args: Namespace) -> Catalog:
+    """A daemon acts by its own catalog, so then a mistake in the file is no obstacle."""
+    if args.action != "list" and not is_down(catalog := running_catalog_of(args)):
+        return catalog
+    return catalog_of(args)
 
 
 def _act(
@@ -143,6 +151,9 @@ def _rows(schedule: ScheduleStatus) -> list[list[object]]:
     last = [job.state, output.local_time(job.finished_at) or ""] if job else ["-"]
     if schedule.last and schedule.current:
         last.append(f"now {schedule.current.state}")
+    missed_at = schedule.last_missed_at
+    if missed_at and missed_at > (schedule.last_success_at or ""):
+        last = [*last, "missed a tick"] if job else ["missed a tick"]
     rows: list[list[object]] = [
         [schedule.name, schedule.task, last[0], first, schedule.description]
     ]

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from workerd.cli import output, time_line
+from workerd.cli.daemon_state import warn_if_down
 from workerd.cli.locate import running_catalog_of
 from workerd.core.catalog import Catalog
 from workerd.core.errors import WorkerdError, printable, quoted
@@ -42,7 +43,8 @@ def no_such_job(id: str) -> WorkerdError:
 
 
 def run(args: Namespace) -> int:
-    details = _details(running_catalog_of(args), args.id)
+    catalog = running_catalog_of(args)
+    details = _details(catalog, args.id)
     if args.json:
         output.print_json(details)
         return 0
@@ -58,6 +60,8 @@ def run(args: Namespace) -> int:
         print("", *map(_refusal, details["refusals"]), sep="\n")
     if error and error.traceback:
         print("\n" + printable(error.traceback.rstrip(), "\n"))
+    if not details["finished_at"]:
+        warn_if_down(catalog)
     return 0
 
 
@@ -72,6 +76,7 @@ def _details(catalog: Catalog, id: str) -> dict[str, Any]:
         lines = "\n".join(map(_refusal, refusals))
         raise WorkerdError(f"there is no job {quoted(id, 220)}\n{lines}")
     if details is None:
+        warn_if_down(catalog)
         raise no_such_job(id)
     return details
 

@@ -1,11 +1,15 @@
 """Send a signal to a job, which gets its value from `wait_for`, now or when it comes to that."""
 
 import json
+import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import closing, suppress
 
 from workerd.cli.locate import running_catalog_of
-from workerd.core.errors import UsageError, printable, quoted
+from workerd.core.catalog import Catalog
+from workerd.core.errors import StoreError, UsageError, printable, quoted
 from workerd.operate import act
+from workerd.store.queries.reader import Reader
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,8 +29,20 @@ def run(args: Namespace) -> int:
     id, name = printable(args.job), printable(args.name)
     signal_id = args.id and printable(args.id)
     catalog = running_catalog_of(args)
+    awaited = _awaited_signals(catalog, id)
     if act(catalog, "signal", id=id, name=name, value=args.value, signal_id=signal_id):
         print(f"sent {quoted(name, 220)} to job {id}")
+        if awaited and name not in awaited:
+            names = " or ".join(quoted(each, 220) for each in awaited)
+            print(f"the job keeps it for later, and still waits for {names}", file=sys.stderr)
     else:
         print(f"job {id} has already had the signal {signal_id}")
     return 0
+
+
+def _awaited_signals(catalog: Catalog, id: str) -> list[str]:
+    with suppress(StoreError), closing(Reader(catalog)) as reader:
+        if details := reader.details(id):
+            waiting = [step for step in details["steps"] if step.state == "waiting"]
+            return [step.name for step in waiting if step.kind == "signal"]
+    return []

@@ -1,15 +1,19 @@
 """Show the pools, workers and queues. Exits 0 only once the daemon is ready."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from workerd.cli import output
 from workerd.cli.locate import running_catalog_of
+from workerd.core.errors import NotRunning
 from workerd.core.parsing.values import show_duration, show_rate, show_size
 from workerd.core.status import BackgroundStatus
 from workerd.operate import ask
+from workerd.protocol.control import PID_FILE
 from workerd.store.queries.reader import QueueStatus
 from workerd.store.queries.status import complete_status
 
@@ -28,7 +32,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     catalog = running_catalog_of(args)
-    status = complete_status(ask(catalog.state, "status", 10), catalog)
+    try:
+        status = complete_status(ask(catalog.state, "status", 10), catalog)
+    except NotRunning as error:
+        if pid := _dead_master(catalog.state):
+            raise NotRunning(f"{error}; pid {pid} was not stopped, but killed or failed") from None
+        raise
     if args.json:
         output.print_json(status)
     else:
@@ -36,14 +45,29 @@ def run(args: Namespace) -> int:
     return 0 if status["state"] == "ready" and status["jobs"] else 1
 
 
+def _dead_master(state: str) -> int | None:
+    """A daemon that stops empties its pid file."""
+    with suppress(OSError, ValueError):
+        pid = int(Path(state, PID_FILE).read_text())
+        if not Path(f"/proc/{pid}/exe").exists():
+            return pid
+    return None
+
+
 def describe(status: dict[str, Any]) -> list[Any]:
     from rich.text import Text
 
     title = f"workerd {status['version']} on {status['host']}, pid {status['pid']}: "
-    parts: list[Any] = [Text.assemble(title, output.cell(status["state"]))]
+    heading = Text.assemble(title, output.cell(status["state"]))
+    if status["state"] == "ready" and status["problems"]:
+        heading.append(", but unhealthy", "red")
+    parts: list[Any] = [heading]
     for part, problem in status["problems"].items():
         for line in problem.splitlines():
             parts.append(Text.assemble((f"{part}: ", "red"), output.cell(line)))
+    if cause := status.get("failed_reload"):
+        note = "The last reload failed, so the old catalog and code are in use"
+        parts.append(output.cell(f"{note}: {cause}"))
     if waits_for := status.get("restart_waits_for"):
         parts.append(
             output.cell(f"A restart is due, as after an upgrade. It waits for {waits_for}")

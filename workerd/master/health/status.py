@@ -40,6 +40,7 @@ class Status:
         self._restart = restart
         self.checks = {**checks, "pool": self._check_pools}  # by part
         self.ready = False
+        self.failed_reload = ""  # why, until one succeeds
 
     def _state(self) -> str:
         if self._pools.stopping:
@@ -55,7 +56,7 @@ class Status:
         lines = []
         for name, pool in self._pools.by_name.copy().items():
             label = "" if name == DEFAULT_POOL else f"{name}: "
-            lines += [label + problem for problem in pool.problems]
+            lines += [label + problem for problem in missing_code.each_cause_once(pool.problems)]
         return lines
 
     def health(self) -> dict[str, str]:
@@ -73,6 +74,8 @@ class Status:
         problems = [line for problem in self.health().values() for line in problem.splitlines()]
         if self._restart.waits_for:
             problems.append(f"a restart waits for {self._restart.waits_for}")
+        if self.failed_reload:
+            problems.append(f"the last reload failed: {self.failed_reload}")
         return "; ".join([f"{busy} of {pools.target} workers busy", attempts, *problems])
 
     def details(self) -> dict[str, Any]:
@@ -81,6 +84,7 @@ class Status:
             "version": workerd.__version__,
             "host": self._host,
             "restart_waits_for": self._restart.waits_for or None,
+            "failed_reload": self.failed_reload or None,
             "allows_users": self._pools.launchers.spawner is not None,
             "state": self._state(),
             "problems": {part: problem for part, problem in self.health().items() if problem},

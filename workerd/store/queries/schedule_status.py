@@ -37,6 +37,7 @@ class ScheduleStatus(Struct, kw_only=True):
     current: ScheduledJob | None  # its newest job, unless that has ended
     last: ScheduledJob | None  # the job that ended last
     last_success_at: str | None
+    last_missed_at: str | None  # when it was last found to have lost a tick
     skipped: dict[str, int]  # ticks, by reason
 
 
@@ -106,6 +107,7 @@ def _status_of(
         current=ScheduledJob(current.id, current.state) if current else None,
         last=ScheduledJob(last.id, last.state, rfc3339(last.finished_at)) if last else None,
         last_success_at=rfc3339(state.last_success),
+        last_missed_at=rfc3339(state.last_missed or None),
         skipped={reason.value: 0 for reason in ticks.Skip} | state.skipped,
     )
 

@@ -1,0 +1,50 @@
+"""Whether a daemon could start on this catalog, and what one that runs says is wrong."""
+
+from collections.abc import Iterator
+
+from workerd.config.load import Loader
+from workerd.core.errors import CatalogError, NotRunning, WorkerdError
+from workerd.doctor.findings import Finding, command, edit
+from workerd.doctor.site import Site
+from workerd.operate import ask
+
+
+def health(site: Site) -> Iterator[Finding]:
+    yield from _catalog_mistakes(site.catalog.file)
+    try:
+        status = ask(site.catalog.state, "status", 10)
+    except NotRunning:  # as before the first start
+        return
+    except WorkerdError as error:
+        yield Finding("warning", str(error), _workerd(site, "status"))
+        return
+    if status["state"] != "ready":
+        yield Finding("warning", f"the daemon is {status['state']}", _workerd(site, "status"))
+        return
+    for part, problem in status["problems"].items():
+        for line in problem.splitlines():
+            yield Finding("problem", f"{part}: {line}", _fix(site, part, line))
+    if status.get("failed_reload"):
+        text = "the last reload failed, so the old catalog and code are in use"
+        yield Finding("warning", text, f"{_workerd(site, 'check')} && {_workerd(site, 'reload')}")
+
+
+def _catalog_mistakes(file: str) -> Iterator[Finding]:
+    try:
+        Loader(file, as_caller=True)  # this shell may lack the daemon's variables
+    except CatalogError as error:
+        for problem in error.problems:
+            yield Finding("problem", problem, edit(file))
+
+
+def _fix(site: Site, part: str, problem: str) -> str:
+    if part == "pool":
+        return f"{_workerd(site, 'check')}  # then put back what is missing"
+    if part == "store" and problem.endswith("database is locked"):
+        users = command("fuser", "-v", f"{site.catalog.state}/jobs.db")
+        return f"{users}  # then close the program that is not workerd"
+    return f"{_workerd(site, 'status')}  # and see WorkerdUnhealthy in the runbook"
+
+
+def _workerd(site: Site, subcommand: str) -> str:
+    return command("workerd", subcommand, "-c", site.catalog.file)
