@@ -48,6 +48,12 @@ def test_a_broken_module_is_one_problem_however_many_tasks_it_has(site):
     assert finding["message"] == line and "workerd check" in finding["fix"]
 
 
+def test_doctor_gives_one_fix_for_what_the_daemon_has_found_too(site):
+    site.start({"a": {"command": ["true"], "pool": "ml"}}, pools={"ml": {"env_file": "gone.env"}})
+    assert "gone.env" in site.status()["problems"]["pool"]
+    assert site.cli("doctor", status=1).stdout.count("env_file cannot be read") == 1
+
+
 def test_a_mistake_in_the_catalog_locks_nobody_out_and_doctor_names_it(site):
     settings = {
         "notify": Mailbox(site.folder).settings,
