@@ -19,6 +19,7 @@ from tests.torture import disks
 ANN, BOB = 61001, 61002
 GROUP = grp.getgrnam("users")
 UNPRIVILEGED = {"user": "nobody", "submitters": GROUP.gr_name}
+READ_RESULTS = "result = workerd.current_job().results"
 TASKS = {"multi": {"builtin": "multi"}}
 
 
@@ -82,10 +83,10 @@ def test_a_repeat_gets_the_reply_only_for_the_user_who_dropped_the_job(site):
     drop(site, ANN, {"id": "sum", "task": "echo", "args": [7], "reply": False})
     site.wait("sum")
     repeat = "print(client.submit('echo', [7], id='sum', reply=True).result(30))"
-    assert "this user did not drop" in with_client(site, BOB, repeat)
+    assert "another submitter's job" in with_client(site, BOB, repeat)
     assert not (site.replies / "sum.json").exists()
     assert with_client(site, ANN, repeat) == "7"
-    assert "this user did not drop" in with_client(site, BOB, repeat)
+    assert "another submitter's job" in with_client(site, BOB, repeat)
     assert readers(site.replies / "sum.json") == [ANN]
     assert readers(site.replies / "sum.conflict") == [BOB]
     assert "closed to this user" in with_client(site, BOB, "client.handle('sum').wait(30)")
@@ -103,6 +104,7 @@ def test_a_job_tells_of_another_users_outcome_only_if_replies_are_shared(site, s
     others = {
         "direct": {"task": "echo", "after": "bad"},
         "indirect": {"task": "echo", "after": "own"},
+        "results": {"task": "evaluate", "args": READ_RESULTS, "after": "good"},
         "merged-bad": bad,
         "merged-good": good,
     }
@@ -111,8 +113,15 @@ def test_a_job_tells_of_another_users_outcome_only_if_replies_are_shared(site, s
     site.ask("pause", queue="default", paused=False)
     assert "secret" in site.reply("own")["error"]["message"]
     replies = [site.reply(id) for id in others]
-    assert [reply["state"] for reply in replies] == ["failed"] * 3 + ["succeeded"]
-    assert ["secret" in str(reply) for reply in replies] == [shared] * 4
+    reading = "succeeded" if shared else "failed"
+    assert [reply["state"] for reply in replies] == [
+        "failed",
+        "failed",
+        reading,
+        "failed",
+        "succeeded",
+    ]
+    assert ["secret" in str(reply) for reply in replies] == [shared] * 5
     assert bool(replies[-1]["result_omitted"]) is not shared
 
 

@@ -48,6 +48,23 @@ def test_a_role_controls_its_own_jobs_in_its_transactions(hosts, postgres, store
         workerd.Client(connection=owner).schedules.delete("daily").result(30)
 
 
+def test_a_role_gets_anothers_results_only_if_it_may_read_every_record(hosts, postgres, store_url):
+    site = hosts("a").start()
+    read_results = "result = workerd.current_job().results"
+    with connect_as("kiosk", postgres, store_url) as kiosk:
+        client = workerd.Client(connection=kiosk)
+
+        def follower_of(id):
+            return site.wait(client.submit("evaluate", [read_results], after=id).id)
+
+        site.run("echo", 1, id="theirs")
+        client.submit("echo", [2], id="own")
+        assert follower_of("theirs")["result"] == {"theirs": 1}
+        sql(store_url, "REVOKE EXECUTE ON FUNCTION workerd.job_record FROM kiosk")
+        assert "belongs to another submitter" in follower_of("theirs")["error"]["message"]
+        assert follower_of("own")["result"] == {"own": 2}
+
+
 def test_hosts_tick_a_run_time_schedule_once_and_outlive_the_one_that_took_it(hosts):
     first, second = hosts("a").start(), hosts("b").start()
 

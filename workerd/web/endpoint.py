@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from workerd.config.http import Right, Tokens, digest
 from workerd.core.errors import printable, unknown
+from workerd.store.jobs.privacy import READS_ALL
 from workerd.web.answers import Refusal
 from workerd.web.backend import Backend
 
@@ -87,7 +88,11 @@ def job_id_of(request: web.Request) -> str:
 def sender_of(request: web.Request, tokens: Tokens) -> str | None:
     """Names the token as the owner of what it submits; None for one that may act on everything."""
     token = digest(request.headers["Authorization"].partition(" ")[2].strip())
-    return None if "operate" in tokens.get(token, ()) else f"token {token[:8].hex()}"
+    rights = tokens.get(token, frozenset())
+    if "operate" in rights:
+        return None
+    name = f"token {token[:8].hex()}"
+    return READS_ALL + name if "read" in rights else name
 
 
 def lack_of_right(rights: frozenset[Right]) -> Refusal:

@@ -5,10 +5,10 @@ merged share one copy.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.json import encode
 
 from workerd.core.job import Job
@@ -20,7 +20,17 @@ LARGE = 16_000
 SIZE = "coalesce(result_size, octet_length(result), 0)"  # in SQL, of a job's result
 _PART = 1 << 20
 _PARTS = "SELECT result_key, start, data FROM results WHERE result_key IN ?"
-_BY_ID = "SELECT id, result, result_key, notes FROM jobs WHERE id IN ?"
+_BY_ID = "SELECT id, result, result_key, notes, dropped_by, sender FROM jobs WHERE id IN ?"
+
+
+class Stored(Struct, gc=False):
+    """Where a job's result is, and whose it is."""
+
+    result: str | None
+    result_key: int | None
+    notes: str | None
+    dropped_by: int | None
+    sender: str | None
 
 
 class Missing(NamedTuple):
@@ -63,13 +73,24 @@ def records_of(db: Database, jobs: list[Job]) -> list[Record]:
     return records
 
 
-def by_id(db: Database, lists: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], bytes | Missing]:
+def look_up(db: Database, ids: set[str]) -> dict[str, Stored]:
+    return {row[0]: Stored(*row[1:]) for row in db.rows(_BY_ID, list(ids))} if ids else {}
+
+
+def by_id(
+    db: Database, stored: Mapping[str, Stored], lists: Iterable[tuple[str, ...]]
+) -> dict[tuple[str, ...], bytes | Missing]:
     """For each list of succeeded jobs, their results as one JSON object, if all were kept."""
     lists = set(lists)
-    stored = db.rows(_BY_ID, list(set().union(*lists))) if lists else []
-    apart = _read(db, [key for _, _, key, _ in stored if key])
-    found = {id: apart[key] if key else Raw(text or "null") for id, text, key, _ in stored}
-    reasons = {id: rows.decode_notes(notes).result_omitted for id, *_, notes in stored if notes}
+    wanted = {id: stored[id] for id in set().union(*lists) if id in stored}
+    apart = _read(db, [job.result_key for job in wanted.values() if job.result_key])
+    found = {
+        id: apart[job.result_key] if job.result_key else Raw(job.result or "null")
+        for id, job in wanted.items()
+    }
+    reasons = {
+        id: rows.decode_notes(job.notes).result_omitted for id, job in wanted.items() if job.notes
+    }
 
     def together(ids: tuple[str, ...]) -> bytes | Missing:
         for id in ids:

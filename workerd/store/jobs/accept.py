@@ -95,10 +95,10 @@ def drop_repeats(tx: Transaction, jobs: list[Job], refused: dict[int, str]) -> d
         first = by_id.setdefault(job.id, job)
         if first is job:
             kept[index] = job
-        elif _wants_reply(job) and not may_read(tx, job, first):
+        elif _wants_reply(job) and not may_read(tx.catalog, job, first):
             refused[index] = (
-                f"the id {quoted(job.id)} belongs to a job that this user did not drop, so its "
-                "reply is closed to this user; use a new id"
+                f"the id {quoted(job.id)} belongs to another submitter's job, so its reply is "
+                "closed to this one; use a new id"
             )
         elif same_options(first, job) and same_args.check(tx, first, job):
             if _wants_reply(job) and not _wants_reply(first):

@@ -22,7 +22,7 @@ from workerd.core.job import (
 from workerd.core.moves import Move
 from workerd.core.steps import GATHER_TASK
 from workerd.store.db import results
-from workerd.store.jobs.privacy import may_quote, may_read
+from workerd.store.jobs.privacy import may_read
 from workerd.store.jobs.transaction import Transaction
 
 _NEEDS = f"SELECT id, seq, state, {results.SIZE} FROM jobs WHERE id IN ?"
@@ -123,7 +123,7 @@ def _pass_dependencies(
 
 def _share_outcome(tx: Transaction, job: Job, first: Job) -> None:
     assert first.state
-    if not may_read(tx, job, first):
+    if not may_read(tx.catalog, job, first):
         _share_state_alone(tx, job, first.state)
         return
     job.result = first.result
@@ -138,7 +138,7 @@ def _share_outcome(tx: Transaction, job: Job, first: Job) -> None:
 
 
 def _share_state_alone(tx: Transaction, job: Job, state: State) -> None:
-    cause = f"it was merged into job {noted(job).merged_into}, which this user did not drop"
+    cause = f"it was merged into job {noted(job).merged_into}, which belongs to another submitter"
     if state is State.SUCCEEDED:
         noted(job).result_omitted = cause
     tx.end(job, state, Error("dependency", cause) if state is State.FAILED else None)
@@ -146,7 +146,7 @@ def _share_state_alone(tx: Transaction, job: Job, state: State) -> None:
 
 def _cause_of(tx: Transaction, job: Job, need: Job) -> str:
     cause = f"it waited for job {need.id}, which ended as {need.state}"
-    if not need.error or not may_quote(tx, job, need):
+    if not need.error or not may_read(tx.catalog, job, need):
         return cause
     error = decode(need.error, type=Error)
     return error.message if error.kind == "dependency" else f"{cause}: {error.message[:500]}"

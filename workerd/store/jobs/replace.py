@@ -13,7 +13,7 @@ from workerd.core.job import ENDED, Error, Job, noted
 from workerd.store.db.database import ONE_LOOKUP
 from workerd.store.jobs.cancel import withdraw_jobs
 from workerd.store.jobs.gates import find_needs, needs_of
-from workerd.store.jobs.privacy import may_change
+from workerd.store.jobs.privacy import is_an_operators, may_change
 from workerd.store.jobs.transaction import Transaction
 
 Renamed = tuple[Job, str]  # a job, and the id that it had
@@ -144,8 +144,9 @@ def _mark_replaced(tx: Transaction, old: Job, job: Job) -> None:
 
 def _pass_id_on(tx: Transaction, old: Job, job: Job) -> None:
     """Whoever follows the id now follows the new job, as do the jobs that run `after` it."""
-    job.dropped_by = old.dropped_by
-    job.sender = old.sender
+    if is_an_operators(job):  # any other has the same submitter, whose rights may have changed
+        job.dropped_by = old.dropped_by
+        job.sender = old.sender
     old.id = f"{old.id}@replaced.{tx.numbers(1)}"
     tx.note(INFO, "job replaced", job, former=old.id)
     if old.notes and old.notes.reply:

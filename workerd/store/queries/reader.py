@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from workerd.core.catalog import CALLBACK_QUEUE, Catalog, Queue, TenantLimits
-from workerd.core.errors import printable, storable
+from workerd.core.errors import NotOwned, printable, storable
 from workerd.core.job import Job, State
 from workerd.core.record import Attempt, Record, raw, rfc3339
 from workerd.core.steps import GATHER_QUEUE
@@ -17,6 +17,7 @@ from workerd.store.cluster import leases
 from workerd.store.db import results, rows
 from workerd.store.jobs import ready_queue, refusals
 from workerd.store.jobs.hosts import Hosts
+from workerd.store.jobs.privacy import Caller, may_read, same_submitter
 from workerd.store.queries import steps, waiting
 from workerd.store.queries.schedule_status import FIRST_PAGE, Choice, ScheduleStatus, list_schedules
 from workerd.store.queries.tenants import TenantCounts, TenantStatus
@@ -71,10 +72,18 @@ class Reader:
     def _job(self, id: str) -> Job | None:
         return next(iter(rows.select(self.db, "WHERE id = ?", printable(id))), None)
 
-    def records(self, ids: list[str]) -> dict[str, Record]:
+    def record_for(self, id: str, sender: str | None) -> Record | None:
+        """Raises NotOwned if the job is closed to that sender."""
         with self.db.reading():
-            jobs = rows.select(self.db, "WHERE id IN ?", list(map(printable, ids)))
-            return {record.id: record for record in results.records_of(self.db, jobs)}
+            job = self._job(id)
+            if job is None:
+                return None
+            if may_read(self.catalog, Caller(sender), job):
+                return results.records_of(self.db, [job])[0]
+        raise NotOwned(
+            f"job {id} is stored already and belongs to another submitter, so its record is "
+            "closed to this token; wait with the token that sent it, or one that may `read`"
+        )
 
     def _where(self, chosen: Filter) -> tuple[str, list[object]]:
         terms: dict[str, object] = {
@@ -176,7 +185,7 @@ class Reader:
     def is_verb_of(self, id: str, sender: str | None) -> bool:
         with self.db.reading():
             job = self._job(id)
-        return job is not None and job.task in VERBS and job.sender == sender
+        return job is not None and job.task in VERBS and same_submitter(Caller(sender), job)
 
     def _history(self, job: Job) -> list[Attempt]:
         stored = self.db.rows(

@@ -15,7 +15,7 @@ from workerd.core.schedules import schedule_from
 from workerd.core.verbs import Verb
 from workerd.store import cursors
 from workerd.store.cursors import ScheduleState
-from workerd.store.jobs.privacy import may_change
+from workerd.store.jobs.privacy import is_an_operators, may_change
 from workerd.store.jobs.transaction import Transaction
 from workerd.store.schedules import run_time
 from workerd.store.schedules.advancing import follow_timing
@@ -109,7 +109,7 @@ def _entry_from(tx: Transaction, verb: Verb, name: str, former: Entry | None) ->
         raise InvalidVerb(f"max_missed: it can be {_MOST_MISSED:,} at most")
     schedule.timezone = schedule.timezone or tx.catalog.timezone  # so that all hosts agree
     timetable = ticks.timetable_of(schedule, find_zone(schedule.timezone))
-    owner = former.definition if former and former.definition else verb
+    owner = former.definition if former and former.definition and is_an_operators(verb) else verb
     state = former.state if former else ScheduleState(ticks.start_at(timetable, tx.now))
     definition = Definition(schedule, owner.dropped_by, owner.sender)
     return Entry(name, name, schedule, timetable, state, definition)

@@ -51,11 +51,13 @@ async def submit_jobs(backend: Backend, request: web.Request, query: Wait) -> we
 
     The body is what a job file may hold: one job, an array of them, or one a line. The answer
     comes after the commit. With `wait` and one job, it is the job's record if that ends in time.
+    A token that may not read gets 403 in place of the record of another submitter's job.
     """
     body = await read_body(backend, request)
     if not body or body.isspace():
         raise Refusal(400, 'the body is empty; send a job, such as {"task": "NAME"}')
-    results = await _store(backend, body, sender_of(request, backend.tokens))
+    sender = sender_of(request, backend.tokens)
+    results = await _store(backend, body, sender)
     ids = [each for each in results if type(each) is str]
     if len(ids) < len(results):
         rejected = [each for each in results if type(each) is not str]
@@ -66,7 +68,7 @@ async def submit_jobs(backend: Backend, request: web.Request, query: Wait) -> we
         raise Refusal(422, detail, rejected=rejected, ids=ids)
     if len(ids) != 1:
         return answers.json(Accepted(ids=ids), 202)
-    if query.wait and (record := await _ended_record(backend, ids[0], query.wait)):
+    if query.wait and (record := await _ended_record(backend, ids[0], sender, query.wait)):
         return answers.json(record)
     return answers.json(Accepted(id=ids[0], ids=ids), 202)
 
@@ -120,10 +122,12 @@ def _refuse_too_many(body: bytes, largest_job: int) -> None:
             raise Refusal(413, f"the body holds over {MOST_JOBS:,} jobs; send them in parts")
 
 
-async def _ended_record(backend: Backend, id: str, seconds: float) -> Record | None:
+async def _ended_record(
+    backend: Backend, id: str, sender: str | None, seconds: float
+) -> Record | None:
     await backend.link.wait_for_end(id, seconds)
     try:
-        record = (await backend.read(lambda reader: reader.records([id]))).get(id)
+        record = await backend.read(lambda reader: reader.record_for(id, sender))
     except StoreError:  # the job is stored, and a 503 would deny that
         return None
     return record if record and record.state in ENDED else None

@@ -20,10 +20,16 @@ ALTER TABLE leases
 ALTER TABLE outlines ADD left_at DOUBLE PRECISION;
 
 -- Who has called `enqueue`, unless that role has the rights of its owner; and in which transaction.
+-- A role that may read every job is marked as in `store/jobs/privacy.py`.
 ALTER TABLE inbox ADD sender TEXT, ADD sent_in TEXT;
 ALTER TABLE inbox
     ALTER sender SET DEFAULT
-        CASE WHEN NOT pg_has_role(session_user, current_user, 'USAGE') THEN 'role ' || session_user END,
+        CASE
+            WHEN pg_has_role(session_user, current_user, 'USAGE') THEN NULL
+            WHEN has_function_privilege(session_user, 'workerd.job_record(text)', 'EXECUTE')
+                THEN 'reading role ' || session_user
+            ELSE 'role ' || session_user
+        END,
     ALTER sent_in SET DEFAULT pg_current_xact_id()::text;
 
 -- The fraction is rounded apart from the seconds, and half to even, as Python does it.
