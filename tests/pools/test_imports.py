@@ -11,7 +11,8 @@ from tests.rig import until
 
 APP = """
 import multiprocessing, os, signal, time, uuid
-TOKEN, IMPORTED_BY, LOCK = uuid.uuid4().hex, os.getpid(), multiprocessing.Lock()
+TOKEN, IMPORTED_BY = uuid.uuid4().hex, os.getpid()
+LOCK = multiprocessing.get_context("fork").Lock()
 print("the app says hello")
 
 def meet(count):

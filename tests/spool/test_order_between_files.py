@@ -130,6 +130,9 @@ def test_only_urgent_files_without_ties_pass_a_backlog_of_files(site, daemon):
 def test_a_file_that_was_just_closed_holds_up_only_the_jobs_that_are_tied_to_it(site):
     tasks = {"serial": {"call": "tasks:echo", "lock": "k"}}
     site.start(tasks, queues=QUEUES, prefix=launcher.prefix("settle:3600"))
+    # Files that the first scan finds are a backlog. It comes after the writer's first transaction.
+    for _ in range(2):
+        site.ask("pause", queue="bulk", paused=True)
     copied = site.incoming / "copied.json"
     copied.write_text(json.dumps(job("lock 1", lock="k")))
     site.drop(job("lock 2", lock="k"))

@@ -65,6 +65,7 @@ def test_the_next_job_does_not_see_the_change(shared, change, look):
     result(shared, start)
     before = result(shared, f"{start}result = {look}")
     result(shared, start + change)
+    result(shared, start)  # from Python 3.14 on, a new worker has no loop until asyncio is imported
     assert result(shared, f"{start}result = {look}") == before
     assert shared.run("nap")["state"] == "succeeded"
 
