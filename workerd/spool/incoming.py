@@ -11,7 +11,7 @@ from workerd.spool.look_ahead import LookAhead
 from workerd.spool.pickup import Pickup, Refuse
 from workerd.spool.watch import Watcher
 
-_MOST_BYTES = 1 << 18  # claimed for one transaction; the last file may pass that
+_MOST_BYTES = 1 << 17  # claimed for one transaction; the last file may pass that
 
 
 class Incoming:

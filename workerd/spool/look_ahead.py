@@ -28,7 +28,11 @@ _SAMPLE = 1024  # of the backlog's jobs, to tell what is usual in it
 class _Candidate(NamedTuple):
     name: bytes
     how: Arrival
-    jobs: list[Job]
+    requests: list[Request]
+    kinds: list[Job]  # a good job for each task, queue and priority among them
+
+    def is_tied(self, validator: Validator) -> bool:
+        return bool(ties_of(self.requests, validator.locking_tasks))
 
 
 class LookAhead:
@@ -49,16 +53,17 @@ class LookAhead:
         names = self._watcher.unexamined
         chosen: list[_Candidate] = []
         if names and self._watcher.is_settling:
-            chosen = self._examine(names, validator)
+            examined = self._examine(names, validator)
+            chosen = [each for each in examined if not each.is_tied(validator)]
         elif names and self._sample:
             newest_first = self._examine(reversed(names), validator)
-            chosen = self._urgent(newest_first[::-1])
-        for name, how, _ in chosen:
-            self._watcher.forget(name)
-            yield name, how
+            chosen = self._urgent(newest_first[::-1], validator)
+        for each in chosen:
+            self._watcher.forget(each.name)
+            yield each.name, each.how
 
     def _examine(self, names: Iterable[bytes], validator: Validator) -> list[_Candidate]:
-        """Those of the first names that may go ahead. No name is examined twice."""
+        """Those of the first names that have a good job. No name is examined twice."""
         unexamined = self._watcher.unexamined
         now = time.monotonic()
         examined: list[_Candidate] = []
@@ -69,12 +74,13 @@ class LookAhead:
                 continue
             data = self._content(name)
             size += len(data)
-            examined.append(_Candidate(name, how, _untied_jobs(data, validator)))
+            requests = _requests_in(data)
+            examined.append(_Candidate(name, how, requests, _kinds_of(requests, validator)))
             if len(examined) == _MOST_EXAMINED or size >= _MOST_BYTES:
                 break
         for each in examined:
             del unexamined[each.name]
-        return [each for each in examined if each.jobs]
+        return [each for each in examined if each.kinds]
 
     def _content(self, name: bytes) -> bytes:
         """Nothing if it cannot be read, which will be dealt with when its turn comes."""
@@ -87,7 +93,7 @@ class LookAhead:
         except OSError:
             return b""
 
-    def _urgent(self, candidates: list[_Candidate]) -> list[_Candidate]:
+    def _urgent(self, candidates: list[_Candidate], validator: Validator) -> list[_Candidate]:
         """Those with a job that would not wait for the backlog's jobs if all were stored."""
         counts = Counter(self._sample)
         half_the_mean = len(self._sample) / len(counts) / 2
@@ -100,22 +106,26 @@ class LookAhead:
         def is_urgent(job: Job) -> bool:
             return job.queue not in usual_priority or job.priority > usual_priority[job.queue]
 
-        urgent = [each for each in candidates if any(map(is_urgent, each.jobs))]
-        urgent.sort(key=lambda each: max(job.priority for job in each.jobs), reverse=True)
+        urgent = [each for each in candidates if any(map(is_urgent, each.kinds))]
+        urgent = [each for each in urgent if not each.is_tied(validator)]
+        urgent.sort(key=lambda each: max(job.priority for job in each.kinds), reverse=True)
         return urgent[:_MOST_URGENT]
 
 
-def _untied_jobs(data: bytes, validator: Validator) -> list[Job]:
-    """The good jobs of a file that may go ahead; none of any other."""
+def _requests_in(data: bytes) -> list[Request]:
+    """A file that is too large to go ahead gives none."""
     if len(data) > WINDOW:
         return []
     lone = lone_job(data)
     pieces = [lone] if lone else Splitter.of(data, WINDOW).pieces()
-    requests = [each for piece in pieces for each in piece.requests if isinstance(each, Request)]
-    if ties_of(requests, validator.locking_tasks):
-        return []
+    return [each for piece in pieces for each in piece.requests if isinstance(each, Request)]
+
+
+def _kinds_of(requests: list[Request], validator: Validator) -> list[Job]:
+    """To check every job here would take as long again as to take it in."""
     try:
-        results = [validator.job(request, "", "", 0.0) for request in requests]
-    except Exception:  # a fault of ours, which is reported when the file's turn comes
+        kinds = {(each.task, each.queue, each.priority): each for each in requests}
+        results = [validator.job(request, "", "", 0.0) for request in kinds.values()]
+    except Exception:  # whatever is wrong is reported when the file's turn comes
         return []
     return [each for each in results if isinstance(each, Job)]
