@@ -8,6 +8,7 @@ import os
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import race, rows
@@ -15,7 +16,7 @@ from benchmarks.loads.figure import met, number
 from benchmarks.peers import procs
 from benchmarks.peers.rig import Runner, rig
 
-ROUNDS = 5
+ROUNDS = 7
 MOST_LOSS = 0.1
 MEASURES = ("Bulk files, jobs/s", "Pickup p50, ms", "Idle memory, MiB")
 
@@ -45,17 +46,24 @@ def _cells(text: str, ours: float, theirs: float) -> str:
     return f"{text} | {number(ours)} | {number(theirs)} | {ratio:.2f} | {met(loss <= MOST_LOSS)}"
 
 
+def _in_turns(runners: list[Runner], trial: Callable[[Runner], tuple]) -> list[list[float]]:
+    """For each of two runners, the median of each of the trial's figures."""
+    found: list[list[tuple]] = [[], []]
+    for round_ in range(ROUNDS):
+        for side in (0, 1) if round_ % 2 else (1, 0):
+            found[side].append(trial(runners[side]))
+            print(runners[side].programs, *map(number, found[side][-1]), file=sys.stderr)
+    return [list(map(statistics.median, zip(*each, strict=True))) for each in found]
+
+
 def compare(programs: Path) -> None:
     procs.adopt_orphans()
     ours = race.RUNNERS["workerd, bulk files"]
     runners = [ours, ours._replace(programs=programs)]
-    found: list[list[tuple]] = [[], []]
-    for round_ in range(ROUNDS):
-        for side in (0, 1) if round_ % 2 else (1, 0):
-            at_rest = _at_rest(runners[side])
-            found[side].append((_bulk_rate(runners[side]), *at_rest))
-            print(runners[side].programs, *map(number, found[side][-1]), file=sys.stderr)
-    medians = [map(statistics.median, zip(*each, strict=True)) for each in found]
+    # Floods come last, as in the race.
+    rests = _in_turns(runners, _at_rest)
+    rates = _in_turns(runners, lambda runner: (_bulk_rate(runner),))
+    medians = [rate + rest for rate, rest in zip(rates, rests, strict=True)]
     heading = "Measure | This version | The other | Ratio | Within 10%, or better"
     rows.print_table(heading, map(_cells, MEASURES, *medians))
 
