@@ -23,7 +23,7 @@ def health(site: Site) -> Iterator[Finding]:
         return
     for part, problem in status["problems"].items():
         for line in problem.splitlines():
-            yield Finding("problem", f"{part}: {line}", _fix(site, part, line))
+            yield Finding("problem", f"{part}: {line}", _fix(site, part))
     if status.get("failed_reload"):
         text = "the last reload failed, so the old catalog and code are in use"
         yield Finding("warning", text, f"{_workerd(site, 'check')} && {_workerd(site, 'reload')}")
@@ -37,12 +37,9 @@ def _catalog_mistakes(file: str) -> Iterator[Finding]:
             yield Finding("problem", problem, edit(file))
 
 
-def _fix(site: Site, part: str, problem: str) -> str:
+def _fix(site: Site, part: str) -> str:
     if part == "pool":
         return f"{_workerd(site, 'check')}  # then put back what is missing"
-    if part == "store" and problem.endswith("database is locked"):
-        users = command("fuser", "-v", f"{site.catalog.state}/jobs.db")
-        return f"{users}  # then close the program that is not workerd"
     return f"{_workerd(site, 'status')}  # and see WorkerdUnhealthy in the runbook"
 
 
