@@ -21,7 +21,7 @@ def open_sockets() -> set[int]:
     return found
 
 
-def problems(file: str, sockets_before: set[int]) -> list[str]:
+def problems(sockets_before: set[int]) -> list[str]:
     """Threads that C code started are not looked at: OpenBLAS and its like handle a fork."""
     main = threading.main_thread()
     left = [
@@ -34,8 +34,7 @@ def problems(file: str, sockets_before: set[int]) -> list[str]:
         ),
     ]
     return [
-        f"{file}: preload: importing the app left {each}, which workers cannot share; {_ADVICE}"
-        for each in left
+        f"importing the app left {each}, which workers cannot share; {_ADVICE}" for each in left
     ]
 
 

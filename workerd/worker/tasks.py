@@ -9,6 +9,7 @@ import sys
 from workerd.api import hooks
 from workerd.worker.calling import PythonCall, exception_classes, is_async
 from workerd.worker.failures import describe, format_traceback
+from workerd.worker.problems import Problems
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,10 +77,17 @@ class TaskCode:
         self._check = check
         self.tasks: dict[str, Task] = {}
         self.found: dict[str, dict[str, Any]] = {}  # by task, the options that the code declares
-        self.problems: list[str] = []
-        self.problem_by_task: dict[str, str] = {}  # those of the problems that are one task's
+        self.faults = Problems()
         self.found_all = True
         self.missed: dict[str, str] = {}  # variables that the app reads and lacks, with the places
+
+    @property
+    def problems(self) -> list[str]:
+        return self.faults.each_cause_once()
+
+    @property
+    def problem_by_task(self) -> dict[str, str]:
+        return self.faults.by_task
 
     def load_commands(self) -> None:
         for name, settings in self._setup["tasks"].items():
@@ -93,7 +101,7 @@ class TaskCode:
             if setup["runs_app"]:
                 _set_up_django()
         except BaseException as error:
-            self._note(f"{setup['file']}: Django cannot be set up", error)
+            self.faults.add(f"{setup['file']}: Django cannot be set up", *self._explain(error))
             self.found_all = not setup["discover"]
             return
         if setup["discover"]:
@@ -134,7 +142,7 @@ class TaskCode:
             else:
                 found = discover(list_modules(names))
         except BaseException as error:
-            self._note(f"{setup['file']}: discover", error)
+            self.faults.add(f"{setup['file']}: discover", *self._explain(error))
             self.found_all = False
             return
         unlisted = found.keys() - setup["tasks_of_others"] if setup["takes_unlisted"] else ()
@@ -152,8 +160,8 @@ class TaskCode:
                 task = self._task(name, settings)
             self.tasks[name] = task
         except BaseException as error:
-            self._note(f"{settings['place'] or self.found[name]['place']}: tasks.{name}", error)
-            self.problem_by_task[name] = self.problems[-1]
+            place = settings["place"] or self.found[name]["place"]
+            self.faults.add_of_task(name, place, *self._explain(error))
 
     def _task(self, name: str, settings: dict[str, Any]) -> Task:
         """What the catalog states wins over what the code declares."""
@@ -164,16 +172,13 @@ class TaskCode:
             settings = {**settings, **parsed(options, self._setup["release_folder"]), **stated}
         return Task(name, settings, self._setup, self._check)
 
-    def _note(self, place: str, error: BaseException) -> None:
+    def _explain(self, error: BaseException) -> tuple[str, str]:
+        """Its cause, and its traceback if it arose in the app."""
         if trace := format_traceback(error):
-            cause = f"{describe(error)}\n{trace.rstrip()}"
-            if any(problem.endswith(cause) for problem in self.problems):
-                cause = describe(error)  # all tasks of a broken module have the same traceback
-        elif isinstance(error, ModuleNotFoundError):
-            cause = f"{error}; looked in path: {', '.join(self._setup['path'])}"
-        else:
-            cause = str(error) if isinstance(error, ValueError) else describe(error)
-        self.problems.append(f"{place}: {cause}")
+            return describe(error), trace.rstrip()
+        if isinstance(error, ModuleNotFoundError):
+            return f"{error}; looked in path: {', '.join(self._setup['path'])}", ""
+        return str(error) if isinstance(error, ValueError) else describe(error), ""
 
 
 def _set_up_django() -> None:

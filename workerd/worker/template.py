@@ -81,8 +81,9 @@ class _Forker:
         if snapshot:
             snapshot.finish()
         gc.collect()  # closes what nothing refers to
-        if unsafe := fork_safety.problems(self._setup["file"], sockets):
-            code.problems += unsafe
+        if unsafe := fork_safety.problems(sockets):
+            for cause in unsafe:
+                code.faults.add(f"{self._setup['file']}: preload", cause)
             code.tasks.clear()
         return code
 

@@ -1,25 +1,8 @@
 """Which tasks this daemon cannot run for want of their code, and why."""
 
-import re
-
-from workerd.core.plural import plural
 from workerd.core.pools import pool_of
 from workerd.master.pools.pool import Pool
 from workerd.master.pools.pools import Pools
-
-_OF_A_TASK = re.compile(r".*?: tasks\.\S+: (.*)")
-
-
-def each_cause_once(problems: list[str]) -> list[str]:
-    """One broken module can take hundreds of tasks with it."""
-    by_cause: dict[str, list[str]] = {}
-    for problem in problems:
-        found = _OF_A_TASK.match(problem)
-        by_cause.setdefault(found[1] if found else problem, []).append(problem)
-    return [
-        f"{first} (and {plural(len(others), 'other task')})" if others else first
-        for first, *others in by_cause.values()
-    ]
 
 
 def by_task(pools: Pools) -> dict[str, str]:

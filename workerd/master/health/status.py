@@ -56,7 +56,7 @@ class Status:
         lines = []
         for name, pool in self._pools.by_name.copy().items():
             label = "" if name == DEFAULT_POOL else f"{name}: "
-            lines += [label + problem for problem in missing_code.each_cause_once(pool.problems)]
+            lines += [label + problem for problem in pool.problems]
         return lines
 
     def health(self) -> dict[str, str]:

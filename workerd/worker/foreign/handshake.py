@@ -7,6 +7,7 @@ import re
 from workerd.core.jsontext import encode
 from workerd.protocol import lines
 from workerd.worker.foreign.program import BrokenProtocol, Program
+from workerd.worker.problems import Problems
 from workerd.worker.task_classes import task_name
 
 TYPE_CHECKING = False
@@ -23,8 +24,7 @@ class Offer:
         self._setup = setup
         self.tasks: dict[str, dict[str, Any]] = {}  # the settings of each
         self.found: dict[str, dict[str, Any]] = {}
-        self.problems: list[str] = []
-        self.problem_by_task: dict[str, str] = {}
+        self.problems = Problems()
         own = {name: task for name, task in setup["tasks"].items() if task["runner"] != "command"}
         calls = {name: task["call"] for name, task in own.items() if task["call"]}
         hello = {"tasks": calls, "discover": setup["discover"], "check": setup["only_load"]}
@@ -38,7 +38,8 @@ class Offer:
             self._add(name, own.get(name, setup["blank_task"]), refused.pop(name, ""))
         if setup["discover"] and "found" not in ready:
             refused["discover"] = "this worker discovers nothing; give each task a `call`"
-        self.problems += [f"{setup['worker_place']}: {key}: {why}" for key, why in refused.items()]
+        for key, why in refused.items():
+            self.problems.add(setup["worker_place"], f"{key}: {why}")
         self.found_all = not refused
 
     def _add_found(self, call: str) -> None:
@@ -49,15 +50,13 @@ class Offer:
         other = self.found.setdefault(name, {"call": call, "place": self._setup["file"]})["call"]
         if other != call:
             problem = f'{other} and {call} would both be the task "{name}"; rename one'
-            self.problems.append(f"{self._setup['worker_place']}: {problem}")
+            self.problems.add(self._setup["worker_place"], problem)
 
     def _add(self, name: str, settings: dict[str, Any], problem: str) -> None:
         if not problem and settings["concurrency"] > 1 and not self.is_concurrent:
             problem = "concurrency: this worker runs one job at a time; raise its pool's size"
         if problem:
-            place = settings["place"] or self._setup["file"]
-            self.problem_by_task[name] = f"{place}: tasks.{name}: {problem}"
-            self.problems.append(self.problem_by_task[name])
+            self.problems.add_of_task(name, settings["place"] or self._setup["file"], problem)
         else:
             self.tasks[name] = settings | {"call": settings["call"] or self.found[name]["call"]}
 

@@ -45,9 +45,8 @@ class Relay(Runner):
         except (ValueError, Ended) as error:
             self._give_up(error)
         offer = self._session.offer
-        self._announce(
-            list(offer.tasks), offer.found, offer.problems, offer.problem_by_task, offer.found_all
-        )
+        problems, by_task = offer.problems.each_cause_once(), offer.problems.by_task
+        self._announce(list(offer.tasks), offer.found, problems, by_task, offer.found_all)
         self._children = Children(has_libraries=False)
         self._own_processes = processes.tree(self._program.pid)  # it may be a wrapper script
         self._poll = self._program.poll_with(channel.tokens, channel.messages)
