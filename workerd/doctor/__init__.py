@@ -26,15 +26,8 @@ def examine(catalog: Catalog) -> dict[str, list[Finding]]:
     """The findings of each check; none where all is well."""
     site = Site(catalog)
     checks = _CHECKS | ({"store": _store} if catalog.store else {})
-    found = {name: list(dict.fromkeys(check(site))) for name, check in checks.items()}
-    # The daemon may name what another check has found, and that check knows the exact fix.
-    known = [finding.message for findings in found.values() for finding in findings]
-    found["daemon"] = [
-        finding
-        for finding in daemon.health(site)
-        if not any(message in finding.message for message in known)
-    ]
-    return found
+    checks["daemon"] = daemon.health
+    return {name: list(dict.fromkeys(check(site))) for name, check in checks.items()}
 
 
 def _store(site: Site) -> Iterator[Finding]:

@@ -1,9 +1,12 @@
 """Whether a daemon could start on this catalog, and what one that runs says is wrong."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from workerd.config.load import Loader
+from workerd.core.catalog import DEFAULT_POOL
 from workerd.core.errors import CatalogError, NotRunning, WorkerdError
+from workerd.doctor import pools
 from workerd.doctor.findings import Finding, command, edit
 from workerd.doctor.site import Site
 from workerd.operate import ask
@@ -22,7 +25,11 @@ def health(site: Site) -> Iterator[Finding]:
         yield Finding("warning", f"the daemon is {status['state']}", _workerd(site, "status"))
         return
     for part, problem in status["problems"].items():
-        for line in problem.splitlines():
+        if part == "pool" and "pools" in status:  # an older daemon lists none
+            lines = list(_unexplained(site, status["pools"]))
+        else:
+            lines = problem.splitlines()
+        for line in lines:
             yield Finding("problem", f"{part}: {line}", _fix(site, part))
     if status.get("failed_reload"):
         text = "the last reload failed, so the old catalog and code are in use"
@@ -35,6 +42,14 @@ def _catalog_mistakes(file: str) -> Iterator[Finding]:
     except CatalogError as error:
         for problem in error.problems:
             yield Finding("problem", problem, edit(file))
+
+
+def _unexplained(site: Site, by_name: dict[str, Any]) -> Iterator[str]:
+    """The problems of pools, but for those whose own check knows the exact fix."""
+    explained = pools.faulty(site)
+    for name, pool in by_name.items():
+        if pool["problem"] and name not in explained:
+            yield pool["problem"] if name == DEFAULT_POOL else f"{name}: {pool['problem']}"
 
 
 def _fix(site: Site, part: str) -> str:

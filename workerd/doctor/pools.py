@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from workerd.config.environment import read_env_file
 from workerd.config.worker_setup import worker_command
+from workerd.core.catalog import Pool
 from workerd.core.errors import CatalogError
 from workerd.core.pools import pools_of
 from workerd.doctor.findings import Finding, command, edit
@@ -14,12 +15,22 @@ from workerd.doctor.site import Actor, Site, may
 
 def surroundings(site: Site) -> Iterator[Finding]:
     for name, pool in pools_of(site.catalog).items():
-        for file in pool.env_file:
-            if not pool.user:  # else root reads it
-                yield from _closed_to(site.user_of(name), file)
-            yield from _env_file(file)
-        if pool.virtualenv:
-            yield from _virtualenv(site, name, pool.virtualenv)
+        yield from _of_pool(site, name, pool)
+
+
+def faulty(site: Site) -> set[str]:
+    """The pools that `surroundings` finds something in."""
+    pools = pools_of(site.catalog)
+    return {name for name, pool in pools.items() if any(_of_pool(site, name, pool))}
+
+
+def _of_pool(site: Site, name: str, pool: Pool) -> Iterator[Finding]:
+    for file in pool.env_file:
+        if not pool.user:  # else root reads it
+            yield from _closed_to(site.user_of(name), file)
+        yield from _env_file(file)
+    if pool.virtualenv:
+        yield from _virtualenv(site, name, pool.virtualenv)
 
 
 def _env_file(file: str) -> Iterator[Finding]:
