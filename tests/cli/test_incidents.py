@@ -75,7 +75,7 @@ def test_a_locked_store_is_listed_though_it_cannot_keep_its_alert(site):
         site.submit("hold")
         until(lambda: "store" in site.status()["problems"])
         assert "store is unhealthy" in site.cli("notify").stdout
-        assert doctor(site)[0]["message"].endswith("database is locked")
+        assert doctor(site)[0]["fix"].startswith("fuser -v")
 
 
 def test_the_jobs_of_a_killed_daemon_do_not_pass_for_running(site):

@@ -6,7 +6,7 @@ from typing import Any
 from workerd.config.load import Loader
 from workerd.core.catalog import DEFAULT_POOL
 from workerd.core.errors import CatalogError, NotRunning, WorkerdError
-from workerd.doctor import pools
+from workerd.doctor import pools, sqlite
 from workerd.doctor.findings import Finding, command, edit
 from workerd.doctor.site import Site
 from workerd.operate import ask
@@ -55,6 +55,12 @@ def _unexplained(site: Site, by_name: dict[str, Any]) -> Iterator[str]:
 def _fix(site: Site, part: str) -> str:
     if part == "pool":
         return f"{_workerd(site, 'check')}  # then put back what is missing"
+    if part == "store" and not site.catalog.store:
+        file = f"{site.catalog.state}/jobs.db"
+        with site.as_daemon():
+            if sqlite.is_locked(file):
+                users = command("fuser", "-v", file)
+                return f"{users}  # then close the program that is not workerd"
     return f"{_workerd(site, 'status')}  # and see WorkerdUnhealthy in the runbook"
 
 
