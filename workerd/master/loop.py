@@ -1,8 +1,6 @@
 """The master's event loop: descriptors, timers, signals, children and calls from other threads."""
 
 import contextlib
-import heapq
-import itertools
 import math
 import os
 import select
@@ -16,24 +14,15 @@ from typing import Any
 import msgspec
 
 from workerd.linux import IS_LINUX, processes
+from workerd.master.timer_heap import Callback as Callback
+from workerd.master.timer_heap import Timer as Timer
+from workerd.master.timer_heap import TimerHeap
 from workerd.protocol import wire
 
 if IS_LINUX:
     from select import epoll  # whose masks are those of `poll`
 else:
     from workerd.linux.portable import Poller as epoll  # type: ignore[assignment]
-
-Callback = Callable[[], object]
-
-_FEW_TIMERS = 100
-
-
-class Timer:
-    def __init__(self, callback: Callback | None) -> None:
-        self.callback = callback
-
-    def cancel(self) -> None:
-        self.callback = None
 
 
 class Loop:
@@ -42,9 +31,8 @@ class Loop:
         self._epoll = epoll()
         self._readers: dict[int, Callback] = {}
         self._writers: dict[int, Callback] = {}
-        self._timers: list[tuple[float, int, Timer]] = []
-        self._most_timers = _FEW_TIMERS  # before the cancelled ones are dropped
-        self._order = itertools.count()
+        self._timers = TimerHeap()
+        self.later = self._timers.later
         self._calls: deque[Callback] = deque()
         self._wake_read, self._wake_write = os.pipe()
         os.set_blocking(self._wake_read, False)
@@ -66,19 +54,6 @@ class Loop:
         self._calls.append(callback)
         with contextlib.suppress(BlockingIOError):
             os.write(self._wake_write, b"\0")
-
-    def later(self, seconds: float, callback: Callback) -> Timer:
-        timer = Timer(callback)
-        heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), timer))
-        if len(self._timers) > self._most_timers:
-            self._drop_cancelled_timers()
-        return timer
-
-    def _drop_cancelled_timers(self) -> None:
-        """Or each job that ends in time would leave one behind for the whole of its timeout."""
-        self._timers[:] = [entry for entry in self._timers if entry[2].callback]
-        heapq.heapify(self._timers)
-        self._most_timers = 2 * len(self._timers) + _FEW_TIMERS
 
     def watch(self, descriptor: int, callback: Callback | None, writing: bool = False) -> None:
         """Call `callback` whenever the descriptor is ready; None stops that."""
@@ -118,12 +93,9 @@ class Loop:
 
     def turn(self, until: float) -> None:
         """Wait for something to happen, at most until the monotonic time `until`, and handle it."""
-        timers = self._timers
-        while timers and timers[0][2].callback is None:
-            heapq.heappop(timers)
-        if timers:
-            until = min(until, timers[0][0])
-        wait = 0 if self._calls else min(max(until - time.monotonic(), 0), 3600)
+        now = time.monotonic()
+        until = min(until, self._timers.next_due(), now + 3600)
+        wait = 0 if self._calls else max(until - now, 0)
         for descriptor, mask in self._epoll.poll(wait):
             if mask & ~select.POLLOUT and (reader := self._readers.get(descriptor)):
                 reader()
@@ -131,10 +103,7 @@ class Loop:
                 writer()
         for _ in range(len(self._calls)):
             self._calls.popleft()()
-        now = time.monotonic()
-        while timers and timers[0][0] <= now:
-            if callback := heapq.heappop(timers)[2].callback:
-                callback()
+        self._timers.run_due()
 
 
 class Receiver:

@@ -1,27 +1,21 @@
 """The part of the writer that serves callers who wait for a job's end."""
 
-import heapq
-import itertools
-import math
 import time
 from collections.abc import Callable
 
+from workerd.master.timer_heap import Timer, TimerHeap
 from workerd.master.writer.part import Part
 from workerd.store.db import rows
 from workerd.store.jobs.transaction import Transaction
-
-_FEW_DEADLINES = 100
 
 
 class Waits(Part):
     """Tells callers when a job has ended, or that their time is up."""
 
     def __init__(self) -> None:
-        self._waiting: dict[str, dict[int, Callable[[bool], object]]] = {}
+        self._waiting: dict[str, dict[Timer, Callable[[bool], object]]] = {}
         self._unchecked: list[str] = []
-        self._deadlines: list[tuple[float, int, str]] = []
-        self._most_deadlines = _FEW_DEADLINES  # before those of answered callers are dropped
-        self._order = itertools.count()
+        self._deadlines = TimerHeap()
         self._ended: list[str] = []
 
     @property
@@ -29,24 +23,12 @@ class Waits(Part):
         return bool(self._waiting)
 
     def add(self, id: str, seconds: float, then: Callable[[bool], object]) -> None:
-        key = next(self._order)
-        self._waiting.setdefault(id, {})[key] = then
+        deadline: Timer = self._deadlines.later(seconds, lambda: self._expire(id, deadline))
+        self._waiting.setdefault(id, {})[deadline] = then
         self._unchecked.append(id)
-        heapq.heappush(self._deadlines, (time.monotonic() + seconds, key, id))
-        if len(self._deadlines) > self._most_deadlines:
-            self._drop_answered()
-
-    def _drop_answered(self) -> None:
-        self._deadlines = [
-            (at, key, id) for at, key, id in self._deadlines if key in self._waiting.get(id, ())
-        ]
-        heapq.heapify(self._deadlines)
-        self._most_deadlines = 2 * len(self._deadlines) + _FEW_DEADLINES
 
     def wait(self) -> float:
-        if not self._waiting:
-            self._deadlines.clear()
-        return self._deadlines[0][0] - time.monotonic() if self._deadlines else math.inf
+        return self._deadlines.next_due() - time.monotonic()
 
     def after_claim(self, tx: Transaction) -> None:
         if not self._waiting:
@@ -57,19 +39,19 @@ class Waits(Part):
 
     def committed(self) -> None:
         for id in self._ended:
-            for then in self._waiting.pop(id, {}).values():
+            for deadline, then in self._waiting.pop(id, {}).items():
+                deadline.cancel()
                 then(True)
         self._ended, self._unchecked = [], []
-        self._expire()
+        self._deadlines.run_due()
 
     def failed(self) -> None:
         self._ended, self._unchecked = [], list(self._waiting)
-        self._expire()
+        self._deadlines.run_due()
 
-    def _expire(self) -> None:
-        while self._deadlines and self._deadlines[0][0] <= time.monotonic():
-            _, key, id = heapq.heappop(self._deadlines)
-            if then := self._waiting.get(id, {}).pop(key, None):
-                then(False)
-                if not self._waiting[id]:
-                    del self._waiting[id]
+    def _expire(self, id: str, deadline: Timer) -> None:
+        deadline.cancel()  # its callback refers to it, which would keep it in memory
+        then = self._waiting[id].pop(deadline)
+        if not self._waiting[id]:
+            del self._waiting[id]
+        then(False)
