@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any
+from weakref import WeakValueDictionary
 
 from workerd.core import jsontext
 
@@ -12,6 +13,15 @@ class LongNumber(float):
     """The nearest float, with the number as it was written."""
 
     text: str
+
+    def __new__(cls, value: float) -> "LongNumber":
+        number = super().__new__(cls, value)
+        _existing[id(number)] = number
+        return number
+
+
+# Most processes hold none, and then no data need to be searched.
+_existing: WeakValueDictionary[int, LongNumber] = WeakValueDictionary()
 
 
 def parse_float(text: str) -> float:
@@ -47,26 +57,30 @@ def find(data: Any) -> Iterator[LongNumber]:
 
 
 def are_in(data: Any) -> bool:
-    return next(find(data), None) is not None
+    return bool(_existing) and next(find(data), None) is not None
 
 
 def rounded(data: Any) -> Any:
     """As `json.loads` would have given it."""
-    if not are_in(data):
-        return data
+    return _rounded(data) if are_in(data) else data
+
+
+def _rounded(data: Any) -> Any:
     if type(data) is list:
-        return [rounded(each) for each in data]
+        return [_rounded(each) for each in data]
     if type(data) is dict:
-        return {key: rounded(each) for key, each in data.items()}
-    return float(data)
+        return {key: _rounded(each) for key, each in data.items()}
+    return float(data) if type(data) is LongNumber else data
 
 
 def encode(data: Any) -> str:
     """As `jsontext.encode`, but with every digit."""
-    if not are_in(data):
-        return jsontext.encode(data)
+    return _encode(data) if are_in(data) else jsontext.encode(data)
+
+
+def _encode(data: Any) -> str:
     if type(data) is list:
-        return "[" + ",".join(map(encode, data)) + "]"
+        return "[" + ",".join(map(_encode, data)) + "]"
     if type(data) is dict:
-        return "{" + ",".join(f"{encode(key)}:{encode(each)}" for key, each in data.items()) + "}"
-    return str(data.text)
+        return "{" + ",".join(f"{_encode(key)}:{_encode(each)}" for key, each in data.items()) + "}"
+    return data.text if type(data) is LongNumber else jsontext.encode(data)
