@@ -9,11 +9,11 @@ from msgspec import Raw
 
 from workerd.cli.job_arguments import args_of
 from workerd.core.errors import UsageError
+from workerd.core.long_numbers import encode
 from workerd.core.request import UNDECODABLE, Rejection, Request
 from workerd.core.split import Splitter
 
 Placed = tuple[str, Request | Rejection]  # where it was written, for messages
-_encode = msgspec.json.Encoder(enc_hook=lambda long_number: Raw(long_number.text)).encode
 
 
 def _read() -> bytes:
@@ -38,6 +38,10 @@ def one_a_line(args: Namespace) -> Iterator[Placed]:
         raise UsageError("--each KEY goes only with --args that is an object")
     if not args.each and shared is not None:
         raise UsageError("beside other arguments, each line needs a name: --each KEY")
+    try:
+        written = {key: Raw(encode(each)) for key, each in (shared or {}).items()}
+    except ValueError as error:
+        raise UsageError(f"args: {error}") from None
     data = _read()
     for number, line in enumerate(data.split(b"\0") if args.null else data.splitlines(), 1):
         if not (line if args.null else line.strip()):
@@ -54,5 +58,5 @@ def one_a_line(args: Namespace) -> Iterator[Placed]:
             if "\0" in text:
                 yield place, Rejection("the line holds NUL characters; add -0 if they divide items")
                 continue
-            given = {**(shared or {}), args.each: value} if args.each else value
-            yield place, Request(args.task, Raw(_encode(given)))
+            given = {**written, args.each: value} if args.each else value
+            yield place, Request(args.task, Raw(msgspec.json.encode(given)))
