@@ -42,7 +42,5 @@ def run(args: Namespace) -> int:
 
 def _awaited_signals(catalog: Catalog, id: str) -> list[str]:
     with suppress(StoreError), closing(Reader(catalog)) as reader:
-        if details := reader.details(id):
-            waiting = [step for step in details["steps"] if step.state == "waiting"]
-            return [step.name for step in waiting if step.kind == "signal"]
+        return reader.awaited_signals(id)
     return []

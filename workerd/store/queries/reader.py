@@ -144,6 +144,11 @@ class Reader:
             yield [id for _, id in found]
             after = found[-1][0]
 
+    def awaited_signals(self, id: str) -> list[str]:
+        with self.db.reading():
+            job = self._job(id)
+        return steps.awaited_signals(job) if job else []
+
     def details(self, id: str, missing_code: str = "") -> dict[str, Any] | None:
         """The record, with `history`, `waiting_for`, `children`, `callbacks` and its steps.
 

@@ -112,6 +112,11 @@ def _open(job: Job, wait: Wait) -> StepRecord:
     )
 
 
+def awaited_signals(job: Job) -> list[str]:
+    waits = [] if job.state in ENDED else awaited(job)
+    return [wait.name for wait in waits if wait.kind == "signal"]
+
+
 def waiting_for(job: Job, now: float) -> str:
     waits = awaited(job)
     more = f"; and {len(waits) - 5:,} more" if len(waits) > 5 else ""
