@@ -27,16 +27,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     catalog = running_catalog_of(args)
     reader = Reader(catalog)
+    limit = args.limit if args.limit > 0 else sys.maxsize
     if args.json:
         write = sys.stdout.buffer.write
         write(b"[")
-        for number, record in enumerate(_records(args, reader, args.limit)):
+        for number, record in enumerate(_records(args, reader, limit)):
             if number:
                 write(b",\n")
             write(msgspec.json.encode(record))
         write(b"]\n")
         return 0
-    limit = args.limit if args.limit > 0 else sys.maxsize
     rows = list(map(_row, _records(args, reader, limit + 1)))  # one more tells if there are more
     if rows:
         output.show(output.table(("ID", "TASK", "STATE", "CREATED", "OUTCOME"), rows[:limit]))
@@ -52,7 +52,7 @@ def run(args: Namespace) -> int:
 
 def _records(args: Namespace, reader: Reader, limit: int) -> Iterator[Record]:
     cursor = 0
-    left = limit if limit > 0 else sys.maxsize
+    left = limit
     while left:
         page, cursor = reader.page(filter_of(args), min(left, _PAGE), cursor)
         yield from page
