@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks.loads.figure import met
 from benchmarks.peers import brokers
-from benchmarks.rows import table
+from benchmarks.rows import print_table
 from benchmarks.workload import scratch_site, timed
 from tests.system import laravel
 from tests.system.languages import NODE_FILE
@@ -118,8 +118,8 @@ def measure(scale: float = 1) -> str:
     for one, other, goal in goals:
         ratio = rates[one] / rates[other]
         lines.append(f"{one}, over {other} | {ratio:.3g} | at least {goal} | {met(ratio >= goal)}")
-    return table("Instant jobs | Result | Goal | Met", lines)
+    return print_table("Instant jobs | Result | Goal | Met", lines)
 
 
 if __name__ == "__main__":
-    print(measure(*map(float, sys.argv[1:])))
+    measure(*map(float, sys.argv[1:]))

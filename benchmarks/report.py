@@ -7,7 +7,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 from benchmarks.loads.figure import met
-from benchmarks.rows import table
+from benchmarks.rows import page_table, table
 
 DOCS = Path(__file__).parents[1] / "docs"
 BULK, SINGLE, SHARED = "workerd, bulk files", "workerd, one file a job", "workerd, PostgreSQL"
@@ -185,7 +185,7 @@ def features(alone: dict) -> str:
 def interfaces(*parts: dict) -> str:
     texts = zip(INTERFACES.values(), parts, strict=True)
     lines = [text.format(**figures).strip() for text, figures in texts]
-    return table("Measure | Result | Goal", "\n".join(lines).splitlines())
+    return page_table("Measure | Result | Goal", "\n".join(lines).splitlines())
 
 
 def machine(alone: dict) -> str:
@@ -214,16 +214,6 @@ def draw(race: dict) -> None:
     figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
 
 
-def _without_goals(text: str) -> str:
-    if not text.startswith("|"):
-        return text
-    heading, _, *lines = [line[1:-1].split("|") for line in text.splitlines()]
-    kept = [place for place, name in enumerate(heading) if name.strip() not in _GOAL_COLUMNS]
-    first, *others = [" | ".join(row[n].strip() for n in kept) for row in (heading, *lines)]
-    return table(first, others)
-
-
-_GOAL_COLUMNS = ("Goal", "Must be", "Met", "Earns its place")
 _TABULAR_PARTS = ("limits", "rivals", "shortcuts", "languages", "workflows", "conditions")
 # By marker in a page: what makes its table, and from which parts.
 TABLES = {
@@ -245,7 +235,7 @@ def write(figures: dict) -> list[str]:
         if not figures.keys() >= set(parts):
             kept.append(marked[1])
             return marked[0]
-        text = _without_goals(make(*(figures[part] for part in parts)))
+        text = make(*(figures[part] for part in parts))
         return f"<!-- {marked[1]} -->\n\n{text}\n<!-- end -->"
 
     for page in (DOCS / "performance.md", DOCS.parent / "README.md"):
