@@ -38,22 +38,32 @@ FEATURES = {
 }
 
 
+def _wait_for_last(site: Site, jobs: list[dict], submit: Callable[[list[dict]], object]) -> None:
+    id = f"last{time.monotonic_ns()}"
+    submit([*jobs[:-1], {**jobs[-1], "id": id, "reply": True}])
+    while not (site.spool / "replies" / f"{id}.json").exists():
+        time.sleep(0.0002)
+
+
 def _interfaces(site: Site, api: Api) -> dict[str, Send]:
     def by_file(jobs: list[dict]) -> None:
-        id = f"last{time.monotonic_ns()}"
-        site.drop([*jobs[:-1], {**jobs[-1], "id": id, "reply": True}])
-        while not (site.spool / "replies" / f"{id}.json").exists():
-            time.sleep(0.0002)
+        _wait_for_last(site, jobs, site.drop)
+
+    def submit(jobs: list[dict], *flags: str) -> None:
+        site.cli("submit", *flags, input="\n".join(map(json.dumps, jobs)))
 
     def by_command(jobs: list[dict]) -> None:
-        site.cli("submit", "--wait", input="\n".join(map(json.dumps, jobs)))
+        if len(jobs) == 1:
+            submit(jobs, "--wait")
+        else:  # --wait would have a reply written and read for each, which no other row does
+            _wait_for_last(site, jobs, submit)
 
     def by(client: workerd.Client) -> Send:
         return lambda jobs: client.submit_many([*jobs[:-1], jobs[-1] | {"reply": True}])[-1].wait()
 
     return {
         "a file": by_file,
-        "`workerd submit --wait`": by_command,
+        "`workerd submit`": by_command,
         "Python": by(workerd.Client(spool=site.spool)),
         "HTTP": by(workerd.Client(url=api.url, token=TOKEN)),
     }
