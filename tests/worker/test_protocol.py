@@ -1,6 +1,7 @@
 """The lines between workerd and a pool's `worker`, and a worker that gets them wrong."""
 
 import json
+import shutil
 
 import pytest
 
@@ -117,6 +118,29 @@ def test_a_bad_request_spares_the_jobs_that_share_the_worker(shared):
 
 def test_commands_run_in_such_a_pool_too(shared):
     assert shared.run("shell")["result"] == "beside it\n"
+
+
+@pytest.mark.parametrize("is_script", [True, False], ids=["its script", "the program itself"])
+def test_jobs_wait_while_a_worker_that_has_loaded_is_deleted(site, is_script):
+    python, *options, script, ready = puppet.pool()["worker"]
+    file, kept = site.folder / "worker", site.folder / "kept"
+    if is_script:
+        shutil.copy(script, file)
+        worker = [python, *options, str(file), ready]
+    else:
+        file.write_text(f'#!/bin/sh\nexec {python} -IS {script} "$@"\n')
+        file.chmod(0o755)
+        worker = [str(file), ready]
+    site.start({"say": puppet.TASK}, pools={"puppet": puppet.pool(worker=worker)})
+    file.rename(kept)
+    assert site.run("say", {"write": "retire 0\nresult JOB 1\n"})["result"] == 1
+    until(lambda: "say" in site.status()["missing_code"])
+    id = site.submit("say", SOUND)
+    site.wait(id, "queued")
+    assert site.get("/healthz")[0] == 503
+    kept.rename(file)
+    assert outcomes(site.wait(id)) == ["succeeded"]
+    until(lambda: not site.status()["problems"])
 
 
 def test_check_says_why_each_worker_is_not_ready(site):
