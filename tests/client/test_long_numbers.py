@@ -1,6 +1,7 @@
 """A JSON number reaches a `Decimal` with all its digits, and anything else as a plain float."""
 
 import json
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import pydantic
 import pytest
 
+from tests.worker import puppet
 from workerd.api.typed import Misfit, from_json
 from workerd.core import long_numbers
 
@@ -88,6 +90,7 @@ def plain(total, other=None):
     return [repr(total), type(other).__name__]
 """
 ARGS = f'{{"total": {LONG}, "other": {LONG}}}'
+ECHO_THE_ORDER = "os.write(3, f'result {number} {json.dumps(value)}\\n'.encode())"
 
 
 def test_the_digits_last_from_a_submitter_to_the_task(site):
@@ -106,3 +109,39 @@ def test_the_digits_last_from_a_submitter_to_the_task(site):
     assert site.wait(each.stdout.strip())["result"] == [LONG, "str"]
     site.run("parent")
     assert json.loads(site.lines()[-1]) == [[LONG, "float"]]
+
+
+def configure_with_long(site, tasks, **settings):
+    """The text "N" becomes the number, which Python has no way to write into a catalog."""
+    (site.folder / "shop.py").write_text(APP)
+    site.configure(tasks, **settings)
+    site.catalog.write_text(re.sub(r"""["']?\bN\b["']?""", LONG, site.catalog.read_text()))
+
+
+def test_the_digits_last_from_the_catalog_to_the_task(site):
+    args = {"total": "N", "other": "N"}
+    tasks = {
+        "typed": {"call": "shop:typed", "args": args},
+        "plain": {"call": "shop:plain", "args": args},
+        "shared": {"call": "shop:shared"},
+        "parent": {"builtin": "multi", "args": {"shared": [args]}},
+        "foreign": {**puppet.TASK, "args": {"total": "N"}},
+    }
+    configure_with_long(site, tasks, pools={"puppet": puppet.pool()})
+    site.start()
+    assert site.run("typed")["result"] == [LONG, "float"]
+    assert site.run("plain")["result"] == [repr(ROUNDED), "float"]
+    assert site.wait(site.run("parent")["id"] + "@1")["result"] == [LONG, "float"]
+    given = json.dumps({"other": "N", "then": ECHO_THE_ORDER}).replace('"N"', LONG)
+    site.drop(f'{{"id": "foreign", "task": "foreign", "args": {given}}}')
+    assert site.wait("foreign")["result"].count(LONG) == 2
+
+
+def test_the_digits_last_from_a_schedule_to_the_task(site):
+    schedule = {"task": "typed", "every": "1000d", "args": {"total": "N", "other": "N"}}
+    configure_with_long(site, {"typed": {"call": "shop:typed"}}, schedules={"written": schedule})
+    site.start()
+    site.cli("schedules", "put", "put", "--task", "typed", "--every", "1000d", "--args", ARGS)
+    for name in ("written", "put"):
+        id = site.cli("schedules", "run", name).stdout.strip()
+        assert site.wait(id)["result"] == [LONG, "float"]

@@ -16,8 +16,9 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from workerd.config.yaml_file import ENV_TAG, MAX_DEPTH
 from workerd.core.catalog import OR_OFF, PATH, Schedule
 from workerd.core.errors import CatalogError, printable, quoted, unknown
+from workerd.core.long_numbers import parse_float
 from workerd.core.parsing import values
-from workerd.core.request import Request
+from workerd.core.request import Request, with_every_digit
 
 MAX_NODES = 500_000
 INVALID: Any = object()
@@ -26,6 +27,7 @@ _JSON_NUMBER = re.compile(r"-?(0|[1-9]\d{0,100})(\.\d{1,100})?([eE][+-]?\d\d?)?"
 _NULL = "tag:yaml.org,2002:null"
 _TEXT = "tag:yaml.org,2002:str"
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_decode = msgspec.json.Decoder(float_hook=parse_float).decode
 _PARSERS = {int: values.integer, bool: values.boolean}
 
 
@@ -201,8 +203,9 @@ class Builder:
                     self.places[inner] = self._at(name_node)
                     given[name] = self.build(value, hints.get(name, Any), inner)
         given = {name: value for name, value in given.items() if value is not INVALID}
+        job = {name: given.pop(name) for name in job_fields if name in given}
         extras = {
-            "job": {name: given.pop(name) for name in job_fields if name in given},
+            "job": with_every_digit(job),
             "stated": list(given),
             "place": self.places.get(key, self.file),
         }
@@ -228,7 +231,7 @@ class Builder:
         if guess == "bool" and text.lower() in ("true", "false"):
             return text.lower() == "true"
         if guess in ("int", "float") and _JSON_NUMBER.fullmatch(text):
-            return msgspec.json.decode(text)
+            return _decode(text)
         if guess in ("bool", "int", "float"):
             other = "true or false" if guess == "bool" else "a plain decimal number"
             self._complain_at(node, key, f'YAML would misread {text}; write "{text}", or {other}')

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Raw, Struct
 
+from workerd.core import long_numbers
 from workerd.core.errors import quoted, unknown
 from workerd.core.ids import chosen_id
 from workerd.core.job import Callback
@@ -189,3 +190,11 @@ def decode(text: bytes | memoryview | Raw) -> Request | Rejection:
     if not request.task:
         return reject(request, 'the field "task" must name a task of the catalog')
     return request
+
+
+def with_every_digit(fields: dict[str, Any]) -> dict[str, Any]:
+    """For msgspec to encode: a value that holds a long number is JSON already."""
+    return {
+        key: Raw(long_numbers.encode(value)) if long_numbers.are_in(value) else value
+        for key, value in fields.items()
+    }

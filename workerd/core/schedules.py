@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, Literal, get_args, get_origin
 
-from workerd.core import cron
+from workerd.core import cron, long_numbers
 from workerd.core.catalog import Schedule
 from workerd.core.errors import quoted, unknown
 from workerd.core.parsing import values
 from workerd.core.parsing.zones import find_zone
-from workerd.core.request import Request
+from workerd.core.request import Request, with_every_digit
 
 SHORTEST_INTERVAL = 0.01
 _FILLED_IN = ("job", "place")
@@ -25,12 +25,12 @@ def schedule_from(keys: dict[str, Any]) -> Schedule:
             continue
         try:
             if key in _PARSERS:
-                own[key] = _PARSERS[key](value)
+                own[key] = _PARSERS[key](long_numbers.rounded(value))
             else:
                 job[key] = value
         except ValueError as error:
             raise ValueError(f"{key}: {error}") from None
-    schedule = Schedule(**own, job=job)
+    schedule = Schedule(**own, job=with_every_digit(job))
     if problems := check_schedule(schedule):
         raise ValueError("; ".join(f"{key}: {problem}" for key, problem in problems))
     return schedule

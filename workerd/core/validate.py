@@ -25,6 +25,7 @@ from workerd.core.request import (
     UnknownName,
     decode,
     reject,
+    with_every_digit,
 )
 from workerd.core.verbs import VERB_FIELDS, VERB_QUEUE, Verb
 
@@ -260,7 +261,8 @@ def _child_items(args: str, fixed: dict[str, Any], limit: int | None) -> _Items:
         if fixed and isinstance(items, list) and items:
             raise ValueError(_NOT_BY_NAME)
         if fixed:
-            items = _decode_children(msgspec.json.encode(_with_fixed(items or {}, fixed)))
+            joined = _with_fixed(items or {}, with_every_digit(fixed))
+            items = _decode_children(msgspec.json.encode(joined))
     except msgspec.ValidationError:
         raise ValueError('args must be {"TASK": [ARGS, ...]}, or an array of jobs') from None
     return items or []

@@ -24,7 +24,7 @@ class PythonCall:
     """`call` is "module:name", and `fixed` are the named arguments that every job gets."""
 
     def __init__(self, name: str, call: str, fixed: dict[str, Any]) -> None:
-        self._name, self._fixed = name, fixed
+        self._name, self.fixed = name, fixed
         self.declared: dict[str, Any] | None = None  # the options of its decorator
         owner, attribute, target = _import(call)
         if sys.modules.keys() & {"workerd.api.declare", "django.tasks", "django_tasks"}:
@@ -54,15 +54,15 @@ class PythonCall:
     def run(self, args: Any) -> Any:
         """What the callable returns, which may still have to be awaited."""
         positional, named = spread(args)
-        if self._fixed or self._typed:
+        if self.fixed or self._typed:
             return self._run_prepared(positional, named)
         return self._function(*positional, **named) if named else self._function(*positional)
 
     def _run_prepared(self, positional: Sequence[Any], named: dict[str, Any]) -> Any:
-        if self._fixed:
+        if self.fixed:
             from copy import deepcopy  # afresh, in case the last job changed them
 
-            named = dict(**named, **deepcopy(self._fixed))
+            named = dict(**named, **deepcopy(self.fixed))
         if self._typed:
             try:
                 positional, named = self._typed.read(positional, named)
@@ -76,7 +76,7 @@ class PythonCall:
 
         positional, named = spread(list(args) if type(args) is tuple else args)
         signature = signature_of(self._as_written, follow_wrapped=False)
-        signature.bind(*positional, **named, **self._fixed)
+        signature.bind(*positional, **named, **self.fixed)
         write = getattr(self._function, "write_call", None)  # as a Django task's runner has
         return pack(*(write or Parameters(self._as_written).write)(positional, named))
 
@@ -95,7 +95,7 @@ class PythonCall:
             except (TypeError, ValueError):  # some callables written in C have none
                 continue
             try:
-                signature.bind(*positional, **named, **self._fixed)
+                signature.bind(*positional, **named, **self.fixed)
             except TypeError:
                 return self._rejection(signature, error)
         return error

@@ -64,6 +64,8 @@ class Task:
                 from workerd.core import long_numbers
 
                 self.scan = long_numbers.scan
+                if settings["exact_args"]:
+                    self.python.fixed = self.scan(settings["exact_args"], 0)[0]
             self.retry_on = exception_classes(settings["retry_on"])
             if check and shares and not self.python.is_async:
                 raise ValueError(_NOT_ASYNC)

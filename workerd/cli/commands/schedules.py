@@ -1,6 +1,5 @@
 """List schedules with their last outcome and next ticks; or put, delete, run or pause one."""
 
-import json
 import sys
 import time
 from argparse import ArgumentParser, Namespace
@@ -15,7 +14,7 @@ from workerd.cli.locate import catalog_of, running_catalog_of
 from workerd.config.nodes import describes
 from workerd.core.catalog import Catalog, Schedule
 from workerd.core.errors import UsageError, printable, unknown
-from workerd.core.long_numbers import rounded
+from workerd.core.long_numbers import encode
 from workerd.core.parsing import values
 from workerd.core.parsing.zones import find_zone
 from workerd.core.request import Request
@@ -66,7 +65,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     catalog = _catalog_for(args)
-    keys = {name: getattr(args, name) for name in _KEYS} | {"args": rounded(args_of(args))}
+    keys = {name: getattr(args, name) for name in _KEYS} | {"args": args_of(args)}
     keys = {name: value for name, value in keys.items() if value is not None}
     if keys and args.action != "put":
         raise UsageError(f"--{min(keys).replace('_', '-')} goes with `workerd schedules put`")
@@ -102,7 +101,11 @@ def _act(
         act(catalog, "pause_schedule", name=name, paused=action == "pause")
         return {"paused": action == "pause"}, f"{action}d the schedule {name}"
     task, done = (PUT_SCHEDULE, "stored") if action == "put" else (DELETE_SCHEDULE, "deleted")
-    act(catalog, "verb", task=task, arguments=json.dumps(keys | {"name": name}), source="command")
+    try:
+        arguments = encode(keys | {"name": name})
+    except ValueError as error:
+        raise UsageError(f"args: {error}") from None
+    act(catalog, "verb", task=task, arguments=arguments, source="command")
     return {}, f"{done} the schedule {name}"
 
 

@@ -54,7 +54,8 @@ class Entry(Struct, gc=False):
         return ticks.next_tick(self.timetable, self.state.cursor)
 
 
-_decode = msgspec.json.Decoder(Definition).decode
+# The numbers in a schedule's job stay as they were written, since a tick only encodes them again.
+_decode = msgspec.json.Decoder(Definition, float_hook=msgspec.Raw).decode
 
 
 def entry_of(row: Row) -> Entry:

@@ -9,6 +9,7 @@ from workerd.core import cron, ticks
 from workerd.core.errors import InvalidVerb, NotOwned, UnknownSchedule, UsageError, quoted
 from workerd.core.events import INFO, Event
 from workerd.core.ids import NAME
+from workerd.core.long_numbers import parse_float
 from workerd.core.parsing.values import show_size
 from workerd.core.parsing.zones import find_zone
 from workerd.core.schedules import schedule_from
@@ -26,6 +27,8 @@ from workerd.store.verbs.arguments import read
 # Both bound the work of a transaction that ticks many.
 _LARGEST = 16 << 10
 _MOST_MISSED = 10_000
+
+_decode_keys = msgspec.json.Decoder(dict[str, Any], float_hook=parse_float).decode
 
 _Stored = dict[str, Entry | None]  # as `run_time.named` gives it
 
@@ -98,7 +101,7 @@ def _entry_from(tx: Transaction, verb: Verb, name: str, former: Entry | None) ->
     if len(text) > _LARGEST:
         raise InvalidVerb(f"the schedule is over {show_size(_LARGEST)}; let its task look data up")
     try:
-        keys = msgspec.json.decode(text, type=dict[str, Any])
+        keys = _decode_keys(text)
         del keys["name"]
         schedule = schedule_from(keys)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from json.encoder import encode_basestring
 from time import monotonic
@@ -66,8 +65,7 @@ class Session:
         job = RunningJob(self._link, seq, id, name, attempt, context)
         self.running[seq] = Attempt(job, task["timeout"], self.offer.is_concurrent)
         if task["args"]:
-            positional, named = spread(json.loads(args))
-            args = encode(pack(positional, named | task["args"]))
+            args = _with_fixed(args, task)
         else:
             args = args.replace("\n", " ").replace("\r", " ")  # JSON has these only between values
         head = f'"id":{encode_basestring(id)},{self._heads[name]},"attempt":{attempt}'
@@ -160,6 +158,17 @@ class Session:
         if verb == "snooze":
             return end_of_turn(Snooze(delay), args)
         return failure(_error(given, delay), args=args)
+
+
+def _with_fixed(args: str, task: dict[str, Any]) -> str:
+    from workerd.core import long_numbers
+
+    def read(text: str) -> Any:
+        return long_numbers.scan(text, 0)[0]
+
+    fixed = read(task["exact_args"]) if task["exact_args"] else task["args"]
+    positional, named = spread(read(args))
+    return long_numbers.encode(pack(positional, named | fixed))
 
 
 def _delay(given: dict[str, Any]) -> float | None:
