@@ -12,8 +12,10 @@ from msgspec import Struct
 HORIZON = 0.1
 LINE = 0.016  # the seconds of work that a worker is given at once
 LEAST_FOR_A_QUEUE = 0.02  # of a route's room, which bounds how many queues a host holds jobs of
+LEAST_IF_MARKED = 1 / 4  # the weight of a job that is stored as running before it starts
 MOST_BYTES = 16 << 20  # once a host holds so much, a job with large arguments waits
 ROUNDING = 1e-6  # of sums of weights
+_SHORTER_THAN_A_COMMIT = 0.0005
 _SECONDS_PER_BYTE = 5e-9  # makes large arguments count, which bounds the memory that they take
 
 Kind = tuple[str, str]  # a task and a queue: one task's jobs may take longer in another queue
@@ -49,6 +51,15 @@ class Demand(Struct):
 
     def cost_of(self, task: str, queue: str) -> float:
         return self.costs.get((task, queue), self.cost_of_new_kind)
+
+    def weight_if_marked(self, task: str, queue: str) -> float:
+        """Of a job that is stored as running when it is claimed, so that it never starts twice.
+
+        The host's death fails all that it holds of these. So it holds one for each worker, or a
+        few if their task has shown that the commits would take longer than the jobs.
+        """
+        is_instant = self.costs.get((task, queue), HORIZON) < _SHORTER_THAN_A_COMMIT
+        return LEAST_IF_MARKED if is_instant else 1.0
 
     def room(self) -> dict[str, float]:
         """By route, the weight that it can still take."""

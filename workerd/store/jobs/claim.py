@@ -16,6 +16,7 @@ from workerd.scheduling import rates, slots
 from workerd.scheduling.demand import (
     HORIZON,
     LEAST_FOR_A_QUEUE,
+    LEAST_IF_MARKED,
     LINE,
     MOST_BYTES,
     ROUNDING,
@@ -240,10 +241,14 @@ class _Round:
         return fits
 
     def _expected(self, ticket: Ticket, queue: str, route: str) -> tuple[float, float]:
-        """Its cost and its weight. A job that must never start twice gets a worker to itself."""
+        """Its cost and its weight."""
         cost = self._demand.cost_of(ticket.task, queue)
-        if self._demand.routes[route].shares_workers or self._starts_once(ticket):
+        if self._demand.routes[route].shares_workers:
             return cost, 1.0
+        if self._starts_once(ticket):
+            # It is stored as running from now on, which must not seem to break a limit.
+            is_free = limits_of(self._tx, queue) == NO_LIMITS and not ticket.size
+            return cost, self._demand.weight_if_marked(ticket.task, queue) if is_free else 1.0
         # Held in advance, it would pass a tenant that comes later.
         if ticket.tenant and cost > LINE:
             return cost, 1.0
@@ -283,7 +288,8 @@ class _Round:
             claim.tickets = list(filter(tx.host.holds, claim.tickets))
             claim.sizes = {each.seq: each.size for each in claim.tickets if each.size}
             claim.again_at = tx.now
-        once = [each for each in claim.tickets if each.weight == 1 and self._starts_once(each)]
+        heavy = [each for each in claim.tickets if each.weight >= LEAST_IF_MARKED]
+        once = list(filter(self._starts_once, heavy))
         if once:  # stored as running before a worker gets them
             now = tx.now - tx.clock_offset
             outcomes.record_reports(tx, [ProgressReport(ticket, now, None) for ticket in once])
