@@ -156,6 +156,15 @@ def test_on_crash_fail_outlasts_a_reload_that_drops_it(site):
     assert site.lines() == ["start held"]
 
 
+def test_a_crash_fails_none_of_the_instant_at_most_once_jobs_that_were_held_behind_it(site):
+    site.start({"evaluate": {"on_crash": "fail"}})
+    codes = [f"mark({n})" + "; os._exit(1)" * (n % 100 == 99) for n in range(500)]
+    site.drop([{"task": "evaluate", "args": code} for code in codes])
+    site.wait_for_count(495)
+    site.wait_for_count(5, "failed")
+    assert sorted(map(int, site.lines())) == list(range(500))
+
+
 def test_jobs_taken_back_by_reloads_start_once(site):
     ledger.install(site).start({**ledger.TASKS, "passing": {"call": "tasks:echo"}})
     sent = {f"n{number}": ("once", "work", "work")[number % 3] for number in range(600)}

@@ -211,7 +211,7 @@ class Model:
         self.commit(daemon, self.submitting(), note)
 
     def claiming(self, daemon, workers):
-        by_task = self.random.choice([{}, {"plain": 0.002, "patient": 0.01}])
+        by_task = self.random.choice([{}, {"plain": 0.002, "patient": 0.01, "once": 0.0001}])
         costs = {(task, queue): by_task[task] for task in by_task for queue in QUEUES}
         served = tuple(daemon.catalog.pool.queues)
         routes = {"": Route(workers, queues=served), "shared": Route(3, True, served)}
