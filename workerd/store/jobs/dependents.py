@@ -7,8 +7,8 @@ from workerd.store.jobs.transaction import Transaction
 
 _ANY_WAIT = "SELECT 1 FROM edges WHERE met = 0 LIMIT 1"
 _MEET_EDGES = """
-    UPDATE edges SET met = 1 WHERE (needs, job) IN (
-        SELECT edge.needs, edge.job FROM jobs AS need CROSS JOIN edges AS edge
+    UPDATE edges SET met = 1 WHERE rowid IN (
+        SELECT edge.rowid FROM jobs AS need CROSS JOIN edges AS edge
         WHERE need.seq IN ? AND need.finished_at IS NOT NULL
         AND edge.needs = need.seq AND edge.met = 0 LIMIT ?
     )
