@@ -201,6 +201,23 @@ def test_no_job_waits_behind_a_busy_worker_while_another_is_idle(site):
     site.wait_for_count(1000)
 
 
+def test_jobs_keep_their_order_when_a_new_task_first_turns_out_to_be_slow(site):
+    site.start(workers=4)
+    seconds = [600 if n % 200 == 199 else 0 for n in range(3000)]
+    site.drop([{"id": n, "task": "sleep", "args": each} for n, each in enumerate(seconds)])
+
+    def states():
+        with site.reader() as reader:
+            return {int(id): state for id, state in reader.db.rows("SELECT id, state FROM jobs")}
+
+    def slow_ones_running():
+        return [n for n, state in sorted(states().items()) if seconds[n] and state == "running"]
+
+    until(lambda: len(slow_ones_running()) == 4)
+    assert slow_ones_running() == [199, 399, 599, 799]
+    until(lambda: all(seconds[n] or s == "succeeded" for n, s in states().items() if n < 700), 10)
+
+
 def test_a_delayed_job_starts_no_sooner_than_its_time(shared):
     due = time.time() + 0.5
     forms = {"delay": "500ms"}, {"run_at": due}, {"run_at": str(datetime.fromtimestamp(due, UTC))}

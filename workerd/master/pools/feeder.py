@@ -15,6 +15,7 @@ from enum import Enum, auto
 from workerd.core.attempt import Ticket
 from workerd.core.pools import Runner
 from workerd.master.pools.held import HeldJobs, QueueLimits
+from workerd.master.pools.order_window import OrderWindow
 from workerd.master.pools.pool import PLAIN, Pool
 from workerd.master.pools.worker import Role, Worker
 from workerd.master.pools.worker_state import WorkerState
@@ -46,6 +47,7 @@ class Feeder:
         self._filled_by: dict[Worker, str] = {}  # of each that has enough: the queue
         self._occupied: Counter[str] = Counter()  # by queue, how many of those
         self._fed_at: dict[str, float] = {}  # by queue
+        self._windows: defaultdict[str, OrderWindow] = defaultdict(OrderWindow)  # by queue
         self.again_at = math.inf  # when a rate lets the next job go
 
     def review(self, worker: Worker, change: float = 0.0) -> None:
@@ -107,6 +109,8 @@ class Feeder:
         role = self._role_of(held.unsent[0])
         if role.runner is Runner.ASYNC:
             worker, tickets = self._for_an_event_loop(held, role, int(min(most, free_slots)))
+        elif self._windows[held.queue].room() <= 0:
+            return _Result.BLOCKED
         else:
             with_a_slot = limits.workers if limits and free_slots < 1 else None
             worker = self._choose_worker(role, with_a_slot)
@@ -126,6 +130,7 @@ class Feeder:
                     limits.window.sent(ticket.seq)
         self._fed_at[held.queue] = now
         worker.add(tickets)
+        self._windows[held.queue].note_sent(worker, tickets)
         self._given[worker] = None
         self.review(worker, sum([ticket.weight for ticket in tickets]))
         return _Result.SENT
@@ -174,7 +179,8 @@ class Feeder:
         """A share of what waits, so that idle workers get theirs."""
         role, unsent = worker.role, held.unsent
         sharers = max(min(len(self._idle[role]), free_slots), 1)
-        most = min(most, math.ceil(len(unsent) / sharers))
+        to_share = min(len(unsent), self._windows[held.queue].room())
+        most = min(most, math.ceil(to_share / sharers))
         tickets = [unsent.popleft()]
         task = tickets[0].task
         room = _LINE_WEIGHT - self._loads.get(worker, 0.0) - tickets[0].weight
