@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain, islice, repeat, starmap
+from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
@@ -30,8 +31,10 @@ from workerd.core.request import (
 from workerd.core.verbs import VERB_FIELDS, VERB_QUEUE, Verb
 
 _NO_OPTIONS = (None,) * len(OPTIONS)
-_PARSERS = tuple(OPTIONS.items())
 _TIMING = ("delay", "run_at", "expires_in", "expires_at")
+_FOR_NOTES = ("reply", *_TIMING, "replace", "revision", "after", "callback", "meta")
+_NONE_FOR_NOTES = (None,) * len(_FOR_NOTES)
+_for_notes = attrgetter(*_FOR_NOTES)
 _NOT_BY_NAME = "args must be an object, since the catalog fixes some by name"
 _decode_children = msgspec.json.Decoder(list[Raw] | dict[str, list[Raw]] | None).decode
 
@@ -71,9 +74,8 @@ class Validator:
                 name = _name_in(self._tasks, "task", request.task)
                 task = self._tasks[name]
                 job = Job(id, name, task.queue, task.priority, source, args)
-            options = astuple(request)[2:]
-            if options != _NO_OPTIONS:
-                self._apply(job, options, dropped_at)
+            if astuple(request)[2:] != _NO_OPTIONS:
+                self._apply(job, request, dropped_at)
             if job.task not in self._free_form:
                 policy.enforce(task, job, self._trusted)
                 self._check_args(job, task, args, ancestors)
@@ -93,7 +95,7 @@ class Validator:
             for name in OPTIONS:
                 if name not in VERB_FIELDS and getattr(request, name) is not None:
                     raise ValueError(f"{name}: a verb is done at once, and has no such field")
-            self._apply(verb, astuple(request)[2:], dropped_at)
+            self._apply(verb, request, dropped_at)
         except ValueError as error:
             return reject(request, str(error))
         return verb
@@ -113,40 +115,24 @@ class Validator:
             raise ValueError(f"args is nested over {self._limits.nesting} deep (limits.nesting)")
         return msgspec.json.format(args, indent=-1) if "\n" in args or "\r" in args else args
 
-    def _apply(self, job: Job, options: tuple[Any, ...], dropped_at: float) -> None:
-        given = {}
-        for place, value in enumerate(options):
-            if value is not None:
-                name, parse = _PARSERS[place]
-                try:
-                    given[name] = parse(value)
-                except ValueError as error:
-                    raise ValueError(f"{name}: {error}") from None
-        job.id = given.pop("id", job.id)
-        job.priority = given.pop("priority", job.priority)
-        if "queue" in given:
-            job.queue = _name_in(self._queues, "queue", given.pop("queue"))
-        job.unique_key = given.pop("unique", None)
-        job.lock_key = given.pop("lock", None)
-        job.tenant = given.pop("tenant", None)
-        if not given:
-            return
-        get = given.get
-        job.notes = notes = Notes(
-            reply=get("reply", False),
-            after=get("after"),
-            callback=get("callback"),
-            meta=get("meta"),
-        )
-        if get("replace"):
-            notes.revision = get("revision") or new_id()
-        if not given.keys().isdisjoint(_TIMING):
-            notes.timing = [get(name) for name in _TIMING]
-            notes.scheduled_for = _moment(given, "delay", "run_at", dropped_at)
-            notes.expires_at = _moment(given, "expires_in", "expires_at", dropped_at)
-            job.due_at = notes.scheduled_for or 0.0
-            if notes.expires_at is not None and notes.expires_at < job.due_at:
-                raise ValueError("it would expire before it is due; both count from the drop")
+    def _apply(self, job: Job, request: Request, dropped_at: float) -> None:
+        if request.id is not None:
+            job.id = _parsed("id", request.id)
+        if request.queue is not None:
+            job.queue = _name_in(self._queues, "queue", _parsed("queue", request.queue))
+        if request.priority is not None:
+            job.priority = _parsed("priority", request.priority)
+        if request.unique is not None:
+            job.unique_key = _parsed("unique", request.unique)
+        if request.lock is not None:
+            job.lock_key = _parsed("lock", request.lock)
+        if request.tenant is not None:
+            job.tenant = _parsed("tenant", request.tenant)
+        if (for_notes := _for_notes(request)) != _NONE_FOR_NOTES:
+            pairs = zip(_FOR_NOTES, for_notes, strict=True)
+            given = {name: _parsed(name, value) for name, value in pairs if value is not None}
+            job.notes = _notes_of(given, dropped_at)
+            job.due_at = job.notes.scheduled_for or 0.0
 
     def _check_args(self, job: Job, task: Task, text: str, ancestors: Ancestors) -> None:
         if task.builtin == "multi":
@@ -225,6 +211,29 @@ class Validator:
         return child
 
 
+def _parsed(name: str, value: object) -> Any:
+    try:
+        return OPTIONS[name](value)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def _notes_of(given: dict[str, Any], dropped_at: float) -> Notes:
+    get = given.get
+    notes = Notes(
+        reply=get("reply", False), after=get("after"), callback=get("callback"), meta=get("meta")
+    )
+    if get("replace"):
+        notes.revision = get("revision") or new_id()
+    if not given.keys().isdisjoint(_TIMING):
+        notes.timing = [get(name) for name in _TIMING]
+        notes.scheduled_for = _moment(given, "delay", "run_at", dropped_at)
+        notes.expires_at = _moment(given, "expires_in", "expires_at", dropped_at)
+        if notes.expires_at is not None and notes.expires_at < (notes.scheduled_for or 0.0):
+            raise ValueError("it would expire before it is due; both count from the drop")
+    return notes
+
+
 def too_big(limit: int) -> str:
     return f"the job is over {show_size(limit)}; pass a file's path instead, or raise limits.job"
 
@@ -288,6 +297,8 @@ def _names_like(known: dict[str, Any], name: str) -> list[str]:
 
 
 def _name_in(known: dict[str, Any], kind: Literal["task", "queue"], name: str) -> str:
+    if name in known:
+        return name
     alike = _names_like(known, name)
     if len(alike) != 1:
         raise UnknownName(unknown(kind, name, known), MissingName(kind, name))

@@ -25,19 +25,24 @@ class AttemptStats:
         metrics = self._metrics
         offset = self.clock_offset
         succeeded = Ending.SUCCEEDED
-        groups: defaultdict[Kind, list[Outcome]] = defaultdict(list)
+        durations: defaultdict[Kind, list[float]] = defaultdict(list)
+        waits: defaultdict[str, list[float]] = defaultdict(list)  # by queue
         for outcome in outcomes:
-            groups[outcome.ticket.task, outcome.ticket.queue].append(outcome)
-        others = []
-        for (task, queue), group in groups.items():
-            durations = [each.ended - each.started for each in group]
-            waits = [each.started + offset - each.ticket.due_at for each in group]
-            unsuccessful = [each for each in group if each.ending is not succeeded]
-            metrics.durations[task].observe(durations)
-            metrics.waits[queue].observe([wait if wait > 0 else 0 for wait in waits])
-            metrics.attempts[task, succeeded] += len(group) - len(unsuccessful)
-            self.costs.learn((task, queue), durations, all_succeeded=not unsuccessful)
-            others += unsuccessful
+            ticket = outcome.ticket
+            durations[ticket.task, ticket.queue].append(outcome.ended - outcome.started)
+            wait = outcome.started + offset - ticket.due_at
+            waits[ticket.queue].append(wait if wait > 0 else 0)
+        for queue, seconds in waits.items():
+            metrics.waits[queue].observe(seconds)
+        others = [each for each in outcomes if each.ending is not succeeded]
+        unsuccessful: defaultdict[Kind, int] = defaultdict(int)
+        for outcome in others:
+            unsuccessful[outcome.ticket.task, outcome.ticket.queue] += 1
+        for kind, seconds in durations.items():
+            task, misses = kind[0], unsuccessful.get(kind, 0)
+            metrics.durations[task].observe(seconds)
+            metrics.attempts[task, succeeded] += len(seconds) - misses
+            self.costs.learn(kind, seconds, all_succeeded=not misses)
         self._observe(outcomes, not others)
         for outcome in others:
             self._enter_other(outcome)
