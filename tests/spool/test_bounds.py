@@ -50,7 +50,7 @@ def incoming_with(spool, contents):
 
 
 def first_portion(file):
-    return Reading(file, bookmarks.at_start(file)).next_portion(1 << 24)
+    return Reading(file, bookmarks.at_start(file)).next_portion(Catalog())
 
 
 def test_a_scan_keeps_few_bytes_for_each_file(spool, monkeypatch):
@@ -137,17 +137,40 @@ def test_a_large_file_is_read_in_portions_of_few_jobs_and_few_bytes(spool, job):
     assert len(portion.requests) < 10_000 and portion.end.offset < 2 << 20
 
 
+def test_a_portion_has_several_jobs_for_each_of_many_queues(spool):
+    file = claimed(spool, JOB * 200_000)
+    catalog = Catalog(queues={f"q{number}": Queue() for number in range(2000)})
+    portion = Reading(file, bookmarks.at_start(file)).next_portion(catalog)
+    assert len(portion.requests) >= 12_000 and portion.end.offset < 2 << 20
+
+
+def test_a_large_file_is_searched_for_locks_only_once_a_job_with_one_waits(spool):
+    with mock.patch("workerd.master.writer.claimed_files.may_have_locks") as search:
+        search.return_value = False
+        thread = mock.Mock(add=lambda work: mock.Mock(result=work()))
+        files = ClaimedFiles(mock.Mock(), thread)
+
+        def next_serials():
+            return [each.reading.file.serial for each in files.portions(Catalog(), at_once=True)]
+
+        files.add([claimed(spool, JOB * 200_000), claimed(spool, JOB, 2)])
+        assert next_serials() == next_serials() == [2, 1] and not search.called
+        files.add([claimed(spool, b'{"task": "a", "lock": "k"}', 3)])
+        assert [next_serials() for _ in range(3)] == [[2, 1], [2, 1], [2, 3, 1]]
+        assert search.call_count == 1
+
+
 def test_small_files_that_are_left_over_are_not_all_one_transaction(spool):
     files = ClaimedFiles(mock.Mock(), mock.Mock())
     files.add([claimed(spool, JOB + b" " * 600_000, serial) for serial in range(1, 5)])
-    assert len(list(files.portions(1 << 24, at_once=False))) == 2
+    assert len(list(files.portions(Catalog(), at_once=False))) == 2
 
 
 def test_faults_that_cannot_be_written_hold_intake_up_before_they_swell_every_commit(spool):
     files = ClaimedFiles(mock.Mock(), mock.Mock())
     files.add([claimed(spool, b'{"task": 1}\n' * 500, serial) for serial in range(1, 4)])
     held_up = []
-    for portion in list(files.portions(1 << 24, at_once=False)):
+    for portion in list(files.portions(Catalog(), at_once=False)):
         portion.reading.advance(portion, [journal.Fault(s, "x" * 800) for s in portion.spans()])
         files.committed()
         held_up.append(files.has_too_many_faults)

@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec import Struct
 
+from workerd.core.catalog import Catalog
 from workerd.core.request import Rejection, Request, reject
 from workerd.core.split import Piece, Position, Span, Splitter, lone_job
 from workerd.spool import journal, rejected
@@ -17,6 +18,7 @@ from workerd.spool.ties import Tie
 
 WHOLE_FILE = 1 << 20  # up to this size a file is one transaction, so `after` can look ahead in it
 MOST_JOBS = 2048  # of a larger file, in one transaction
+_JOBS_FOR_A_QUEUE = 6  # or more, to share what a transaction spends on each queue
 
 
 class Portion(Struct, gc=False):
@@ -51,14 +53,15 @@ class Reading:
     def offset(self) -> int:
         return self.mark.position.offset if self.mark.position else self.file.size
 
-    def next_portion(self, largest_job: int) -> Portion:
+    def next_portion(self, catalog: Catalog) -> Portion:
         """This changes nothing: until `advance`, the same portion can be read again."""
         file = self.file
         if file.data and not self.offset and (piece := lone_job(file.data)):
             return Portion(self, [piece], piece.requests, None)
         at = copy.copy(self.mark.position)
-        splitter = Splitter(partial(_read, file), file.size, largest_job, at)
+        splitter = Splitter(partial(_read, file), file.size, catalog.limits.job, at)
         portion = Portion(self, [], [], splitter.at)
+        most_jobs = max(MOST_JOBS, _JOBS_FOR_A_QUEUE * len(catalog.queues))
         bad = 0
         while not splitter.done:
             piece = splitter.next_piece()
@@ -66,7 +69,7 @@ class Reading:
             portion.requests += piece.requests
             if self.is_large:
                 size = splitter.at.offset - self.offset
-                if len(portion.requests) >= MOST_JOBS or size >= WHOLE_FILE:
+                if len(portion.requests) >= most_jobs or size >= WHOLE_FILE:
                     break
             else:
                 bad += list(map(type, piece.requests)).count(Rejection)

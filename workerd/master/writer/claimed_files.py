@@ -7,6 +7,7 @@ A job passes an unfinished file only if it has no tie to the jobs that are left 
 from collections.abc import Iterator
 from functools import partial
 
+from workerd.core.catalog import Catalog
 from workerd.linux.files import exists, sync_folder
 from workerd.master.writer.file_thread import Chore, FileThread
 from workerd.master.writer.spool_cleanup import SpoolCleanup
@@ -30,7 +31,8 @@ class ClaimedFiles:
         self._file_thread = file_thread
         self._readings: list[Reading] = []  # in the order of their claims
         self._last = 0  # the highest serial that any transaction has stored from
-        self._surveys: dict[int, Chore] = {}  # of large files, by serial
+        self._syncs: dict[int, Chore] = {}  # of large files, by serial
+        self._searches: dict[int, Chore] = {}  # of the same, for a lock
         self._journals: dict[Reading, tuple[journal.Entry, Chore]] = {}  # being written
         self.locking_tasks: frozenset[str] = frozenset()  # see `policy.locking_tasks`
 
@@ -67,8 +69,9 @@ class ClaimedFiles:
     def _add(self, file: Claimed, mark: Bookmark) -> None:
         reading = Reading(file, mark)
         self._readings.append(reading)
-        if reading.is_large and file.serial not in self._surveys:
-            self._surveys[file.serial] = self._file_thread.add(partial(_survey, file))
+        if reading.is_large and file.serial not in self._syncs:
+            # It takes many commits, and a power cut must not take its rest away.
+            self._syncs[file.serial] = self._file_thread.add(partial(sync_folder, file.path))
 
     def collect_journals(self) -> None:
         """Take note of what the file thread has written."""
@@ -92,7 +95,7 @@ class ClaimedFiles:
             ties |= self._ties_to(reading)
         return False
 
-    def portions(self, largest_job: int, at_once: bool) -> Iterator[Portion]:
+    def portions(self, catalog: Catalog, at_once: bool) -> Iterator[Portion]:
         """What the next transaction is to store. `at_once` waits for no large file's sync."""
         ties = _NO_TIES  # to the unfinished files that have been passed
         large: list[tuple[Reading, frozenset[Tie]]] = []
@@ -103,7 +106,7 @@ class ClaimedFiles:
                 if reading.is_large:
                     large.append((reading, ties))
                 elif size < WHOLE_FILE:
-                    portion = self._untied_portion(reading, ties, largest_job)
+                    portion = self._untied_portion(reading, ties, catalog)
             if portion:
                 size += reading.file.size
                 yield portion
@@ -111,14 +114,14 @@ class ClaimedFiles:
                 ties |= self._ties_to(reading)
         # The one that has had the least goes on, so that none waits for the end of a longer one.
         for reading, ties in sorted(large, key=lambda each: each[0].offset):
-            if portion := self._untied_portion(reading, ties, largest_job):
+            if portion := self._untied_portion(reading, ties, catalog):
                 yield portion
                 return
 
     def _untied_portion(
-        self, reading: Reading, ties: frozenset[Tie], largest_job: int
+        self, reading: Reading, ties: frozenset[Tie], catalog: Catalog
     ) -> Portion | None:
-        portion = reading.next_portion(largest_job)
+        portion = reading.next_portion(catalog)
         if not ties:
             return portion
         reading.ties = ties_of(portion.requests, self.locking_tasks)
@@ -130,16 +133,23 @@ class ClaimedFiles:
         return (reading for reading in self._readings if reading.mark.position)
 
     def _is_synced(self, reading: Reading) -> bool:
-        return not reading.is_large or self._surveys[reading.file.serial].done
+        return not reading.is_large or self._syncs[reading.file.serial].done
 
     def _ties_to(self, reading: Reading) -> frozenset[Tie]:
         """The ties by which a later job has to wait for the rest of this file."""
         if reading.is_large:
-            names_no_lock = self._surveys[reading.file.serial].result is False
-            has_no_locks = names_no_lock and not self.locking_tasks
+            has_no_locks = not self.locking_tasks and self._names_no_lock(reading.file)
         else:
             has_no_locks = reading.ties == {Tie.AFTER}
         return _ALL_TIES - {Tie.LOCK} if has_no_locks else _ALL_TIES
+
+    def _names_no_lock(self, file: Claimed) -> bool:
+        """False until a search has shown it, which begins when a job with a lock has to wait."""
+        if search := self._searches.get(file.serial):
+            return search.result is False
+        if any(each.ties and Tie.LOCK in each.ties for each in self._readings):
+            self._searches[file.serial] = self._file_thread.add(partial(may_have_locks, file.path))
+        return False
 
     def begin_storing(self, portions: list[Portion]) -> None:
         self._last = max(self._last, *(each.reading.file.serial for each in portions))
@@ -170,7 +180,8 @@ class ClaimedFiles:
             if reading.mark.position or reading.mark.unwritten:
                 remaining.append(reading)
                 continue
-            self._surveys.pop(reading.file.serial, None)
+            self._syncs.pop(reading.file.serial, None)
+            self._searches.pop(reading.file.serial, None)
             if reading.mark.journal_size:
                 faulty.append(reading.file)
             else:
@@ -178,12 +189,6 @@ class ClaimedFiles:
         self._readings = remaining
         self._cleanup.retire(clean)
         self._cleanup.reject(faulty)
-
-
-def _survey(file: Claimed) -> bool:
-    """Sync a file that takes many commits, lest a power cut take its rest away, and search it."""
-    sync_folder(file.path)
-    return may_have_locks(file.path)
 
 
 def _may_pass(reading: Reading, ties: frozenset[Tie]) -> bool:

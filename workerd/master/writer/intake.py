@@ -207,7 +207,7 @@ class Intake(Part):
     def _read(self) -> None:
         store = self._store
         self._files.locking_tasks = store.validator.locking_tasks
-        portions = list(self._files.portions(store.catalog.limits.job, self.isolation.searching))
+        portions = list(self._files.portions(store.catalog, self.isolation.searching))
         if not portions:
             self.backed_up = False
         elif portions := self._isolate(portions):
