@@ -145,3 +145,32 @@ def test_the_digits_last_from_a_schedule_to_the_task(site):
     for name in ("written", "put"):
         id = site.cli("schedules", "run", name).stdout.strip()
         assert site.wait(id)["result"] == [LONG, "float"]
+
+
+ASK = 'ask() { echo "$*" >&3; read -r answer rest <&3; echo "$answer $rest" >> ledger; }\n'
+
+
+def test_the_digits_last_through_a_command(site):
+    (site.folder / "echo.sh").write_text('echo "$1 $2" >> ledger; cat')
+    command = ["sh", "echo.sh", "{total}", "{fixed}"]
+    configure_with_long(
+        site, {"echo": {"command": command, "args": {"fixed": "N"}, "result": "json"}}
+    )
+    site.start().drop(f'{{"id": "a", "task": "echo", "args": {ARGS}, "reply": true}}')
+    site.reply("a")
+    assert site.lines() == [f"{LONG} {LONG}"]
+    result = json.loads((site.replies / "a.json").read_text(), parse_float=Decimal)["result"]
+    assert result == {"total": EXACT, "other": EXACT, "fixed": EXACT}
+    assert site.cli("show", "a").stdout.count(LONG) == 5
+
+
+def test_the_digits_last_through_the_requests_of_a_command(site):
+    requests = [f"checkpoint {LONG}", "saved", "results", 'gather kids [{"task": "first"}]']
+    steps = f'ask step price; [ "$answer" = done ] || ask done "$rest" {LONG}\n'
+    asked = "".join(f"ask '{request}'\n" for request in requests)
+    (site.folder / "ask.sh").write_text(ASK + steps + asked)
+    first = {"command": ["echo", LONG], "result": "json"}
+    site.start({"first": first, "ask": {"command": ["sh", "ask.sh"]}})
+    site.run("ask", after=site.run("first", id="a")["id"])
+    replayed = [line.strip() for line in site.lines()[-5:]]
+    assert replayed == [f"done {LONG}", "continue", LONG, f'{{"a":{LONG}}}', f"done [{LONG}]"]

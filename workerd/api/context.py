@@ -106,8 +106,8 @@ class RunningJob:
         self.task = task
         self.attempt = attempt
 
-    def _decoded(self, name: str) -> Any:
-        return json.loads((self._context or {}).get(name) or "null")
+    def _decoded(self, name: str, parse_float: Callable[[str], float] | None = None) -> Any:
+        return json.loads((self._context or {}).get(name) or "null", parse_float=parse_float)
 
     @property
     def saved(self) -> Any:
@@ -117,9 +117,12 @@ class RunningJob:
     @property
     def results(self) -> dict[str, Any]:
         """The results of the jobs named in `after`, by id. ValueError unless all are at hand."""
+        return self._results()
+
+    def _results(self, parse_float: Callable[[str], float] | None = None) -> dict[str, Any]:
         if reason := (self._context or {}).get("results_omitted"):
             raise ValueError(reason)
-        return self._decoded("results") or {}
+        return self._decoded("results", parse_float) or {}
 
     @property
     def meta(self) -> dict[str, str]:

@@ -13,6 +13,7 @@ import socket
 from workerd.api.context import Ended, RunningJob, Terminated, current_job
 from workerd.builtins.requests import Requests
 from workerd.core.jsontext import Omitted, check_limits, encode
+from workerd.core.long_numbers import parse_float
 from workerd.linux import libc, lifeline, processes
 from workerd.linux.files import write_all
 
@@ -132,7 +133,7 @@ def result_of(stdout: bytes | bytearray, form: str, limits: Limits) -> Any:
         if form == "text":
             result = stdout.decode(errors="replace")
         else:
-            result = json.loads(stdout) if stdout.strip() else None
+            result = json.loads(stdout, parse_float=parse_float) if stdout.strip() else None
         check_limits(encode(result), limits["result"], limits["nesting"])
     except (ValueError, RecursionError) as error:
         return Omitted(f"its stdout is no {form} result: {error}")

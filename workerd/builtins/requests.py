@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 
 from workerd.api.context import Fail, RunningJob, TurnOver
+from workerd.core import long_numbers
 from workerd.core.jsontext import encode
 
 TYPE_CHECKING = False
@@ -89,7 +90,7 @@ def _number(text: str) -> Any:
 
 
 def _checkpoint(job: RunningJob, rest: str) -> str:
-    value = json.loads(rest)
+    value = long_numbers.loads(rest)
     try:
         job.checkpoint(value)
     except ValueError as error:  # the request is sound, and the task's value is at fault
@@ -99,7 +100,7 @@ def _checkpoint(job: RunningJob, rest: str) -> str:
 
 def _results(job: RunningJob, rest: str) -> str:
     try:
-        return encode(job.results)
+        return encode(job._results(long_numbers.parse_float))
     except ValueError as error:  # they are too large
         raise Fail(str(error)) from None
 
@@ -107,7 +108,7 @@ def _results(job: RunningJob, rest: str) -> str:
 _OTHERS: dict[str, Callable[[RunningJob, str], str | None]] = {
     "progress": _progress,
     "checkpoint": _checkpoint,
-    "saved": lambda job, _: encode(job.saved),
+    "saved": lambda job, _: encode(job._decoded("saved", long_numbers.parse_float)),
     "results": _results,
     "meta": lambda job, _: encode(job.meta),
 }

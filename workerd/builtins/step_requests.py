@@ -8,6 +8,7 @@ from time import monotonic
 
 from workerd.api.steps.values import seconds_of
 from workerd.core import long_numbers
+from workerd.core.jsontext import encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class StepRequests:
         """A concurrent program may have more to store, so it is not kept waiting for this."""
         number, _, value = rest.strip().partition(" ")
         key, seconds = self._finish(number)
-        text = self._journal.checked(key, json.loads(value or "null"))
+        text = self._journal.checked(key, long_numbers.loads(value or "null"))
         finish = self._journal.save_soon(key, text, seconds)
         if self._is_concurrent:
             return finish
@@ -86,10 +87,10 @@ class StepRequests:
 
     def gather(self, rest: str) -> str:
         name, text = _split_name(rest)
-        if not isinstance(jobs := json.loads(text, parse_float=long_numbers.parse_float), list):
+        if not isinstance(jobs := long_numbers.loads(text), list):
             raise ValueError("write: gather NAME [JOB, ...]")
         key = self._workflow.key("gather", name)
-        return self._wait(key, self._journal.gather(key, long_numbers.encode(jobs)))
+        return self._wait(key, self._journal.gather(key, encode(jobs)))
 
     def reopen(self, rest: str) -> str:
         if (key := self._failed.pop(rest.strip(), None)) is None:

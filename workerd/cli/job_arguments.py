@@ -21,7 +21,7 @@ def add_job_arguments(parser: ArgumentParser, optional_task: bool = False) -> No
 
 
 def args_of(args: Namespace) -> Any:
-    """It may hold a LongNumber, so write it with `long_numbers.encode`."""
+    """It may hold a LongNumber, so write it with `jsontext.encode`."""
     try:
         given = None if args.args is None else json.loads(args.args, parse_float=parse_float)
     except ValueError as error:

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from workerd.cli.job_arguments import args_of
 from workerd.core.errors import UsageError
-from workerd.core.long_numbers import encode
+from workerd.core.jsontext import encode
 from workerd.core.request import UNDECODABLE, Rejection, Request
 from workerd.core.split import Splitter
 

@@ -11,6 +11,7 @@ from workerd.config.defaults import with_defaults
 from workerd.core import long_numbers
 from workerd.core.catalog import CALLBACK_QUEUE, DEFAULT_POOL, OWN_POOL, Catalog, Pool, Task
 from workerd.core.errors import CatalogError
+from workerd.core.jsontext import encode
 from workerd.core.pools import Program, hook_task, pool_of, pools_of, runner_of
 from workerd.protocol.launch import python_command
 
@@ -64,7 +65,7 @@ def _may_run(name: str, pool: Pool, task: Task) -> bool:
 
 def _settings(task: Task) -> dict[str, Any]:
     """Marshal knows only plain floats, so `args` with a long number also go as JSON."""
-    exact_args = long_numbers.encode(task.args) if long_numbers.are_in(task.args) else ""
+    exact_args = encode(task.args) if long_numbers.are_in(task.args) else ""
     cwd = task.cwd and os.path.realpath(task.cwd)
     plain = msgspec.to_builtins(replace(task, cwd=cwd, args=long_numbers.rounded(task.args)))
     return {**plain, "runner": str(runner_of(task)), "exact_args": exact_args}

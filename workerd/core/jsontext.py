@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from itertools import accumulate, chain
 
+from workerd.core import long_numbers
+
 _WINDOW = 1 << 18
 _MOST_DECODED = 500_000
 _STEPS = bytes.maketrans(b"[{]},", b"\x01\x01\xff\xff\x00")  # as signed bytes
@@ -47,6 +49,8 @@ def encode(value: object) -> str:
         return str(value)
     try:
         text = _encode(value)
+        if long_numbers.are_in(value):
+            text = encode_exactly(value)
         if not text.isascii():
             text.encode()
     except UnicodeEncodeError as error:
@@ -56,6 +60,16 @@ def encode(value: object) -> str:
     except TypeError as error:
         raise ValueError(str(error)) from None
     return text
+
+
+def encode_exactly(value: object) -> str:
+    """Slow, and only for data that were read from JSON. A number may be past every float."""
+    if type(value) is list:
+        return "[" + ",".join(map(encode_exactly, value)) + "]"
+    if type(value) is dict:
+        pairs = (f"{_encode(key)}:{encode_exactly(each)}" for key, each in value.items())
+        return "{" + ",".join(pairs) + "}"
+    return value.text if type(value) is long_numbers.LongNumber else _encode(value)
 
 
 def is_plain(value: object) -> bool:

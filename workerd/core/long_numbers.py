@@ -1,27 +1,15 @@
-"""JSON numbers with more digits than a float holds, which a `Decimal` must get whole."""
+"""JSON numbers with more digits than a float holds, which must be passed on whole."""
 
 import json
 from collections.abc import Iterator
-from decimal import Decimal, InvalidOperation
 from typing import Any
-from weakref import WeakValueDictionary
-
-from workerd.core import jsontext
 
 
 class LongNumber(float):
-    """The nearest float, with the number as it was written."""
+    """The nearest float, with the number as it was written, which `jsontext.encode` gives."""
 
+    were_met = False  # most processes meet none, and then no data need to be searched
     text: str
-
-    def __new__(cls, value: float) -> "LongNumber":
-        number = super().__new__(cls, value)
-        _existing[id(number)] = number
-        return number
-
-
-# Most processes hold none, and then no data need to be searched.
-_existing: WeakValueDictionary[int, LongNumber] = WeakValueDictionary()
 
 
 def parse_float(text: str) -> float:
@@ -29,19 +17,24 @@ def parse_float(text: str) -> float:
     number = float(text)
     if repr(number) == text or _are_equal(repr(number), text):
         return number
+    LongNumber.were_met = True
     long = LongNumber(number)
     long.text = text
     return long
 
 
 def _are_equal(one: str, other: str) -> bool:
+    from decimal import Decimal, InvalidOperation  # few workers need its memory
+
     try:
         return Decimal(one) == Decimal(other)
     except InvalidOperation:  # an exponent that is too large even for a Decimal
         return False
 
 
-scan = json.JSONDecoder(parse_float=parse_float).scan_once  # type: ignore[attr-defined]
+_decoder = json.JSONDecoder(parse_float=parse_float)
+loads = _decoder.decode
+scan = _decoder.scan_once  # type: ignore[attr-defined]
 
 
 def find(data: Any) -> Iterator[LongNumber]:
@@ -57,7 +50,7 @@ def find(data: Any) -> Iterator[LongNumber]:
 
 
 def are_in(data: Any) -> bool:
-    return bool(_existing) and next(find(data), None) is not None
+    return LongNumber.were_met and next(find(data), None) is not None
 
 
 def rounded(data: Any) -> Any:
@@ -71,16 +64,3 @@ def _rounded(data: Any) -> Any:
     if type(data) is dict:
         return {key: _rounded(each) for key, each in data.items()}
     return float(data) if type(data) is LongNumber else data
-
-
-def encode(data: Any) -> str:
-    """As `jsontext.encode`, but with every digit."""
-    return _encode(data) if are_in(data) else jsontext.encode(data)
-
-
-def _encode(data: Any) -> str:
-    if type(data) is list:
-        return "[" + ",".join(map(_encode, data)) + "]"
-    if type(data) is dict:
-        return "{" + ",".join(f"{_encode(key)}:{_encode(each)}" for key, each in data.items()) + "}"
-    return data.text if type(data) is LongNumber else jsontext.encode(data)

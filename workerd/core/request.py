@@ -11,6 +11,7 @@ from workerd.core import long_numbers
 from workerd.core.errors import quoted, unknown
 from workerd.core.ids import chosen_id
 from workerd.core.job import Callback
+from workerd.core.jsontext import encode
 from workerd.core.parsing import values
 
 MAX_KEY = 500
@@ -195,6 +196,6 @@ def decode(text: bytes | memoryview | Raw) -> Request | Rejection:
 def with_every_digit(fields: dict[str, Any]) -> dict[str, Any]:
     """For msgspec to encode: a value that holds a long number is JSON already."""
     return {
-        key: Raw(long_numbers.encode(value)) if long_numbers.are_in(value) else value
+        key: Raw(encode(value)) if long_numbers.are_in(value) else value
         for key, value in fields.items()
     }

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-
+from workerd.core import long_numbers
 from workerd.core.errors import quoted
 
 TYPE_CHECKING = False
@@ -26,7 +25,7 @@ def parse(line: bytes) -> tuple[str, int, str]:
 
 def value(text: str) -> Any:
     try:
-        return json.loads(text)
+        return long_numbers.loads(text)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"its value is not JSON: {error}") from None
 

@@ -7,6 +7,7 @@ import os
 import sys
 
 from workerd.api import hooks
+from workerd.core import long_numbers
 from workerd.worker.calling import PythonCall, exception_classes, is_async
 from workerd.worker.failures import describe, format_traceback
 from workerd.worker.problems import Problems
@@ -24,6 +25,12 @@ _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]  # a faster `
 _NOT_ASYNC = "concurrency needs an `async def` task; raise pool.size instead"
 
 
+def fixed_args(settings: dict[str, Any]) -> Any:
+    """The `args` that the catalog gives a task, with every digit."""
+    exact = settings["exact_args"]
+    return long_numbers.loads(exact) if exact else settings["args"]
+
+
 class Task:
     """A task ready to run. `run` takes a job's arguments, as `scan` decodes them."""
 
@@ -38,12 +45,13 @@ class Task:
         self.declared: dict[str, Any] | None = None  # the options of its decorator
         self.retry_on: tuple[type, ...] = ()
         self.run: Callable[[Any], Any]
-        self.scan: Callable[[str, int], tuple[Any, int]] = _scan
+        self.scan: Callable[[str, int], tuple[Any, int]] = long_numbers.scan
         if check and not os.path.isdir(self.cwd):
             raise ValueError(f"cwd: there is no folder {self.cwd}")
         if check and not os.access(self.cwd, os.X_OK):
             raise ValueError(f"cwd: the pool's user may not enter {self.cwd}")
         shares = settings["concurrency"] > 1
+        settings = settings | {"args": fixed_args(settings)}
         if self.is_command:
             from workerd.worker.command import Command
 
@@ -60,12 +68,9 @@ class Task:
         else:
             self.python = PythonCall(name, settings["call"], settings["args"])
             self.run, self.declared = self.python.run, self.python.declared
-            if self.python.converts:
-                from workerd.core import long_numbers
-
-                self.scan = long_numbers.scan
-                if settings["exact_args"]:
-                    self.python.fixed = self.scan(settings["exact_args"], 0)[0]
+            if not self.python.converts:  # nothing would turn a long number into a plain float
+                self.scan = _scan
+                self.python.fixed = long_numbers.rounded(self.python.fixed)
             self.retry_on = exception_classes(settings["retry_on"])
             if check and shares and not self.python.is_async:
                 raise ValueError(_NOT_ASYNC)

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 from contextvars import ContextVar
 from enum import Enum, auto
 
 from workerd.api.context import Fail, TurnOver
 from workerd.api.steps.history import History
-from workerd.core import steps
+from workerd.core import long_numbers, steps
 from workerd.core.errors import quoted
 from workerd.core.ids import check_step_name
 from workerd.core.jsontext import check_limits, encode
@@ -206,7 +205,7 @@ class Journal:
         answer = yield from self._exchange("wait", key, None, jobs)
         if answer is None:
             return None
-        state, value = _outcome_of_gather(json.loads(answer[1]))
+        state, value = _outcome_of_gather(long_numbers.loads(answer[1]))
         text = self.checked(key, value)
         yield from self.save(key, state, text)
         return state, text

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from workerd.api.context import Fail
 from workerd.api.steps.journal import cannot_keep, describe
+from workerd.core import long_numbers
 from workerd.core.arguments import may_name_types
 from workerd.core.jsontext import is_plain
 from workerd.core.parsing.values import duration
@@ -56,8 +57,6 @@ def written(key: Key, value: Any, annotation: Any) -> Any:
 def read(key: Key, text: str, annotation: Any) -> Any:
     if annotation is None:
         return _scan(text, 0)[0]
-    from workerd.core import long_numbers  # a signal may come from any language
-
     return converted(key, long_numbers.scan(text, 0)[0], annotation)
 
 

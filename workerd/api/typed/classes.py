@@ -17,7 +17,7 @@ from typing import Any
 from uuid import UUID
 
 from workerd.core import long_numbers
-from workerd.core.jsontext import encode, is_lazy_text, is_plain
+from workerd.core.jsontext import encode, encode_exactly, is_lazy_text, is_plain
 
 SIMPLE = (date, time, timedelta, Decimal, UUID, bytes, bytearray, PurePath, Enum)
 _AS_BASE_TYPE = {str: str.__str__, int: int, float: float, bytes: bytes, Decimal: str}
@@ -68,7 +68,7 @@ def _read_exactly(annotation: Any, data: Any) -> Any:
     if is_model(annotation):
         value = _read_other(annotation, long_numbers.rounded(data))
     else:
-        text = long_numbers.encode(data)
+        text = encode_exactly(data)
         value = msgspec().json.decode(text, type=annotation, strict=False, dec_hook=_read_other)
     decimals = set(_decimals_in_models(value))
     for number in long_numbers.find(data):

@@ -14,7 +14,7 @@ from workerd.cli.locate import catalog_of, running_catalog_of
 from workerd.config.nodes import describes
 from workerd.core.catalog import Catalog, Schedule
 from workerd.core.errors import UsageError, printable, unknown
-from workerd.core.long_numbers import encode
+from workerd.core.jsontext import encode
 from workerd.core.parsing import values
 from workerd.core.parsing.zones import find_zone
 from workerd.core.request import Request

@@ -25,7 +25,7 @@ from workerd.cli.locate import catalog_of
 from workerd.config.nodes import describes
 from workerd.core.catalog import Catalog, Limits, Task
 from workerd.core.errors import UsageError
-from workerd.core.long_numbers import encode
+from workerd.core.jsontext import encode
 from workerd.core.parsing import values
 from workerd.core.pools import discovers
 from workerd.core.request import OPTIONS, Rejection, Request

@@ -16,7 +16,7 @@ from workerd.core.catalog import DEFAULT_POOL, Catalog
 from workerd.core.errors import UsageError, WorkerdError
 from workerd.core.ids import new_id
 from workerd.core.job import Job
-from workerd.core.long_numbers import encode
+from workerd.core.jsontext import encode
 from workerd.core.parsing.values import too_slow
 from workerd.core.pools import Runner, pool_of, runner_of
 from workerd.core.request import Rejection, decode

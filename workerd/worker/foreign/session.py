@@ -8,14 +8,16 @@ from time import monotonic
 
 from workerd.api.context import Ended, Retry, RunningJob, Snooze
 from workerd.builtins.requests import VERBS, Requests
+from workerd.core import long_numbers
 from workerd.core.arguments import pack, spread
-from workerd.core.jsontext import encode
+from workerd.core.jsontext import encode, encode_exactly
 from workerd.core.parsing import values
 from workerd.protocol import lines, wire
 from workerd.worker.attempt import Attempts
 from workerd.worker.failures import end_of_turn, failure
 from workerd.worker.foreign.handshake import Offer
 from workerd.worker.foreign.program import BrokenProtocol, Program
+from workerd.worker.tasks import fixed_args
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,7 +67,8 @@ class Session:
         job = RunningJob(self._link, seq, id, name, attempt, context)
         self.running[seq] = Attempt(job, task["timeout"], self.offer.is_concurrent)
         if task["args"]:
-            args = _with_fixed(args, task)
+            positional, named = spread(long_numbers.loads(args))
+            args = encode_exactly(pack(positional, named | fixed_args(task)))
         else:
             args = args.replace("\n", " ").replace("\r", " ")  # JSON has these only between values
         head = f'"id":{encode_basestring(id)},{self._heads[name]},"attempt":{attempt}'
@@ -158,17 +161,6 @@ class Session:
         if verb == "snooze":
             return end_of_turn(Snooze(delay), args)
         return failure(_error(given, delay), args=args)
-
-
-def _with_fixed(args: str, task: dict[str, Any]) -> str:
-    from workerd.core import long_numbers
-
-    def read(text: str) -> Any:
-        return long_numbers.scan(text, 0)[0]
-
-    fixed = read(task["exact_args"]) if task["exact_args"] else task["args"]
-    positional, named = spread(read(args))
-    return long_numbers.encode(pack(positional, named | fixed))
 
 
 def _delay(given: dict[str, Any]) -> float | None:
