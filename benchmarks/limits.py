@@ -11,6 +11,7 @@ ROWS = {
     "slots1": neighbours.one_slot,
     "behind_file": neighbours.behind_file,
     "behind_files": neighbours.behind_files,
+    "behind_queues": neighbours.behind_queues,
     "worker_time": neighbours.worker_time,
     "order": neighbours.order,
     "expiry": neighbours.expiry,

@@ -67,6 +67,18 @@ def behind_files() -> list[Figure]:
     return [Figure("An urgent job, dropped behind 60,000 files", waited, " s", at_most=1)]
 
 
+def behind_queues(count: int = 1000) -> list[Figure]:
+    with daemon(queues={"urgent": {}} | {f"q{n}": {} for n in range(count)}) as running:
+        running.drop(job("bulk", queue=f"q{n % count}") for n in range(150_000))
+        running.ledger.wait("bulk")
+        waits = []
+        for n in range(10):
+            time.sleep(0.1)
+            waits.append(running.wait_of(job(f"urgent{n}", queue="urgent")))
+    text = "The longest wait of 10 urgent jobs, beside 1,000 queues with backlogs"
+    return [Figure(text, max(waits), " s", at_most=1)]
+
+
 def worker_time(workers: int = 4, seconds: int = 4) -> list[Figure]:
     with daemon(workers=workers, queues={"slow": {}, "fast": {}}) as running:
         running.drop(jobs("slow", 200, 1, queue="slow"))

@@ -41,3 +41,16 @@ def test_a_queue_with_no_worker_goes_before_one_that_has_one():
     turns = Turns()
     turns.charge(("", "idle"), 4)
     assert turns.rank(("", "idle"), 0.5) < turns.rank(("", "busy"), 1.0)
+
+
+def test_a_queue_with_a_job_now_and_then_does_not_wait_for_a_turn_of_every_backlog():
+    turns = Turns()
+    sparse, busy, *others = [("", f"q{number}") for number in range(1000)]
+    turns.charge(sparse, 0.001)
+    turns.charge(busy, 0.001)
+    turns.settle([busy, *others])
+    turns.settle([sparse, busy, *others])  # its next job has come, but there was no room
+    assert min([*others, busy, sparse], key=lambda each: turns.rank(each, 0)) == sparse
+    turns.charge(sparse, 1)
+    turns.settle([busy, *others])
+    assert turns.rank(sparse, 0) > turns.rank(busy, 0)

@@ -46,7 +46,6 @@ class Feeder:
         self._loads: dict[Worker, float] = {}  # of each busy one: the weight of its line
         self._filled_by: dict[Worker, str] = {}  # of each that has enough: the queue
         self._occupied: Counter[str] = Counter()  # by queue, how many of those
-        self._fed_at: dict[str, float] = {}  # by queue
         self._windows: defaultdict[str, OrderWindow] = defaultdict(OrderWindow)  # by queue
         self.again_at = math.inf  # when a rate lets the next job go
 
@@ -73,7 +72,10 @@ class Feeder:
             self._occupied[queue] += 1
 
     def feed(self, waiting: list[HeldJobs], clock_offset: float) -> None:
-        """The queue that occupies the fewest workers goes first, then the one fed longest ago."""
+        """The queue that occupies the fewest workers goes first, then the one fed longest ago.
+
+        Those that have had nothing since the host began to hold them go in the order of `waiting`.
+        """
         self.again_at = math.inf
         order = [(self._rank(held), number) for number, held in enumerate(waiting)]
         heapq.heapify(order)
@@ -95,7 +97,7 @@ class Feeder:
             self._on_sent(worker)
 
     def _rank(self, held: HeldJobs) -> tuple[int, float]:
-        return self._occupied.get(held.queue, 0), self._fed_at.get(held.queue, 0.0)
+        return self._occupied.get(held.queue, 0), held.fed_at
 
     def _hand_out(self, held: HeldJobs, clock_offset: float) -> _Result:
         now = time.monotonic()
@@ -128,7 +130,7 @@ class Feeder:
             for ticket in tickets:
                 if ticket.next_start:  # else it was claimed before its queue had a rate
                     limits.window.sent(ticket.seq)
-        self._fed_at[held.queue] = now
+        held.note_fed(now)
         worker.add(tickets)
         self._windows[held.queue].note_sent(worker, tickets)
         self._given[worker] = None

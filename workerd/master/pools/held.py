@@ -43,6 +43,7 @@ class HeldJobs:
         self.unsent: deque[Ticket] = deque()  # most urgent first
         self.count = 0  # with those that workers have
         self.weight = 0.0
+        self.fed_at = 0.0  # when a worker was last given some
         self._weight_after_claim = 0.0
 
     @property
@@ -67,6 +68,9 @@ class HeldJobs:
             self._sort_into_turns()
         elif not in_order:
             self._sort()
+
+    def note_fed(self, now: float) -> None:
+        self.fed_at = now
 
     def put_back(self, tickets: list[Ticket]) -> None:
         """Taken back from a worker."""
