@@ -1,11 +1,28 @@
 from types import SimpleNamespace
 
+import pytest
+
+from workerd.core.attempt import Ticket
+from workerd.master.pools.feeder import Feeder
+from workerd.master.pools.held import HeldJobs
 from workerd.master.pools.order_window import OrderWindow
+from workerd.master.pools.pool import PLAIN
+from workerd.master.pools.worker_state import WorkerState
 
 
 class Worker:
-    def __init__(self):
+    role = PLAIN
+    state = WorkerState.SERVING
+
+    def __init__(self, may_be_stuck=False):
         self.jobs = {}
+        self.may_be_stuck = may_be_stuck
+
+    def add(self, tickets):
+        self.jobs |= {ticket.seq: ticket for ticket in tickets}
+
+    def send(self):
+        pass
 
     @property
     def head(self):
@@ -39,3 +56,25 @@ def test_the_window_grows_with_the_jobs_that_have_run():
     window = OrderWindow()
     send(window, range(80_000)).jobs.clear()
     assert window.room() == 10_000
+
+
+@pytest.mark.parametrize("followers", [0, 9])
+def test_a_worker_that_may_be_stuck_holds_up_only_one_job_and_those_with_its_lock(followers):
+    tickets = [Ticket(seq, "", "a", None, 0, 0, 0, None, None) for seq in range(1, 1000)]
+    for ticket in tickets:
+        ticket.queue, ticket.weight = "default", 0.001
+    for ticket in tickets[1 : 1 + followers]:
+        ticket.follows = ticket.seq - 1
+    held = HeldJobs("default", "default")
+    held.add(tickets, 0)
+    pool = SimpleNamespace(size=2, roles={"a": PLAIN}, grow=lambda role, count: None)
+    feeder = Feeder(pool, {}, on_sent=lambda worker: None)
+    stuck, sound = Worker(may_be_stuck=True), Worker()
+    feeder.review(sound)
+    feeder.review(stuck)
+    while held.unsent:
+        feeder.feed([held], 0)
+        assert sound.jobs
+        sound.jobs.clear()
+        feeder.review(sound)
+    assert len(stuck.jobs) == 1 + followers

@@ -65,7 +65,7 @@ class Feeder:
             return
         self._loads[worker] = load
         head = worker.head.weight
-        if head < _LINE_WEIGHT and load - head < _LINE_WEIGHT / 2:
+        if head < _LINE_WEIGHT and load - head < _LINE_WEIGHT / 2 and not worker.may_be_stuck:
             self._nearly_done[worker.role][worker] = None
         else:
             queue = self._filled_by[worker] = next(reversed(worker.jobs.values())).queue
@@ -182,7 +182,7 @@ class Feeder:
         role, unsent = worker.role, held.unsent
         sharers = max(min(len(self._idle[role]), free_slots), 1)
         to_share = min(len(unsent), self._windows[held.queue].room())
-        most = min(most, math.ceil(to_share / sharers))
+        most = 1 if worker.may_be_stuck else min(most, math.ceil(to_share / sharers))
         tickets = [unsent.popleft()]
         task = tickets[0].task
         room = _LINE_WEIGHT - self._loads.get(worker, 0.0) - tickets[0].weight

@@ -38,6 +38,7 @@ class OrderWindow:
         return start + max(_SMALLEST, start // _JOBS_TO_GROW_BY_ONE) - self._sent
 
     def note_sent(self, worker: Worker, tickets: list[Ticket]) -> None:
-        if len(worker.jobs) > 1 and not tickets[0].shares:
+        # One that may be stuck has seconds to start. Its only line is that of a single lock.
+        if len(worker.jobs) > 1 and not (tickets[0].shares or worker.may_be_stuck):
             self._lines.append(_Line(worker, tickets[-1].seq, self._sent))
         self._sent += len(tickets)

@@ -92,6 +92,7 @@ class Worker:
         self.stray = Output(8192)  # printed outside any job
         self._has_quit = False  # so a job whose token it took was not started
         self._last_success = 0  # the seq of its last job, if that succeeded
+        self._done_at_rest: int | None = None  # `done`, when it last left its jobs untouched
         self._is_trusted = not code.settings.user
         self._parts: list[bytes] = []
         self._steps: list[tuple[int, bytes]] = []  # the requests of one read, by job
@@ -122,6 +123,8 @@ class Worker:
         elif event is WorkerEvent.TERMINATE:
             self._signal(signal.SIGTERM)
             self._set_deadline(wire.GRACE)
+        elif event is WorkerEvent.IGNORED_JOBS:
+            self._done_at_rest = self.done
         elif event in (WorkerEvent.READY, WorkerEvent.EXIT):
             self._deadline.cancel()
         if state in (WorkerState.EXITING, WorkerState.BACKGROUND):
@@ -185,6 +188,11 @@ class Worker:
     @property
     def head(self) -> Ticket:
         return next(iter(self.jobs.values()))
+
+    @property
+    def may_be_stuck(self) -> bool:
+        """It has ended no job since it left some untouched."""
+        return self.done == self._done_at_rest
 
     def count_jobs(self, task: str) -> int:
         return sum(ticket.task == task for ticket in self.jobs.values())
