@@ -1,8 +1,13 @@
 """JSON numbers with more digits than a float holds, which must be passed on whole."""
 
+from __future__ import annotations
+
 import json
-from collections.abc import Iterator
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
 
 
 class LongNumber(float):
