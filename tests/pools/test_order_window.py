@@ -40,22 +40,23 @@ def test_later_jobs_stop_until_those_behind_a_stuck_one_are_taken_back():
     window = OrderWindow()
     stuck = send(window, range(10))
     send(window, range(10, 64)).jobs.clear()
-    assert window.room() == 0
+    assert window.room(workers=4) == 0
     stuck.jobs = {0: stuck.head}
-    assert window.room() == 64
+    assert window.room(workers=4) == 64
 
 
 def test_jobs_that_each_have_a_worker_hold_none_up():
     window = OrderWindow()
     for seq in range(500):
         send(window, [seq])
-    assert window.room() == 64
+    assert window.room(workers=4) == 64
 
 
 def test_the_window_grows_with_the_jobs_that_have_run():
     window = OrderWindow()
     send(window, range(80_000)).jobs.clear()
-    assert window.room() == 10_000
+    assert window.room(workers=4) == 10_000
+    assert window.room(workers=64) == 80_000
 
 
 @pytest.mark.parametrize("followers", [0, 9])

@@ -111,7 +111,7 @@ class Feeder:
         role = self._role_of(held.unsent[0])
         if role.runner is Runner.ASYNC:
             worker, tickets = self._for_an_event_loop(held, role, int(min(most, free_slots)))
-        elif self._windows[held.queue].room() <= 0:
+        elif self._windows[held.queue].room(self.pool.size) <= 0:
             return _Result.BLOCKED
         else:
             with_a_slot = limits.workers if limits and free_slots < 1 else None
@@ -181,7 +181,7 @@ class Feeder:
         """A share of what waits, so that idle workers get theirs."""
         role, unsent = worker.role, held.unsent
         sharers = max(min(len(self._idle[role]), free_slots), 1)
-        to_share = min(len(unsent), self._windows[held.queue].room())
+        to_share = min(len(unsent), self._windows[held.queue].room(self.pool.size))
         most = 1 if worker.may_be_stuck else min(most, math.ceil(to_share / sharers))
         tickets = [unsent.popleft()]
         task = tickets[0].task

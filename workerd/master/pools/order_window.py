@@ -13,6 +13,7 @@ from workerd.master.pools.worker import Worker
 
 _SMALLEST = 64
 _JOBS_TO_GROW_BY_ONE = 8
+_FEW_WORKERS = 8  # it takes more slow jobs to fill a larger pool, so that gets a larger window
 
 
 class _Line(NamedTuple):
@@ -30,12 +31,13 @@ class OrderWindow:
         self._sent = 0
         self._lines: deque[_Line] = deque()  # oldest first
 
-    def room(self) -> int:
+    def room(self, workers: int) -> int:
         """How many more jobs may be sent."""
         while self._lines and not self._lines[0].is_waiting:
             self._lines.popleft()
         start = self._lines[0].sent_before if self._lines else self._sent
-        return start + max(_SMALLEST, start // _JOBS_TO_GROW_BY_ONE) - self._sent
+        size = max(_SMALLEST, start // _JOBS_TO_GROW_BY_ONE) * max(workers // _FEW_WORKERS, 1)
+        return start + size - self._sent
 
     def note_sent(self, worker: Worker, tickets: list[Ticket]) -> None:
         # One that may be stuck has seconds to start. Its only line is that of a single lock.
