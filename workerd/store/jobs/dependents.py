@@ -23,10 +23,16 @@ _MEET_EDGES_LATERAL = """
     ))
     RETURNING job, (SELECT state FROM jobs WHERE seq = edges.needs)
 """
-_WITH_ALL_MET = (
-    "SELECT seq FROM jobs WHERE seq IN ? "
-    f"AND NOT EXISTS (SELECT 1 FROM edges WHERE job = jobs.seq AND met = 0 {ONE_LOOKUP})"
+# Only the index by job gives these three their order. Without that, PostgreSQL may choose to walk
+# the primary key while the table is empty, and keep the plan when it has grown.
+_WITH_ALL_MET = f"""
+    SELECT seq FROM jobs WHERE seq IN ?
+    AND NOT EXISTS (SELECT 1 FROM edges WHERE job = jobs.seq AND met <= 0 ORDER BY met {ONE_LOOKUP})
+"""
+_UNMET_OF_JOBS_IN_ORDER = (
+    "ctid = ANY(ARRAY(SELECT ctid FROM edges WHERE job IN ? AND met <= 0 ORDER BY job, met))"
 )
+_OF_JOBS_IN_ORDER = "ctid = ANY(ARRAY(SELECT ctid FROM edges WHERE job IN ? ORDER BY job, met))"
 # These jobs and those that wait behind them, nearest first, so that a long chain fails many links
 # at a time. It follows only the first few edges of each; their own ends bring the rest.
 _WITH_THOSE_BEHIND = """
@@ -67,9 +73,16 @@ def stop_waiting(tx: Transaction, ended: list[Job]) -> None:
         elif needs_of(job):
             dropped.append(job.seq)
     if kept:
-        tx.db.run("UPDATE edges SET met = 1 WHERE job IN ? AND met = 0", kept)
+        unmet = _UNMET_OF_JOBS_IN_ORDER if tx.db.has_lateral_joins else "job IN ? AND met = 0"
+        tx.db.run(f"UPDATE edges SET met = 1 WHERE {unmet}", kept)
     if dropped:
-        tx.db.run("DELETE FROM edges WHERE job IN ?", dropped)
+        drop_edges(tx, dropped)
+
+
+def drop_edges(tx: Transaction, seqs: list[int]) -> None:
+    """Those from these jobs to the ones that they need."""
+    theirs = _OF_JOBS_IN_ORDER if tx.db.has_lateral_joins else "job IN ?"
+    tx.db.run(f"DELETE FROM edges WHERE {theirs}", seqs)
 
 
 def _meet_edges(tx: Transaction, ended: list[int], most: int) -> list[Row]:

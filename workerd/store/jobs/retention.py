@@ -13,6 +13,7 @@ from workerd.core.job import Chore, noted
 from workerd.store.db import results
 from workerd.store.db.database import ONE_LOOKUP
 from workerd.store.jobs import children
+from workerd.store.jobs.dependents import drop_edges
 from workerd.store.jobs.transaction import Transaction
 
 CHUNK = 2000
@@ -161,7 +162,7 @@ def _remove(tx: Transaction, candidates: list[_Candidate]) -> None:
     for table in ("jobs", "attempts", "payloads"):
         tx.db.run(f"DELETE FROM {table} WHERE seq IN ?", seqs)
     if noted_seqs := [each.seq for each in gone if each.has_notes]:
-        tx.db.run("DELETE FROM edges WHERE job IN ?", noted_seqs)
+        drop_edges(tx, noted_seqs)
         for table in ("steps", "signals"):
             tx.db.run(f"DELETE FROM {table} WHERE seq IN ?", noted_seqs)
     results.drop_unused(tx.db, [each.result_key for each in gone if each.result_key])

@@ -7,6 +7,7 @@ unmerged again if its start turns out to have come first.
 from workerd.core.errors import quoted
 from workerd.core.job import Job, WaitsFor, noted
 from workerd.store.jobs import same_args
+from workerd.store.jobs.dependents import drop_edges
 from workerd.store.jobs.gates import admit, needs_of
 from workerd.store.jobs.hosts import Host
 from workerd.store.jobs.transaction import Transaction
@@ -67,7 +68,7 @@ def unmerge_late_jobs(tx: Transaction, starts: dict[int, float]) -> None:
         noted(job).merged_into = None if successor is job else successor.id
         job.unique_key = first.unique_key if successor is job else None
     if late:
-        tx.db.run("DELETE FROM edges WHERE job IN ?", [job.seq for job in late])
+        drop_edges(tx, [job.seq for job in late])
         tx.db.update(
             "jobs", ("seq", "unique_key"), [(j.seq, j.unique_key) for j in successors.values()]
         )
