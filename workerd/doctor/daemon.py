@@ -6,7 +6,7 @@ from typing import Any
 from workerd.config.load import Loader
 from workerd.core.catalog import DEFAULT_POOL
 from workerd.core.errors import CatalogError, NotRunning, WorkerdError
-from workerd.doctor import pools, sqlite
+from workerd.doctor import pools, sqlite, users
 from workerd.doctor.findings import Finding, command, edit
 from workerd.doctor.site import Site
 from workerd.operate import ask
@@ -46,7 +46,7 @@ def _catalog_mistakes(file: str) -> Iterator[Finding]:
 
 def _unexplained(site: Site, by_name: dict[str, Any]) -> Iterator[str]:
     """The problems of pools, but for those whose own check knows the exact fix."""
-    explained = pools.faulty(site)
+    explained = pools.faulty(site) | users.faulty(site)
     for name, pool in by_name.items():
         if pool["problem"] and name not in explained:
             yield pool["problem"] if name == DEFAULT_POOL else f"{name}: {pool['problem']}"

@@ -16,15 +16,26 @@ from workerd.operate import ask
 
 def unserved(catalog: Catalog) -> list[str]:
     """A problem for each pool whose user the daemon that has this catalog cannot become."""
+    return [account.users_are_off(catalog, name) for name in _unserved_pools(catalog)]
+
+
+def _unserved_pools(catalog: Catalog) -> list[str]:
     names = account.pools_with_users(catalog)
     if not names or _allows_users(catalog):
         return []
     own = Site(catalog).uid
-    return [
-        account.users_are_off(catalog, name)
-        for name in names
-        if account.pool_account(catalog, name).pw_uid != own
-    ]
+    return [name for name in names if account.pool_account(catalog, name).pw_uid != own]
+
+
+def faulty(site: Site) -> set[str]:
+    """The pools that cannot start for a cause that `pool_users` finds."""
+    catalog = site.catalog
+    names = account.pools_with_users(catalog)
+    exposed = {name for name in names if account.not_roots_alone(catalog, name)}
+    try:
+        return exposed.union(_unserved_pools(catalog))
+    except CatalogError:  # a user that does not exist
+        return exposed
 
 
 def _allows_users(catalog: Catalog) -> bool:
