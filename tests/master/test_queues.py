@@ -207,7 +207,7 @@ def test_jobs_keep_their_order_when_a_new_task_first_turns_out_to_be_slow(site):
     site.drop([{"id": n, "task": "sleep", "args": each} for n, each in enumerate(seconds)])
 
     def states():
-        with site.reader() as reader:
+        with site.reader() as reader, reader.db.reading():
             return {int(id): state for id, state in reader.db.rows("SELECT id, state FROM jobs")}
 
     def slow_ones_running():
