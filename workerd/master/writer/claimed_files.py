@@ -89,10 +89,11 @@ class ClaimedFiles:
     def can_go_on(self) -> bool:
         """Whether `portions` may have something to give."""
         ties = _NO_TIES
+        lock_waits = self._lock_waits()
         for reading in self._unfinished():
             if _may_pass(reading, ties) and self._is_synced(reading):
                 return True
-            ties |= self._ties_to(reading)
+            ties |= self._ties_to(reading, lock_waits)
         return False
 
     def portions(self, catalog: Catalog, at_once: bool) -> Iterator[Portion]:
@@ -100,6 +101,7 @@ class ClaimedFiles:
         ties = _NO_TIES  # to the unfinished files that have been passed
         large: list[tuple[Reading, frozenset[Tie]]] = []
         size = 0
+        lock_waits = self._lock_waits()
         for reading in self._unfinished():
             portion = None
             if _may_pass(reading, ties) and (at_once or self._is_synced(reading)):
@@ -111,7 +113,7 @@ class ClaimedFiles:
                 size += reading.file.size
                 yield portion
             if not portion or portion.end:
-                ties |= self._ties_to(reading)
+                ties |= self._ties_to(reading, lock_waits)
         # The one that has had the least goes on, so that none waits for the end of a longer one.
         for reading, ties in sorted(large, key=lambda each: each[0].offset):
             if portion := self._untied_portion(reading, ties, catalog):
@@ -135,19 +137,22 @@ class ClaimedFiles:
     def _is_synced(self, reading: Reading) -> bool:
         return not reading.is_large or self._syncs[reading.file.serial].done
 
-    def _ties_to(self, reading: Reading) -> frozenset[Tie]:
+    def _lock_waits(self) -> bool:
+        return any(each.ties and Tie.LOCK in each.ties for each in self._readings)
+
+    def _ties_to(self, reading: Reading, lock_waits: bool) -> frozenset[Tie]:
         """The ties by which a later job has to wait for the rest of this file."""
         if reading.is_large:
-            has_no_locks = not self.locking_tasks and self._names_no_lock(reading.file)
+            has_no_locks = not self.locking_tasks and self._names_no_lock(reading.file, lock_waits)
         else:
             has_no_locks = reading.ties == {Tie.AFTER}
         return _ALL_TIES - {Tie.LOCK} if has_no_locks else _ALL_TIES
 
-    def _names_no_lock(self, file: Claimed) -> bool:
+    def _names_no_lock(self, file: Claimed, lock_waits: bool) -> bool:
         """False until a search has shown it, which begins when a job with a lock has to wait."""
         if search := self._searches.get(file.serial):
             return search.result is False
-        if any(each.ties and Tie.LOCK in each.ties for each in self._readings):
+        if lock_waits:
             self._searches[file.serial] = self._file_thread.add(partial(may_have_locks, file.path))
         return False
 
