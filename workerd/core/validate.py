@@ -32,7 +32,8 @@ from workerd.core.verbs import VERB_FIELDS, VERB_QUEUE, Verb
 
 _NO_OPTIONS = (None,) * len(OPTIONS)
 _TIMING = ("delay", "run_at", "expires_in", "expires_at")
-_FOR_NOTES = ("reply", *_TIMING, "replace", "revision", "after", "callback", "meta")
+_FOR_COLUMNS = ("id", "queue", "priority", "unique", "lock", "tenant")
+_FOR_NOTES = tuple(name for name in OPTIONS if name not in _FOR_COLUMNS)
 _NONE_FOR_NOTES = (None,) * len(_FOR_NOTES)
 _for_notes = attrgetter(*_FOR_NOTES)
 _NOT_BY_NAME = "args must be an object, since the catalog fixes some by name"
@@ -297,8 +298,6 @@ def _names_like(known: dict[str, Any], name: str) -> list[str]:
 
 
 def _name_in(known: dict[str, Any], kind: Literal["task", "queue"], name: str) -> str:
-    if name in known:
-        return name
     alike = _names_like(known, name)
     if len(alike) != 1:
         raise UnknownName(unknown(kind, name, known), MissingName(kind, name))
