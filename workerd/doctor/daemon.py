@@ -59,8 +59,8 @@ def _fix(site: Site, part: str) -> str:
         file = f"{site.catalog.state}/jobs.db"
         with site.as_daemon():
             if sqlite.is_locked(file):
-                users = command("fuser", "-v", file)
-                return f"{users}  # then close the program that is not workerd"
+                fuser = command("fuser", "-v", file)
+                return f"{fuser}  # then close the program that is not workerd"
     return f"{_workerd(site, 'status')}  # and see WorkerdUnhealthy in the runbook"
 
 
