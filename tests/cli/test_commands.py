@@ -247,6 +247,20 @@ def test_retry_rejected_takes_files_in_again(site, command):
     assert site.lines() == ["once"] and not list(site.rejected.iterdir())
 
 
+def test_retry_rejected_goes_on_past_a_file_that_has_just_been_taken_in(site, command, monkeypatch):
+    from workerd.spool import rejected
+
+    site.start()
+    for _ in range(2):
+        site.refusal({"task": "unknown"})
+    site.stop()
+    listed = list(rejected.listing(str(site.spool)))
+    rejected.take_in_again(str(site.spool), listed[0].name)
+    monkeypatch.setattr(rejected, "listing", lambda _: listed)
+    command(site, "retry", "--rejected")
+    assert len(list(site.incoming.iterdir())) == 2
+
+
 def test_a_terminal_gets_colour_and_a_bar_but_no_escape_from_a_job(shared, command):
     id = shared.run("evaluate", "print('\x1b]0;x\x07'); raise OSError('\x1b]0;x\x07[red]')")["id"]
     shown = {name: on_a_terminal(shared, name, id) for name in ("show", "logs", "retry")}

@@ -96,8 +96,13 @@ def entries_of(folder: str) -> Iterator[os.DirEntry[str]]:
 
 def listing(spool: str) -> list[os.DirEntry[str]]:
     """The rejected files, oldest first."""
-    entries = entries_of(f"{spool}/rejected")
-    return sorted(entries, key=lambda entry: entry.stat(follow_symlinks=False).st_ctime_ns)
+    changed_at = {}
+    for entry in entries_of(f"{spool}/rejected"):
+        try:
+            changed_at[entry] = entry.stat(follow_symlinks=False).st_ctime_ns
+        except FileNotFoundError:  # it has just been taken in again, or removed
+            continue
+    return sorted(changed_at, key=changed_at.__getitem__)
 
 
 def take_in_again(spool: str, name: str) -> str:

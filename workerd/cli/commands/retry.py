@@ -38,7 +38,11 @@ def run(args: Namespace) -> int:
         raise WorkerdError(f"{spool}/rejected has no file {missing[0]}")
     with output.progress("retry", len(chosen)) as advance:
         for count, name in enumerate(chosen, 1):
-            rejected.take_in_again(spool, name)
+            try:
+                rejected.take_in_again(spool, name)
+            except FileNotFoundError:  # after a reload, the daemon may have just taken it in
+                if os.path.lexists(f"{spool}/rejected/{name}"):
+                    raise
             advance(count)
     if args.json:
         output.print_json({"retried": len(chosen), "skipped": {}})
