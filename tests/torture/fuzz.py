@@ -8,7 +8,7 @@ from random import Random
 import msgspec
 
 from tests.rig import outcomes, until
-from tests.torture import gauges
+from tests.torture import gauges, ledger
 from tests.worker import puppet
 from workerd.builtins.requests import VERBS
 from workerd.config.load import Loader
@@ -123,7 +123,7 @@ def fuzz_daemon(site, count, random):
             client.sendall(request(random, ids))
         if number % 500 == 0:
             site.ask("wait", id="none", seconds=0)
-    until(lambda: not any(site.incoming.iterdir()), 300)
+    until(lambda: not ledger.files_wait(site), 300, "every file to be stored or rejected")
     check_health(site)
 
 
