@@ -239,6 +239,66 @@ async def same_names():
     await asyncio.gather(branch("a"), branch("b"))
 
 
+async def _one_name_in_many_tasks(shape):
+    """In each shape, three asyncio tasks take the step "pack". It returns what they packed."""
+    job, semaphore, lock = workerd.current_job(), asyncio.Semaphore(2), asyncio.Lock()
+
+    async def at_once(word):
+        return await job.astep("pack", anote, word)
+
+    async def after_a_wait(word):
+        await asyncio.sleep(0.002 * "cba".index(word))
+        return await at_once(word)
+
+    async def in_a_child(word):
+        return await asyncio.create_task(at_once(word))
+
+    async def in_a_child_after_a_wait(word):
+        await asyncio.sleep(0.002 * "cba".index(word))
+        return await in_a_child(word)
+
+    async def under_a_semaphore(word):
+        async with semaphore:
+            return await at_once(word)
+
+    async def under_a_semaphore_after_a_wait(word):
+        async with semaphore:
+            return await after_a_wait(word)
+
+    async def under_a_lock_after_a_wait(word):
+        async with lock:
+            return await after_a_wait(word)
+
+    async def one_after_another():
+        packed = [await asyncio.create_task(after_a_wait(word)) for word in "ab"]
+        return [*packed, await at_once("c")]
+
+    async def beside_the_parent():
+        children = asyncio.gather(at_once("a"), at_once("b"))
+        await asyncio.sleep(0)
+        own = await at_once("c")
+        return [*await children, own]
+
+    function = locals()[shape]
+    if function in (one_after_another, beside_the_parent):
+        packed = await function()
+    else:
+        packed = await asyncio.gather(*map(function, "abc"))
+    if job.attempt == 1:
+        raise workerd.Snooze(0)
+    return packed
+
+
+@workerd.task
+async def one_name(shape):
+    return await _one_name_in_many_tasks(shape)
+
+
+@workerd.task(concurrency=10)
+async def shared_one_name(shape):
+    return await _one_name_in_many_tasks(shape)
+
+
 @workerd.task(retries=1, backoff=0)
 def translates(how):
     try:

@@ -168,6 +168,39 @@ def test_branches_that_could_swap_their_values_in_a_replay_are_refused(daemon):
     assert daemon.lines()[:4] == ["before", "alone", "alone", "after"]
 
 
+@pytest.mark.parametrize("task", ["one_name", "shared_one_name"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "at_once",
+        "in_a_child",
+        "under_a_semaphore",
+        "under_a_lock_after_a_wait",
+        "one_after_another",
+    ],
+)
+def test_branches_that_keep_their_order_may_share_a_name(daemon, task, shape):
+    job = daemon.run(task, shape)
+    assert (job["result"], job["attempts"]) == (["a", "b", "c"], 2)
+    assert sorted(daemon.lines()) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("task", ["one_name", "shared_one_name"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "after_a_wait",
+        "in_a_child_after_a_wait",
+        "under_a_semaphore_after_a_wait",
+        "beside_the_parent",
+    ],
+)
+def test_branches_whose_order_is_left_to_timing_may_not(daemon, task, shape):
+    job = daemon.run(task, shape)
+    assert (job["state"], job["attempts"]) == ("failed", 1)
+    assert "is used by asyncio tasks that run side by side" in job["error"]["message"]
+
+
 def test_plain_steps_in_async_branches_cannot_share_a_name_either(daemon):
     assert "by asyncio tasks" in daemon.run("same_names_in_plain_steps")["error"]["message"]
 

@@ -17,6 +17,7 @@ _TIME_TO_CANCEL = 1.0
 class EventLoop:
     def __init__(self) -> None:
         self._loop: AbstractEventLoop | None = None
+        self._tracked: AbstractEventLoop | None = None
         self._has_run = False
         self._kept: set[Task[Any]] = set()
 
@@ -47,10 +48,15 @@ class EventLoop:
         import asyncio
 
         self._has_run = True
+        if (loop := self.get()) is not self._tracked:
+            from workerd.api.steps import asyncio_tasks
+
+            asyncio_tasks.track(loop)
+            self._tracked = loop
         paused = asyncio._get_running_loop()  # in a greenlet, as Playwright's is between calls
         asyncio._set_running_loop(None)
         try:
-            return self.get().run_until_complete(_awaited(awaitable))
+            return loop.run_until_complete(_awaited(awaitable))
         finally:
             asyncio._set_running_loop(paused)
 

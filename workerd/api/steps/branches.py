@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import itertools
-from contextvars import ContextVar
 from time import monotonic
 
 from workerd.api.steps import values
-from workerd.api.steps.journal import INSIDE, shared_name
+from workerd.api.steps.journal import INSIDE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,11 +20,9 @@ if TYPE_CHECKING:
     from workerd.api.steps.workflow import Workflow
     from workerd.core.steps import Key, Kind
 
-    Lineage = tuple[Any, ...]  # an asyncio task, after those that it comes from
     Later = Coroutine[Any, Any, Any]
 
 _TURNS_TO_SETTLE = 8  # of the event loop, for a branch to get from one step to its next
-_LINEAGE: ContextVar[Lineage] = ContextVar("workerd.branch", default=())
 
 
 class Branches:
@@ -38,9 +34,6 @@ class Branches:
         self._loading: asyncio.Future[None] | None = None
         self._busy = 0  # steps and exchanges that are under way
         self._idle = asyncio.Event()
-        self._uses = itertools.count()
-        self._first_uses: dict[object, int] = {}  # by branch
-        self._last_uses: dict[tuple[str, str], tuple[Lineage, int]] = {}  # by kind and name
 
     def step(self, name: str, function: Callable[..., Any], args: Any, named: Any) -> Later:
         return self._step(self._key("step", name), function, args, named)
@@ -57,19 +50,6 @@ class Branches:
 
     def _key(self, kind: Kind, name: str) -> Key:
         return self._workflow.key(kind, name, load=False)
-
-    def note_use(self, key: Key) -> None:
-        """Two branches reach their later steps in any order, so those cannot share a name."""
-        branch, lineage, use = asyncio.current_task(), _LINEAGE.get(), next(self._uses)
-        if branch not in lineage:
-            lineage += (branch,)
-            _LINEAGE.set(lineage)
-        first_use = self._first_uses.setdefault(branch, use)
-        others, other_use = self._last_uses.get(key[:2], (lineage, use))
-        was_awaited = branch in others and others[-1].done()
-        if others[-1] is not branch and other_use > first_use and not was_awaited:
-            raise shared_name(key, "asyncio tasks")
-        self._last_uses[key[:2]] = (lineage, use)
 
     async def _stored(self, key: Key) -> Ending | None:
         if not self._journal.is_loaded:

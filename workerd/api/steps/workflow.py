@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from workerd.api.context import Duration, RunningJob
+    from workerd.api.steps.asyncio_tasks import AsyncioTasks
     from workerd.api.steps.branches import Branches
     from workerd.api.steps.history import Ending
     from workerd.api.steps.journal import Exchange, StepLink
@@ -62,6 +63,12 @@ class Workflow:
         from workerd.api.steps.branches import Branches  # which imports asyncio
 
         return Branches(self)
+
+    @cached_property
+    def _asyncio_tasks(self) -> AsyncioTasks:
+        from workerd.api.steps.asyncio_tasks import AsyncioTasks  # likewise
+
+        return AsyncioTasks()
 
     def step(self, name: str, function: Callable[..., Any], args: Any, named: Any) -> Any:
         journal, key = self.journal, self.key("step", name)
@@ -116,7 +123,7 @@ class Workflow:
         key = self.journal.key(kind, name)
         self._threads.note_use(key)
         if _is_in_event_loop():
-            self.branches.note_use(key)
+            self._asyncio_tasks.note_use(key)
         return key
 
     def load(self) -> None:
