@@ -298,6 +298,8 @@ def _names_like(known: dict[str, Any], name: str) -> list[str]:
 
 
 def _name_in(known: dict[str, Any], kind: Literal["task", "queue"], name: str) -> str:
+    if name in known:
+        return name
     alike = _names_like(known, name)
     if len(alike) != 1:
         raise UnknownName(unknown(kind, name, known), MissingName(kind, name))

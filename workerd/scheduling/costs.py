@@ -4,6 +4,7 @@ from workerd.scheduling.demand import HORIZON, LINE, Kind
 
 _OVERHEAD = 10e-6  # a worker's own time for each job
 _KEPT_WEIGHT = 0.9  # the weight that an estimate keeps against one more attempt
+_FIRST_COUNTS_AS = 4  # attempts, in the estimate for other new kinds
 _LONG = 2 * HORIZON
 _LONG_COUNTS_FOR = 1000  # attempts, after which a long one is forgotten
 
@@ -20,7 +21,7 @@ class Costs:
         count = len(durations)
         mean = sum(durations) / count + _OVERHEAD
         if kind not in self._means:
-            self.of_new_kind = _blend(self.of_new_kind, min(mean, HORIZON), 1)
+            self.of_new_kind = _blend(self.of_new_kind, min(mean, HORIZON), _FIRST_COUNTS_AS)
         mean = self._means[kind] = _blend(self._means.get(kind, mean), mean, count)
         # A job that is lined up behind a long one loses its place in the order. So a task that
         # has had one lately is not lined up, however short its other jobs are.

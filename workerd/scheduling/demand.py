@@ -11,7 +11,7 @@ from msgspec import Struct
 
 HORIZON = 0.1
 LINE = 0.016  # the seconds of work that a worker is given at once
-LEAST_FOR_A_QUEUE = 0.02  # of a route's room, which bounds how many queues a host holds jobs of
+LEAST_FOR_A_QUEUE = 0.01  # of a route's room, which bounds how many queues a host holds jobs of
 LEAST_IF_MARKED = 1 / 4  # the weight of a job that is stored as running before it starts
 MOST_BYTES = 16 << 20  # once a host holds so much, a job with large arguments waits
 ROUNDING = 1e-6  # of sums of weights

@@ -18,7 +18,7 @@ from workerd.spool.ties import Tie
 
 WHOLE_FILE = 1 << 20  # up to this size a file is one transaction, so `after` can look ahead in it
 MOST_JOBS = 2048  # of a larger file, in one transaction
-_JOBS_FOR_A_QUEUE = 6  # or more, to share what a transaction spends on each queue
+_JOBS_FOR_A_QUEUE = 10  # or more, to share what a transaction spends on each queue
 
 
 class Portion(Struct, gc=False):

@@ -5,6 +5,8 @@ import itertools
 import math
 import os
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cache
 from operator import itemgetter
 
 from msgspec import Struct
@@ -40,7 +42,12 @@ _FEW_LOCKS = 256
 # Not the store's numbers, which a failover could take back. The start sets this run apart.
 _tokens = itertools.count(1 + int.from_bytes(os.urandom(5)))
 
-_Line = list[AnyLane]  # the lanes of a queue whose jobs must keep their order with each other
+
+class _Line(Struct, gc=False):
+    """The lanes of a queue whose jobs must keep their order with each other."""
+
+    queue: str
+    routes: dict[str, str]  # by lane; one that has run dry is taken out
 
 
 class Claim(Struct):
@@ -88,28 +95,27 @@ class _Round:
         for holding in demand.holdings:
             self._weights[holding.queue][holding.route] = holding.weight
             self._unsent[holding.queue] += holding.unsent
-        self._routes: dict[AnyLane, str] = {}
         self._strays: list[Ticket] = []  # taken out of a lane that they do not belong in
         self._next_starts: dict[str, float] = {}  # by rated queue
         self._starts_left: dict[str, int] = {}
 
     def run(self) -> Claim:
         lines = self._open_lines()
-        rivals = Counter(route for line in lines for route in {self._routes[each] for each in line})
+        rivals = Counter([route for line in lines for route in {*line.routes.values()}])
         portions = {route: self._room[route] / min(n, _MOST_SHARES) for route, n in rivals.items()}
         most_in_a_turn = MOST_JOBS // min(len(lines) or 1, _MOST_SHARES)
-        ranked = sorted(((self._rank(line), line) for line in lines), key=itemgetter(0))
+        ranked = sorted(zip(map(self._rank, lines), lines, strict=True), key=itemgetter(0))
         lines = [line for _, line in ranked]
         order = [(rank, number) for number, (rank, _) in enumerate(ranked)]
         unread = 1  # the first line that has not been read, or read ahead
-        while order and not self._is_full:
+        while order and not self._is_full and any(map(self._has_room, rivals)):
             _, number = heapq.heappop(order)
             if number == unread:
-                unread *= 2
+                unread += min(unread, self._most_queues_to_come(rivals))
                 self._read_ahead(lines[number:unread])
             if self._take_turn(lines[number], portions, most_in_a_turn):
                 heapq.heappush(order, (self._rank(lines[number]), number))
-        left_waiting = {(self._routes[lane], lane.queue) for line in lines for lane in line}
+        left_waiting = {(route, line.queue) for line in lines for route in line.routes.values()}
         self._turns.settle(left_waiting)
         self._claim.left_waiting = bool(left_waiting)
         return self._finish()
@@ -118,71 +124,99 @@ class _Round:
     def _is_full(self) -> bool:
         return len(self._claim.tickets) + len(self._strays) >= MOST_JOBS
 
+    def _has_room(self, route: str) -> bool:
+        return self._room[route] > ROUNDING
+
+    def _most_queues_to_come(self, routes: Iterable[str]) -> int:
+        return math.ceil(max(self._room[route] for route in routes) / LEAST_FOR_A_QUEUE)
+
     def _open_lines(self) -> list[_Line]:
-        tx, demand = self._tx, self._demand
-        lines: defaultdict[tuple[str, str | None], _Line] = defaultdict(list)
-        for lane, next_start in self._lanes.with_next_starts:
-            queue, (only_on, name) = lane.queue, ready_queue.split_lane(lane.name)
-            if only_on and only_on != tx.catalog.host:
-                continue
-            route = name if name in demand.routes else demand.route_by_task.get(name)
+        lines: dict[tuple[str, str | None], _Line] = {}
+        route_of = cache(self._route_of)  # many queues have lanes of the same names
+        for queue, lane, next_start, _ in self._lanes.found:
+            route = route_of(lane)
             if route is None:
-                task = name.partition("/")[0]
-                if not (task and strays.may_run_later(tx, demand, task, only_on)):
-                    self._empty(lane)
+                if self._has_strays(lane):
+                    self._empty(self._lanes.get(queue, lane))
                 continue
-            served = demand.routes[route].queues
+            served = self._demand.routes[route].queues
             if served and queue not in served:
                 continue
             limits = limits_of(self._tx, queue)
             if limits.rate and queue not in self._next_starts:
-                first = rates.first_start(next_start, tx.now, limits.rate)
-                self._next_starts[queue] = first
-                unsent = self._unsent[queue]
-                self._starts_left[queue] = rates.starts_allowed(first, tx.now, limits.rate, unsent)
-            self._routes[lane] = route
-            lines[queue, route if limits == NO_LIMITS else None].append(lane)
+                self._plan_starts(queue, next_start, limits.rate)
+            key = (queue, route if limits == NO_LIMITS else None)
+            if key in lines:
+                lines[key].routes[lane] = route
+            elif limits == NO_LIMITS or self._is_within_limits(queue):
+                lines[key] = _Line(queue, {lane: route})
         return list(lines.values())
+
+    def _route_of(self, lane: str) -> str | None:
+        """None if this host cannot run its jobs."""
+        only_on, name = ready_queue.split_lane(lane)
+        if only_on and only_on != self._tx.catalog.host:
+            return None
+        return name if name in self._demand.routes else self._demand.route_by_task.get(name)
+
+    def _has_strays(self, lane: str) -> bool:
+        """For a lane with no route: whether it is for this host to move its jobs elsewhere."""
+        only_on, name = ready_queue.split_lane(lane)
+        if only_on and only_on != self._tx.catalog.host:
+            return False
+        task = name.partition("/")[0]
+        return not (task and strays.may_run_later(self._tx, self._demand, task, only_on))
+
+    def _plan_starts(self, queue: str, next_start: float, rate: float) -> None:
+        now = self._tx.now
+        first = self._next_starts[queue] = rates.first_start(next_start, now, rate)
+        self._starts_left[queue] = rates.starts_allowed(first, now, rate, self._unsent[queue])
+
+    def _is_within_limits(self, queue: str) -> bool:
+        return self._starts_left.get(queue) != 0 and self._free_slots(queue) > 0
 
     def _empty(self, lane: AnyLane) -> None:
         while not self._is_full and lane.read(1024):
             self._strays += lane.tickets
             lane.tickets.clear()
 
+    def _lanes_with_room(self, line: _Line) -> list[AnyLane]:
+        names = [lane for lane, route in line.routes.items() if self._has_room(route)]
+        return [self._lanes.get(line.queue, name) for name in names]
+
     def _read_ahead(self, lines: list[_Line]) -> None:
         """Lines are read in groups that double, so that many queues take few round trips."""
-        lanes = [lane for line in lines for lane in line if isinstance(lane, Lane)]
-        if lanes := [lane for lane in lanes if self._room[self._routes[lane]] > ROUNDING]:
+        found = itertools.chain.from_iterable(map(self._lanes_with_room, lines))
+        if lanes := [lane for lane in found if isinstance(lane, Lane)]:
             count = min(self._longest_turn + 1, MOST_JOBS // len(lanes))
             Lane.read_together(self._tx.db, lanes, max(count, _FIRST_READ))
 
     def _rank(self, line: _Line) -> tuple[int, float]:
-        queue = line[0].queue
+        weights = self._weights.get(line.queue, {})
         return min(
-            self._turns.rank((route, queue), self._weights[queue].get(route, 0.0))
-            for route in map(self._routes.__getitem__, line)
+            [
+                self._turns.rank((route, line.queue), weights.get(route, 0.0))
+                for route in line.routes.values()
+            ]
         )
 
     def _take_turn(self, line: _Line, portions: dict[str, float], most: int) -> bool:
         """Returns whether to come back. In the end, `line` has the lanes that lack only room."""
-        queue = line[0].queue
-        if self._starts_left.get(queue) == 0 or self._free_slots(queue) <= 0:
-            line.clear()
         lanes = []
-        for lane in line.copy():
-            if self._room[self._routes[lane]] <= ROUNDING:
-                continue
+        for lane in self._lanes_with_room(line):
             if lane.read(_FIRST_READ):
                 lanes.append(lane)
             else:
-                line.remove(lane)
+                del line.routes[lane.name]
         if not lanes:
             return False
         first, *others = sorted(lanes, key=lambda lane: _place(lane.tickets[0]))
         rival = others[0].tickets[0] if others else None
-        if not self._take(first, rival, portions[self._routes[first]], most):
-            line.clear()
-        return bool(line)
+        route = line.routes[first.name]
+        fits = self._take(first, route, rival, portions[route], most)
+        if not (fits and self._is_within_limits(line.queue)):
+            line.routes.clear()
+        return bool(line.routes)
 
     def _free_slots(self, queue: str) -> float:
         """Those that other hosts leave to this one."""
@@ -191,9 +225,11 @@ class _Round:
             return math.inf
         return limit - tx.hosts.in_use(queue) + tx.host.slots_in_use(queue)
 
-    def _take(self, lane: AnyLane, rival: Ticket | None, portion: float, most: int) -> bool:
+    def _take(
+        self, lane: AnyLane, route: str, rival: Ticket | None, portion: float, most: int
+    ) -> bool:
         """Take the jobs that come before `rival`. Returns False if the next does not fit."""
-        queue, route = lane.queue, self._routes[lane]
+        queue = lane.queue
         weights = self._weights[queue]
         in_slots = slots.room_in_slots(self._free_slots(queue), weights, route)
         wanted = min(portion, self._room[route]) - ROUNDING

@@ -24,21 +24,26 @@ class OpenLanes:
     def __init__(self, tx: Transaction, memories: dict[tuple[str, str], TurnMemory]) -> None:
         self._tx = tx
         self.memories: dict[tuple[str, str], TurnMemory] = {}  # those that are still of use
-        self.with_next_starts: list[tuple[AnyLane, float]] = []  # by the rate of each one's queue
+        self.found = ready_queue.open_lanes(tx.db)
+        self._lanes: dict[tuple[str, str], AnyLane] = {}  # only those that were asked for
         self._allowances: dict[str, TenantAllowances] = {}  # by queue with tenants
-        found = ready_queue.open_lanes(tx.db)
-        for queue in {queue for queue, _, _, has_tenants in found if has_tenants}:
+        for queue in {queue for queue, _, _, has_tenants in self.found if has_tenants}:
             limits = limits_of(tx, queue).per_tenant
             self._allowances[queue] = TenantAllowances(tx, queue, limits)
             tenant_lane.wake_tenants(tx, queue)
-        for queue, name, next_start, _ in found:
-            lane: AnyLane
+        for queue, name, _, _ in self.found:
+            if queue in self._allowances:
+                self.memories[queue, name] = memories.get((queue, name)) or TurnMemory()
+
+    def get(self, queue: str, name: str) -> AnyLane:
+        lane = self._lanes.get((queue, name))
+        if lane is None:
             if allowances := self._allowances.get(queue):
-                memory = self.memories[queue, name] = memories.get((queue, name)) or TurnMemory()
-                lane = TenantLane(tx, queue, name, allowances, memory)
+                lane = TenantLane(self._tx, queue, name, allowances, self.memories[queue, name])
             else:
-                lane = Lane(tx.db, queue, name)
-            self.with_next_starts.append((lane, next_start))
+                lane = Lane(self._tx.db, queue, name)
+            self._lanes[queue, name] = lane
+        return lane
 
     def note_taken(self, lane: AnyLane, tickets: list[Ticket]) -> None:
         if allowances := self._allowances.get(lane.queue):
@@ -50,7 +55,7 @@ class OpenLanes:
         for allowances in self._allowances.values():
             allowances.charge()
         left: dict[int, list[int]] = {}
-        for lane, _ in self.with_next_starts:
+        for lane in self._lanes.values():
             left |= lane.remainders()
             if isinstance(lane, TenantLane) and lane.is_cut_short and not lane.tickets:
                 again_at = tx.now
