@@ -49,8 +49,8 @@ def _load(file: str) -> tuple[catalog.Catalog, dict[str, Task]]:
         code.load_commands()
         if not pool.worker:  # a program in another language
             code.load_python()
-        if code.problems:
-            raise CatalogError(*code.problems)
+        if problems := code.problems.each_cause_once():
+            raise CatalogError(*problems)
         tasks |= code.tasks
         found[name] = code.found
     loader.add_discovered(found, complete=not any(pool.worker for pool in pools.values()))

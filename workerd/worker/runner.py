@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
     from workerd.worker.channel import Order, Report
+    from workerd.worker.problems import Problems
     from workerd.worker.snapshot import Snapshot
     from workerd.worker.tasks import TaskCode
 
@@ -84,9 +85,7 @@ class Runner:
 
     def _start(self, snapshot: Snapshot | None) -> None:
         code = self._code
-        self._announce(
-            list(code.tasks), code.found, code.problems, code.problem_by_task, code.found_all
-        )
+        self._announce(list(code.tasks), code.found, code.problems, code.found_all)
         if self._setup["preload"]:
             shutdown.skip_inherited_finalizers()
         self._attempts.loop.adopt()
@@ -108,17 +107,13 @@ class Runner:
         self._channel.send(wire.READY, os.getpid())
 
     def _announce(
-        self,
-        served: list[str],
-        found: dict[str, Any],
-        problems: list[str],
-        problem_by_task: dict[str, str],
-        found_all: bool,
+        self, served: list[str], found: dict[str, Any], problems: Problems, found_all: bool
     ) -> None:
         """Say what became of the task code, and exit if none of it can run."""
-        loaded = (served, found, problems, problem_by_task, found_all, self._code.missed)
+        causes = problems.each_cause_once()
+        loaded = (served, found, causes, problems.by_task, found_all, self._code.missed)
         self._channel.send(wire.LOADED, body=wire.for_master(loaded))
-        if problems and not served:
+        if causes and not served:
             os._exit(1)
         signal.signal(signal.SIGTERM, self._on_term)
 

@@ -84,17 +84,9 @@ class TaskCode:
         self._check = check
         self.tasks: dict[str, Task] = {}
         self.found: dict[str, dict[str, Any]] = {}  # by task, the options that the code declares
-        self.faults = Problems()
+        self.problems = Problems()
         self.found_all = True
         self.missed: dict[str, str] = {}  # variables that the app reads and lacks, with the places
-
-    @property
-    def problems(self) -> list[str]:
-        return self.faults.each_cause_once()
-
-    @property
-    def problem_by_task(self) -> dict[str, str]:
-        return self.faults.by_task
 
     def load_commands(self) -> None:
         for name, settings in self._setup["tasks"].items():
@@ -108,7 +100,7 @@ class TaskCode:
             if setup["runs_app"]:
                 _set_up_django()
         except BaseException as error:
-            self.faults.add(f"{setup['file']}: Django cannot be set up", *self._explain(error))
+            self.problems.add(f"{setup['file']}: Django cannot be set up", *self._explain(error))
             self.found_all = not setup["discover"]
             return
         if setup["discover"]:
@@ -149,7 +141,7 @@ class TaskCode:
             else:
                 found = discover(list_modules(names))
         except BaseException as error:
-            self.faults.add(f"{setup['file']}: discover", *self._explain(error))
+            self.problems.add(f"{setup['file']}: discover", *self._explain(error))
             self.found_all = False
             return
         unlisted = found.keys() - setup["tasks_of_others"] if setup["takes_unlisted"] else ()
@@ -168,7 +160,7 @@ class TaskCode:
             self.tasks[name] = task
         except BaseException as error:
             place = settings["place"] or self.found[name]["place"]
-            self.faults.add_of_task(name, place, *self._explain(error))
+            self.problems.add_of_task(name, place, *self._explain(error))
 
     def _task(self, name: str, settings: dict[str, Any]) -> Task:
         """What the catalog states wins over what the code declares."""

@@ -83,7 +83,7 @@ class _Forker:
         gc.collect()  # closes what nothing refers to
         if unsafe := fork_safety.problems(sockets):
             for cause in unsafe:
-                code.faults.add(f"{self._setup['file']}: preload", cause)
+                code.problems.add(f"{self._setup['file']}: preload", cause)
             code.tasks.clear()
         return code
 

@@ -19,6 +19,7 @@ from workerd.worker.children import Children
 from workerd.worker.failures import failure
 from workerd.worker.foreign.program import BrokenProtocol, Exited, Program
 from workerd.worker.foreign.session import Session, broke_protocol
+from workerd.worker.problems import Problems
 from workerd.worker.runner import Runner
 
 TYPE_CHECKING = False
@@ -45,8 +46,7 @@ class Relay(Runner):
         except (ValueError, Ended) as error:
             self._give_up(error)
         offer = self._session.offer
-        problems, by_task = offer.problems.each_cause_once(), offer.problems.by_task
-        self._announce(list(offer.tasks), offer.found, problems, by_task, offer.found_all)
+        self._announce(list(offer.tasks), offer.found, offer.problems, offer.found_all)
         self._children = Children(has_libraries=False)
         self._own_processes = processes.tree(self._program.pid)  # it may be a wrapper script
         self._poll = self._program.poll_with(channel.tokens, channel.messages)
@@ -60,7 +60,9 @@ class Relay(Runner):
         channel.send(wire.READY, os.getpid())
 
     def _give_up(self, cause: object) -> None:
-        self._announce([], {}, [f"{self._setup['worker_place']}: {cause}"], {}, False)
+        problems = Problems()
+        problems.add(self._setup["worker_place"], str(cause))
+        self._announce([], {}, problems, found_all=False)
 
     def _work(self) -> str:
         try:

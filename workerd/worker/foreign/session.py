@@ -60,15 +60,16 @@ class Session:
             name: f'"task":{encode(name)},"call":{encode(task["call"])}'
             for name, task in self.offer.tasks.items()
         }
+        self._fixed_args = {name: fixed_args(task) for name, task in self.offer.tasks.items()}
 
     def begin(self, order: Order) -> None:
         seq, id, name, args, attempt, context, _ = order
         task = self.offer.tasks[name]
         job = RunningJob(self._link, seq, id, name, attempt, context)
         self.running[seq] = Attempt(job, task["timeout"], self.offer.is_concurrent)
-        if task["args"]:
+        if fixed := self._fixed_args[name]:
             positional, named = spread(long_numbers.loads(args))
-            args = encode_exactly(pack(positional, named | fixed_args(task)))
+            args = encode_exactly(pack(positional, named | fixed))
         else:
             args = args.replace("\n", " ").replace("\r", " ")  # JSON has these only between values
         head = f'"id":{encode_basestring(id)},{self._heads[name]},"attempt":{attempt}'
