@@ -43,7 +43,6 @@ class _Watch:
         self.look_at = math.inf
         self.start_by = math.inf  # for all the jobs that it was sent
         self.done_when_sent = 0
-        self.misses = 0  # times in a row that it left its jobs untouched
 
 
 class Deadlines:
@@ -56,14 +55,13 @@ class Deadlines:
         watch = self._watches.get(worker) or self._watches.setdefault(worker, _Watch())
         now = time.monotonic()
         if worker.done > watch.done_when_sent:
-            watch.misses = 0
             watch.start_by = math.inf
         watch.done_when_sent = worker.done
         if worker.role.runner is Runner.ASYNC:
             watch.start_by = min(watch.start_by, now + _TIME_FOR_A_LOOP)
             self.look_soon(worker)
         else:
-            watch.start_by = now + _TIME_FOR_A_LINE + _rest_after(watch.misses)
+            watch.start_by = now + _TIME_FOR_A_LINE + _rest_after(worker.misses)
             self._look_by(worker, min(watch.start_by, _first_report_at(worker, worker.head)))
 
     def look_soon(self, worker: Worker) -> None:
@@ -108,7 +106,6 @@ class Deadlines:
         now = time.monotonic()
         if started == len(worker.jobs):
             watch.start_by = math.inf
-            watch.misses = 0
             return started
         shares = worker.role.runner is Runner.ASYNC
         is_long = started and not shares and now >= _first_report_at(worker, worker.head)
@@ -117,16 +114,16 @@ class Deadlines:
         watch.start_by = math.inf
         self._listener.take_back(worker)
         if worker.done == watch.done_when_sent and (shares or not worker.jobs):
-            self._rest(worker, watch)
+            self._rest(worker)
         return len(worker.jobs)
 
-    def _rest(self, worker: Worker, watch: _Watch) -> None:
+    def _rest(self, worker: Worker) -> None:
         """It may be starved of CPU, blocked, or stopped."""
-        watch.misses = min(watch.misses + 1, _MOST_MISSES)
-        if watch.misses == _MOST_MISSES and not worker.jobs:
+        worker.note_miss()
+        if worker.misses >= _MOST_MISSES and not worker.jobs:
             worker.kill()
         if worker.move(WorkerEvent.IGNORED_JOBS):
-            self._loop.later(_rest_after(watch.misses), partial(worker.move, WorkerEvent.RESTED))
+            self._loop.later(_rest_after(worker.misses), partial(worker.move, WorkerEvent.RESTED))
 
     def _report(self, worker: Worker, started: list[Ticket], now: float) -> float:
         """Returns when the next report is due."""
@@ -191,7 +188,7 @@ class Deadlines:
 
 
 def _rest_after(misses: int) -> float:
-    return SHORTEST_RUN * float(2**misses - 1) / 2
+    return SHORTEST_RUN * float(2 ** min(misses, _MOST_MISSES) - 1) / 2
 
 
 def _first_report_at(worker: Worker, ticket: Ticket) -> float:

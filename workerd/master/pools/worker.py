@@ -86,13 +86,13 @@ class Worker:
         self.jobs: dict[int, Ticket] = {}  # sent and not yet reported, in order
         self.runs: dict[int, Run] = {}
         self.done = 0
+        self.misses = 0  # times in a row that it left its jobs untouched
         self.born = time.monotonic()
         self.since = self.born  # when its current job, or its idleness, began
         self.heard_at = self.born  # the last sign that its event loop is not blocked
         self.stray = Output(8192)  # printed outside any job
         self._has_quit = False  # so a job whose token it took was not started
         self._last_success = 0  # the seq of its last job, if that succeeded
-        self._done_at_rest: int | None = None  # `done`, when it last left its jobs untouched
         self._is_trusted = not code.settings.user
         self._parts: list[bytes] = []
         self._steps: list[tuple[int, bytes]] = []  # the requests of one read, by job
@@ -123,8 +123,6 @@ class Worker:
         elif event is WorkerEvent.TERMINATE:
             self._signal(signal.SIGTERM)
             self._set_deadline(wire.GRACE)
-        elif event is WorkerEvent.IGNORED_JOBS:
-            self._done_at_rest = self.done
         elif event in (WorkerEvent.READY, WorkerEvent.EXIT):
             self._deadline.cancel()
         if state in (WorkerState.EXITING, WorkerState.BACKGROUND):
@@ -191,8 +189,10 @@ class Worker:
 
     @property
     def may_be_stuck(self) -> bool:
-        """It has ended no job since it left some untouched."""
-        return self.done == self._done_at_rest
+        return self.misses > 0
+
+    def note_miss(self) -> None:
+        self.misses += 1
 
     def count_jobs(self, task: str) -> int:
         return sum(ticket.task == task for ticket in self.jobs.values())
@@ -222,7 +222,10 @@ class Worker:
         """At least this many of the first `jobs` have started."""
         unstarted = self._connection.count_tokens()
         self.read()
-        return 0 if self._refuses_head else max(len(self.jobs) - unstarted, 0)
+        started = 0 if self._refuses_head else max(len(self.jobs) - unstarted, 0)
+        if started == len(self.jobs):
+            self.misses = 0
+        return started
 
     @property
     def _refuses_head(self) -> bool:
@@ -295,6 +298,7 @@ class Worker:
             self._end_for_malformed()
         if outcomes:
             self.done += len(outcomes)
+            self.misses = 0
             last = outcomes[-1]
             self._last_success = last.ticket.seq if last.ending is succeeded else 0
             self._listener.on_outcomes(self, outcomes)
