@@ -18,7 +18,6 @@ from workerd.scheduling import rates, slots
 from workerd.scheduling.demand import (
     HORIZON,
     LEAST_FOR_A_QUEUE,
-    LEAST_IF_MARKED,
     LINE,
     MOST_BYTES,
     ROUNDING,
@@ -281,7 +280,7 @@ class _Round:
         cost = self._demand.cost_of(ticket.task, queue)
         if self._demand.routes[route].shares_workers:
             return cost, 1.0
-        if self._starts_once(ticket):
+        if self._starts_once(ticket.task):
             # It is stored as running from now on, which must not seem to break a limit.
             is_free = limits_of(self._tx, queue) == NO_LIMITS and not ticket.size
             return cost, self._demand.weight_if_marked(ticket.task, queue) if is_free else 1.0
@@ -290,8 +289,8 @@ class _Round:
             return cost, 1.0
         return cost, weight_of(cost, ticket.size)
 
-    def _starts_once(self, ticket: Ticket) -> bool:
-        return self._tx.catalog.tasks[ticket.task].on_crash == "fail"
+    def _starts_once(self, task: str) -> bool:
+        return self._tx.catalog.tasks[task].on_crash == "fail"
 
     def _hold(self, taken: list[Ticket], queue: str, route: str) -> None:
         token = self._token = self._token or next(_tokens)
@@ -324,13 +323,17 @@ class _Round:
             claim.tickets = list(filter(tx.host.holds, claim.tickets))
             claim.sizes = {each.seq: each.size for each in claim.tickets if each.size}
             claim.again_at = tx.now
-        heavy = [each for each in claim.tickets if each.weight >= LEAST_IF_MARKED]
-        once = list(filter(self._starts_once, heavy))
-        if once:  # stored as running before a worker gets them
-            now = tx.now - tx.clock_offset
-            outcomes.record_reports(tx, [ProgressReport(ticket, now, None) for ticket in once])
+        self._mark_as_running()
         self._grant_slots()
         return claim
+
+    def _mark_as_running(self) -> None:
+        """The jobs that must never start twice, before a worker gets them."""
+        tx, claimed = self._tx, self._claim.tickets
+        if once := set(filter(self._starts_once, {each.task for each in claimed})):
+            now = tx.now - tx.clock_offset
+            reports = [ProgressReport(each, now, None) for each in claimed if each.task in once]
+            outcomes.record_reports(tx, reports)
 
     def _add_lock_followers(self) -> None:
         holders = [ticket for ticket in self._claim.tickets if ticket.lock_turn == 0]
