@@ -25,7 +25,7 @@ class IfOlder(Enum):
 class Database(Protocol):
     name: str  # for messages, with no password
     shared: bool  # other hosts may use it too
-    has_lateral_joins: bool
+    is_postgres: bool  # a few queries need its own SQL to get a sound plan
     short_of_space: bool  # it lives on its reserve, which is not for new jobs
 
     def writing(self) -> AbstractContextManager[float]:

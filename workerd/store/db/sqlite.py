@@ -33,7 +33,7 @@ _full: set[str] = set()
 
 class Sqlite:
     shared = False
-    has_lateral_joins = False
+    is_postgres = False
 
     def __init__(
         self, path: str, *, write: bool, create: bool = True, if_older: IfOlder | None = None

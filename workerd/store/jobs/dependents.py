@@ -73,7 +73,7 @@ def stop_waiting(tx: Transaction, ended: list[Job]) -> None:
         elif needs_of(job):
             dropped.append(job.seq)
     if kept:
-        unmet = _UNMET_OF_JOBS_IN_ORDER if tx.db.has_lateral_joins else "job IN ? AND met = 0"
+        unmet = _UNMET_OF_JOBS_IN_ORDER if tx.db.is_postgres else "job IN ? AND met = 0"
         tx.db.run(f"UPDATE edges SET met = 1 WHERE {unmet}", kept)
     if dropped:
         drop_edges(tx, dropped)
@@ -81,20 +81,20 @@ def stop_waiting(tx: Transaction, ended: list[Job]) -> None:
 
 def drop_edges(tx: Transaction, seqs: list[int]) -> None:
     """Those from these jobs to the ones that they need."""
-    theirs = _OF_JOBS_IN_ORDER if tx.db.has_lateral_joins else "job IN ?"
+    theirs = _OF_JOBS_IN_ORDER if tx.db.is_postgres else "job IN ?"
     tx.db.run(f"DELETE FROM edges WHERE {theirs}", seqs)
 
 
 def _meet_edges(tx: Transaction, ended: list[int], most: int) -> list[Row]:
     """Returns each waiting job, with the state of the one that it waited for."""
-    return tx.db.rows(_MEET_EDGES_LATERAL if tx.db.has_lateral_joins else _MEET_EDGES, ended, most)
+    return tx.db.rows(_MEET_EDGES_LATERAL if tx.db.is_postgres else _MEET_EDGES, ended, most)
 
 
 def wake(tx: Transaction, ended: list[int]) -> list[int]:
     most = tx.chores.allowance.jobs
     edges = _meet_edges(tx, ended, most)
     if failing := [seq for seq, state in edges if state != State.SUCCEEDED]:
-        query = _WITH_THOSE_BEHIND_LATERAL if tx.db.has_lateral_joins else _WITH_THOSE_BEHIND
+        query = _WITH_THOSE_BEHIND_LATERAL if tx.db.is_postgres else _WITH_THOSE_BEHIND
         behind = [seq for (seq,) in tx.db.rows(query, failing, most)]
         tx.chores.add(Chore.ADMIT, sorted(failing) + behind)
     if may_go_on := list({seq for seq, state in edges if state == State.SUCCEEDED}):

@@ -144,7 +144,7 @@ def _heads_of(db: Database, groups: _Groups) -> dict[_Key, int]:
     for queue, lane, tenant, _, _ in groups:
         if tenant:
             tenants[queue, lane].append(tenant)
-    query = _HEADS_LATERAL if db.has_lateral_joins else _HEADS
+    query = _HEADS_LATERAL if db.is_postgres else _HEADS
     return {
         (queue, lane, tenant, priority): turn
         for (queue, lane), names in tenants.items()
@@ -171,7 +171,7 @@ def _with_front(db: Database, groups: _Groups) -> _Groups:
 def leave(db: Database, jobs: list[Job]) -> None:
     leaving = {job.seq for job in jobs}
     left = {}
-    query = _BUNDLES_NEAR_LATERAL if db.has_lateral_joins else _BUNDLES_NEAR
+    query = _BUNDLES_NEAR_LATERAL if db.is_postgres else _BUNDLES_NEAR
     for turn, text in db.rows(query, list(leaving)):
         seqs = decode_seqs(text)
         if not leaving.isdisjoint(seqs):

@@ -43,7 +43,7 @@ _SIZE = """
 
 class Postgres:
     shared = True
-    has_lateral_joins = True
+    is_postgres = True
     short_of_space = False
 
     def __init__(
