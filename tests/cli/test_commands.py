@@ -261,6 +261,18 @@ def test_retry_rejected_goes_on_past_a_file_that_has_just_been_taken_in(site, co
     assert len(list(site.incoming.iterdir())) == 2
 
 
+def test_a_rejected_file_that_goes_during_the_listing_is_left_out(site, monkeypatch):
+    from workerd.spool import rejected
+
+    site.rejected.mkdir(parents=True)
+    for name in ("gone.json", "stays.json"):
+        (site.rejected / name).touch()
+    entries = list(rejected.entries_of(str(site.rejected)))
+    (site.rejected / "gone.json").unlink()
+    monkeypatch.setattr(rejected, "entries_of", lambda _: entries)
+    assert [entry.name for entry in rejected.listing(str(site.spool))] == ["stays.json"]
+
+
 def test_a_terminal_gets_colour_and_a_bar_but_no_escape_from_a_job(shared, command):
     id = shared.run("evaluate", "print('\x1b]0;x\x07'); raise OSError('\x1b]0;x\x07[red]')")["id"]
     shown = {name: on_a_terminal(shared, name, id) for name in ("show", "logs", "retry")}

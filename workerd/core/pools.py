@@ -114,3 +114,7 @@ def route_of(name: str, task: Task) -> str:
 def alone(task: str) -> str:
     """The name that a job of an async task goes by once it may share no worker."""
     return f"{task}/alone"
+
+
+def with_pool_name(name: str, problem: str) -> str:
+    return problem if name == DEFAULT_POOL else f"{name}: {problem}"

@@ -26,8 +26,15 @@ def examine(catalog: Catalog) -> dict[str, list[Finding]]:
     """The findings of each check; none where all is well."""
     site = Site(catalog)
     checks = _CHECKS | ({"store": _store} if catalog.store else {})
-    checks["daemon"] = daemon.health
-    return {name: list(dict.fromkeys(check(site))) for name, check in checks.items()}
+    found = {name: list(check(site)) for name, check in checks.items()}
+    explained = {finding.pool for findings in found.values() for finding in findings}
+    found["daemon"] = list(daemon.health(site, explained))
+    return {name: _each_once(findings) for name, findings in found.items()}
+
+
+def _each_once(findings: list[Finding]) -> list[Finding]:
+    """Pools may share a file, and with it a finding."""
+    return list({(each.message, each.fix): each for each in findings}.values())
 
 
 def _store(site: Site) -> Iterator[Finding]:

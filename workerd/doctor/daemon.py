@@ -1,18 +1,18 @@
 """Whether a daemon could start on this catalog, and what one that runs says is wrong."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from workerd.config.load import Loader
-from workerd.core.catalog import DEFAULT_POOL
 from workerd.core.errors import CatalogError, NotRunning, WorkerdError
-from workerd.doctor import pools, sqlite, users
+from workerd.core.pools import with_pool_name
+from workerd.doctor import sqlite
 from workerd.doctor.findings import Finding, command, edit
 from workerd.doctor.site import Site
 from workerd.operate import ask
 
 
-def health(site: Site) -> Iterator[Finding]:
+def health(site: Site, explained: set[str]) -> Iterator[Finding]:
+    """The problems of `explained` pools are left out, since another check knows the exact fix."""
     yield from _catalog_mistakes(site.catalog.file)
     try:
         status = ask(site.catalog.state, "status", 10)
@@ -26,7 +26,11 @@ def health(site: Site) -> Iterator[Finding]:
         return
     for part, problem in status["problems"].items():
         if part == "pool" and "pools" in status:  # an older daemon lists none
-            lines = list(_unexplained(site, status["pools"]))
+            lines = [
+                with_pool_name(name, pool["problem"])
+                for name, pool in status["pools"].items()
+                if pool["problem"] and name not in explained
+            ]
         else:
             lines = problem.splitlines()
         for line in lines:
@@ -42,14 +46,6 @@ def _catalog_mistakes(file: str) -> Iterator[Finding]:
     except CatalogError as error:
         for problem in error.problems:
             yield Finding("problem", problem, edit(file))
-
-
-def _unexplained(site: Site, by_name: dict[str, Any]) -> Iterator[str]:
-    """The problems of pools, but for those whose own check knows the exact fix."""
-    explained = pools.faulty(site) | users.faulty(site)
-    for name, pool in by_name.items():
-        if pool["problem"] and name not in explained:
-            yield pool["problem"] if name == DEFAULT_POOL else f"{name}: {pool['problem']}"
 
 
 def _fix(site: Site, part: str) -> str:

@@ -6,10 +6,11 @@ from typing import Literal
 from msgspec import Struct
 
 
-class Finding(Struct, frozen=True):
+class Finding(Struct, frozen=True, omit_defaults=True):
     level: Literal["problem", "warning"]  # a problem keeps jobs from running, or lets others in
     message: str
     fix: str  # a line for root's shell
+    pool: str = ""  # the one that it keeps from starting, if any
 
 
 def command(*words: object) -> str:

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from workerd.config.environment import read_env_file
 from workerd.config.worker_setup import worker_command
 from workerd.core.catalog import Pool
@@ -15,13 +17,7 @@ from workerd.doctor.site import Actor, Site, may
 
 def surroundings(site: Site) -> Iterator[Finding]:
     for name, pool in pools_of(site.catalog).items():
-        yield from _of_pool(site, name, pool)
-
-
-def faulty(site: Site) -> set[str]:
-    """The pools that `surroundings` finds something in."""
-    pools = pools_of(site.catalog)
-    return {name for name, pool in pools.items() if any(_of_pool(site, name, pool))}
+        yield from (replace(each, pool=name) for each in _of_pool(site, name, pool))
 
 
 def _of_pool(site: Site, name: str, pool: Pool) -> Iterator[Finding]:

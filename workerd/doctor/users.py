@@ -27,17 +27,6 @@ def _unserved_pools(catalog: Catalog) -> list[str]:
     return [name for name in names if account.pool_account(catalog, name).pw_uid != own]
 
 
-def faulty(site: Site) -> set[str]:
-    """The pools that cannot start for a cause that `pool_users` finds."""
-    catalog = site.catalog
-    names = account.pools_with_users(catalog)
-    exposed = {name for name in names if account.not_roots_alone(catalog, name)}
-    try:
-        return exposed.union(_unserved_pools(catalog))
-    except CatalogError:  # a user that does not exist
-        return exposed
-
-
 def _allows_users(catalog: Catalog) -> bool:
     try:
         return bool(ask(catalog.state, "status", 10).get("allows_users"))
@@ -59,16 +48,16 @@ def pool_users(site: Site) -> Iterator[Finding]:
     try:
         account.operators_group(catalog)
         account.needs_spawner(catalog)
-        problems = unserved(catalog)
+        names = _unserved_pools(catalog)
     except CatalogError as error:
         yield Finding("problem", str(error), edit(catalog.file))
         return
-    for problem in problems:
-        yield Finding("problem", problem, "workerd allow-users")
+    for name in names:
+        yield Finding("problem", account.users_are_off(catalog, name), "workerd allow-users", name)
     for name in account.pools_with_users(catalog):
         for file, path in account.not_roots_alone(catalog, name):
             text = f"only root may be able to change {file}, or the pool {name} does not start"
-            yield Finding("problem", text, account.give_to_root(path))
+            yield Finding("problem", text, account.give_to_root(path), name)
         yield from _shared_group(site, name)
 
 

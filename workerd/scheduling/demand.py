@@ -12,7 +12,7 @@ from msgspec import Struct
 HORIZON = 0.1
 LINE = 0.016  # the seconds of work that a worker is given at once
 LEAST_FOR_A_QUEUE = 0.01  # of a route's room, which bounds how many queues a host holds jobs of
-LEAST_IF_MARKED = 1 / 4  # the weight of a job that is stored as running before it starts
+_LEAST_IF_MARKED = 1 / 4  # the weight of a job that is stored as running before it starts
 MOST_BYTES = 16 << 20  # once a host holds so much, a job with large arguments waits
 ROUNDING = 1e-6  # of sums of weights
 _SHORTER_THAN_A_COMMIT = 0.0005
@@ -59,7 +59,7 @@ class Demand(Struct):
         few if their task has shown that the commits would take longer than the jobs.
         """
         is_instant = self.costs.get((task, queue), HORIZON) < _SHORTER_THAN_A_COMMIT
-        return LEAST_IF_MARKED if is_instant else 1.0
+        return _LEAST_IF_MARKED if is_instant else 1.0
 
     def room(self) -> dict[str, float]:
         """By route, the weight that it can still take."""

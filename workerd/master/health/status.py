@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import workerd
-from workerd.core.catalog import DEFAULT_POOL
-from workerd.core.pools import Runner
+from workerd.core.pools import Runner, with_pool_name
 from workerd.core.status import PoolStatus, WorkerStatus
 from workerd.master.health import missing_code
 from workerd.master.monitoring.metrics import Metrics
@@ -55,8 +54,7 @@ class Status:
     def pool_problems(self) -> list[str]:
         lines = []
         for name, pool in self._pools.by_name.copy().items():
-            label = "" if name == DEFAULT_POOL else f"{name}: "
-            lines += [label + problem for problem in pool.problems]
+            lines += [with_pool_name(name, problem) for problem in pool.problems]
         return lines
 
     def health(self) -> dict[str, str]:
