@@ -57,6 +57,21 @@ JOBS = [
     {"id": "parent", "task": "multi", "args": [{"task": "echo", "args": 4}, {"task": "hold"}]},
     {"id": "unexpanded", "task": "multi", "args": {"echo": [5]}, "after": "parent"},
 ]
+LARGE_RESULT = "é" * 20_000
+WORKFLOW = """
+job = workerd.current_job()
+result = [job.step("first", mark, "first"), job.wait_for("late"), job.wait_for("early")]
+"""
+JOBS_SINCE_FORMAT_2 = [
+    {"id": "large", "task": "echo", "args": LARGE_RESULT},
+    {"id": "workflow", "task": "evaluate", "args": WORKFLOW},
+    {"task": "workerd.signal", "args": {"job": "workflow", "name": "early", "value": "kept"}},
+    {"task": "workerd.put_schedule", "args": {"name": "put", "task": "echo", "every": "1h"}},
+    *(
+        {"id": id, "task": "echo", "args": id, "queue": "paused", "tenant": id[0]}
+        for id in ("a1", "a2", "b1")
+    ),
+]
 # These are so short that the daemon lines them up on a worker, and holds them as queued.
 SHORT = [{"id": f"short{number}", "task": "sleep", "args": 0.005} for number in range(60)]
 
@@ -66,11 +81,14 @@ def name_host(site):
     (site.spool / ".claimed/home").write_text(HOST_ID)
 
 
-def kill_at_work(site):
+def kill_at_work(site, version):
     name_host(site)
     site.start(**CATALOG).ask("pause", queue="paused", paused=True)
     site.ask("pause_schedule", name="stopped", paused=True)
     (site.replies / ".draft").mkdir()  # so that replies stay owed
+    if version >= 2:
+        site.drop(JOBS_SINCE_FORMAT_2)
+        site.wait("workflow", "waiting")
     site.drop(JOBS)
     for id in ("running", "once", "parent@2"):
         site.wait(id, "running")
@@ -87,19 +105,19 @@ def kill_at_work(site):
     assert host["held"]["default"].keys() - host["running"].keys(), "none was held; run it again"
 
 
-def dump_sqlite(site):
-    kill_at_work(site)
+def dump_sqlite(site, version):
+    kill_at_work(site, version)
     dump, store = io.StringIO(), apsw.Connection(str(site.state / "jobs.db"))
     apsw.shell.Shell(stdout=dump, db=store).process_command(".dump")
     pragmas = [f"PRAGMA {n} = {store.pragma(n)};" for n in ("application_id", "user_version")]
     return dump.getvalue().splitlines() + pragmas
 
 
-def dump_postgres(site):
+def dump_postgres(site, version):
     program = shutil.which("pg_dump") or max(glob("/usr/lib/postgresql/*/bin/pg_dump"))
     with closing(PostgresServer()) as server:
         site.base["store"] = url = server.new_database()
-        kill_at_work(site)
+        kill_at_work(site, version)
         dump = subprocess.check_output([program, "--inserts", "--no-owner", url], text=True)
     return dump.splitlines()
 
@@ -107,10 +125,12 @@ def dump_postgres(site):
 def main(version):
     for kind, dump in (("sqlite", dump_sqlite), ("postgres", dump_postgres)):
         with tempfile.TemporaryDirectory() as folder, closing(Site(folder)) as site:
-            lines = [line for line in dump(site) if line and not line.startswith(("--", "\\"))]
+            lines = [
+                line for line in dump(site, version) if line and not line.startswith(("--", "\\"))
+            ]
         text = "\n".join(lines).replace(folder, "/srv/app").replace(str(Path.cwd()), "/opt/workerd")
         (FORMATS / f"{version}.{kind}.sql").write_text(text + "\n")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(int(sys.argv[1]))

@@ -1,7 +1,7 @@
 """What must hold for a store that `make_format.py` wrote, on either database."""
 
 from tests.rig import outcomes, until
-from tests.store.make_format import CATALOG, FORMATS, JOBS, SHORT, name_host
+from tests.store.make_format import CATALOG, FORMATS, JOBS, LARGE_RESULT, SHORT, name_host
 
 RELEASED = sorted({int(file.name.partition(".")[0]) for file in FORMATS.iterdir()})
 WAITS = {
@@ -15,7 +15,7 @@ WAITS = {
 }
 
 
-def check_it_opens_whole_and_finishes(site):
+def check_it_opens_whole_and_finishes(site, version):
     name_host(site)
     site.start(**CATALOG)
     assert site.reply("succeeded")["result"] == JOBS[0]["args"]["value"]
@@ -47,4 +47,16 @@ def check_it_opens_whole_and_finishes(site):
     assert schedules()["stopped"]["paused"]
     last = schedules()["ticking"]["last"]
     until(lambda: schedules()["ticking"]["last"] != last)
+    if version >= 2:
+        _check_what_came_with_format_2(site)
     assert site.counts()["waiting"] == 0
+
+
+def _check_what_came_with_format_2(site):
+    assert site.show("large")["result"] == LARGE_RESULT
+    assert "put" in [each["name"] for each in site.json("schedules")]
+    tenants = [(job["tenant"], job["result"]) for job in map(site.wait, ("a1", "a2", "b1"))]
+    assert tenants == [("a", "a1"), ("a", "a2"), ("b", "b1")]
+    site.ask("signal", id="workflow", name="late", value="1")
+    assert site.wait("workflow")["result"] == ["first", 1, "kept"]
+    assert "first" not in site.lines()

@@ -31,7 +31,7 @@ def layout(path):
 def test_a_store_of_each_format_opens_whole_and_its_jobs_go_on(site, version):
     store = store_of_format(site, version)
     assert layout(store) == layout(site.folder / "new.db")
-    check_it_opens_whole_and_finishes(site)
+    check_it_opens_whole_and_finishes(site, version)
 
 
 @pytest.mark.parametrize("command", ["run", "jobs"])

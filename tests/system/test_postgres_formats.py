@@ -15,4 +15,4 @@ def test_a_store_of_each_format_opens_whole_and_its_jobs_go_on(site, store_url, 
     if version < schema.VERSION:  # other hosts may still run on it
         assert "all hosts" in site.configure().cli("cancel", "scheduled", status=1).stderr
         assert sql(store_url, "SELECT version FROM workerd.format") == [(version,)]
-    check_it_opens_whole_and_finishes(site)
+    check_it_opens_whole_and_finishes(site, version)
