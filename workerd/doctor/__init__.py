@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from workerd.core.catalog import Catalog
 from workerd.doctor import daemon, disks, permissions, pools, sockets, users
 from workerd.doctor.findings import Finding, command
@@ -34,7 +36,7 @@ def examine(catalog: Catalog) -> dict[str, list[Finding]]:
 
 def _each_once(findings: list[Finding]) -> list[Finding]:
     """Pools may share a file, and with it a finding."""
-    return list({(each.message, each.fix): each for each in findings}.values())
+    return list(dict.fromkeys(replace(each, pool="") for each in findings))
 
 
 def _store(site: Site) -> Iterator[Finding]:
