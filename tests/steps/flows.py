@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -269,6 +270,10 @@ async def _one_name_in_many_tasks(shape):
         async with lock:
             return await after_a_wait(word)
 
+    async def only_some_under_a_lock(word):
+        async with contextlib.nullcontext() if word == "c" else lock:
+            return await at_once(word)
+
     async def one_after_another():
         packed = [await asyncio.create_task(after_a_wait(word)) for word in "ab"]
         return [*packed, await at_once("c")]
@@ -292,6 +297,34 @@ async def _one_name_in_many_tasks(shape):
 @workerd.task
 async def one_name(shape):
     return await _one_name_in_many_tasks(shape)
+
+
+@workerd.task
+async def one_name_with_own_factory(shape):
+    loop = asyncio.get_running_loop()
+    assert loop.get_task_factory() is None
+    loop.set_task_factory(
+        lambda loop, coroutine, **more: asyncio.Task(coroutine, loop=loop, **more)
+    )
+    try:
+        return await _one_name_in_many_tasks(shape)
+    finally:
+        loop.set_task_factory(None)
+
+
+@workerd.task
+async def blocks_kept_by_successors(count):
+    blocks = asyncio.get_running_loop().create_future()
+
+    async def link(left):
+        if left:
+            link.successor = asyncio.create_task(link(left - 1))
+        else:
+            blocks.set_result(sys.getallocatedblocks())
+
+    before = sys.getallocatedblocks()
+    await link(count)
+    return await blocks - before
 
 
 @workerd.task(concurrency=10)

@@ -168,7 +168,7 @@ def test_branches_that_could_swap_their_values_in_a_replay_are_refused(daemon):
     assert daemon.lines()[:4] == ["before", "alone", "alone", "after"]
 
 
-@pytest.mark.parametrize("task", ["one_name", "shared_one_name"])
+@pytest.mark.parametrize("task", ["one_name", "shared_one_name", "one_name_with_own_factory"])
 @pytest.mark.parametrize(
     "shape",
     [
@@ -185,13 +185,14 @@ def test_branches_that_keep_their_order_may_share_a_name(daemon, task, shape):
     assert sorted(daemon.lines()) == ["a", "b", "c"]
 
 
-@pytest.mark.parametrize("task", ["one_name", "shared_one_name"])
+@pytest.mark.parametrize("task", ["one_name", "shared_one_name", "one_name_with_own_factory"])
 @pytest.mark.parametrize(
     "shape",
     [
         "after_a_wait",
         "in_a_child_after_a_wait",
         "under_a_semaphore_after_a_wait",
+        "only_some_under_a_lock",
         "beside_the_parent",
     ],
 )
@@ -199,6 +200,10 @@ def test_branches_whose_order_is_left_to_timing_may_not(daemon, task, shape):
     job = daemon.run(task, shape)
     assert (job["state"], job["attempts"]) == ("failed", 1)
     assert "is used by asyncio tasks that run side by side" in job["error"]["message"]
+
+
+def test_an_endless_line_of_asyncio_tasks_takes_no_more_memory_as_it_goes(daemon):
+    assert daemon.run("blocks_kept_by_successors", 20_000)["result"] < 2000
 
 
 def test_plain_steps_in_async_branches_cannot_share_a_name_either(daemon):

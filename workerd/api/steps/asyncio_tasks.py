@@ -1,7 +1,7 @@
 """Asyncio tasks reach their steps in any order once they have waited, so they cannot share a name.
 
-Until then they run in the order of their creation, which a replay repeats. A lock or a semaphore
-keeps that order, so a first wait for one of those does not count.
+Until then they run in the order of their creation, which a replay repeats. A first wait for a lock
+or a semaphore does not count, as long as that order is kept.
 """
 
 from __future__ import annotations
@@ -18,42 +18,44 @@ from workerd.api.steps.journal import shared_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from typing import Any
 
     from workerd.core.steps import Key
 
     Task = asyncio.Task[Any]
 
-_LETS_TASKS_GO_IN_ORDER = (asyncio.Lock.acquire.__code__, asyncio.Semaphore.acquire.__code__)
+_ACQUIRING = (asyncio.Lock.acquire.__code__, asyncio.Semaphore.acquire.__code__)
+_MOST_ANCESTORS = 32  # a task may start its own successor for ever
 _clock = itertools.count()
 
 
 class _Branch:
-    """What is known of one asyncio task."""
+    """What is known of one asyncio task. Times are by `_clock`."""
 
     def __init__(self, parent: _Branch | None) -> None:
-        self.parent = parent
-        self._first_wait = math.inf  # by `_clock`; a step counts as a wait
-        self._parents_first_wait: float = parent._first_wait if parent else math.inf
+        self._created = next(_clock)
+        self._first_wait = math.inf  # a step counts as a wait
+        # When each was created, and its first wait if that came before it created the next.
+        self._ancestors: list[tuple[int, float]] = []
+        if parent:
+            ancestors = [*parent._ancestors, (parent._created, parent._first_wait)]
+            self._ancestors = ancestors[-_MOST_ANCESTORS:]
 
     def note_wait(self, *_: object) -> None:
         self._first_wait = min(self._first_wait, next(_clock))
 
-    def lineage(self) -> Iterator[_Branch]:
-        branch: _Branch | None = self
-        while branch:
-            yield branch
-            branch = branch.parent
+    @property
+    def _lineage(self) -> list[int]:
+        return [*(created for created, _ in self._ancestors), self._created]
 
-    def first_wait_beside(self, other: _Branch) -> float:
-        """Its own, or that of a task that it comes from and `other` does not."""
-        first_wait, common = self._first_wait, {None, *other.lineage()}
-        for branch in self.lineage():
-            if branch.parent in common:
-                break
-            first_wait = min(first_wait, branch._parents_first_wait)
-        return first_wait
+    def is_ancestor_of(self, other: _Branch) -> bool:
+        return self._created in other._lineage
+
+    def must_follow(self, other: _Branch, used_at: int) -> bool:
+        """Whether it gets here after what `other` did then, however long anything takes."""
+        theirs = other._lineage
+        waits = [wait for created, wait in self._ancestors if created not in theirs]
+        return theirs < self._lineage and used_at < min([self._first_wait, *waits])
 
 
 _branches: WeakKeyDictionary[Task, _Branch] = WeakKeyDictionary()
@@ -71,30 +73,30 @@ class AsyncioTasks:
         branch = _enter(task)
         other, used_at = self._last_uses.get(key[:2], (task, now))
         if other is not task:
-            was_awaited = other.done() and branch in _branches[other].lineage()
-            if not was_awaited and branch.first_wait_beside(_branches[other]) < used_at:
+            was_awaited = other.done() and branch.is_ancestor_of(_branches[other])
+            if not (was_awaited or branch.must_follow(_branches[other], used_at)):
                 raise shared_name(key, "asyncio tasks")
         self._last_uses[key[:2]] = (task, now)
         branch.note_wait()
 
 
 def track(loop: asyncio.AbstractEventLoop) -> None:
-    """From now on. In any other loop, a task is seen only from its first step."""
-    apps_factory: Any = loop.get_task_factory()
+    """From now on. In any other loop, a task is seen only from its first step.
 
-    def create_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Task:
+    The task factory is left to the app, which may set it at any time, and anyio goes by it.
+    """
+    create_task = loop.create_task
+
+    def tracked_create_task(coro: Any, **options: Any) -> Task:
         parent = CURRENT.get(None) and asyncio.current_task(loop)
-        if parent:
-            _enter(parent)
-        if apps_factory:
-            task: Task = apps_factory(loop, coroutine, **options)
-        else:
-            task = asyncio.Task(coroutine, loop=loop, **options)
-        if parent:
-            _branch_of(task)
+        if not parent:
+            return create_task(coro, **options)
+        _enter(parent)
+        task = create_task(coro, **options)
+        _branch_of(task)
         return task
 
-    loop.set_task_factory(create_task)
+    loop.create_task = tracked_create_task  # type: ignore[method-assign]
 
 
 def _enter(running: Task) -> _Branch:
@@ -113,7 +115,7 @@ def _branch_of(task: Task) -> _Branch:
 
 
 def _after_its_start(task: Any, branch: _Branch) -> None:
-    if task._fut_waiter and _innermost_code(task.get_coro()) in _LETS_TASKS_GO_IN_ORDER:
+    if task._fut_waiter and _innermost_code(task.get_coro()) in _ACQUIRING:
         task._fut_waiter.add_done_callback(branch.note_wait)  # which runs after the task does
     else:
         branch.note_wait()
