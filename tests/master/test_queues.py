@@ -8,6 +8,7 @@ import pytest
 from tests.rig import moment, outcomes, until
 from tests.torture import gauges
 from tests.torture.kills import title_of
+from tests.torture.launcher import prefix
 from workerd.store.jobs.timers import TIMERS_A_TRANSACTION
 from workerd.store.queries.reader import Filter
 
@@ -216,6 +217,17 @@ def test_jobs_keep_their_order_when_a_new_task_first_turns_out_to_be_slow(site):
     until(lambda: len(slow_ones_running()) == 4)
     assert slow_ones_running() == [199, 399, 599, 799]
     until(lambda: all(seconds[n] or s == "succeeded" for n, s in states().items() if n < 700), 10)
+
+
+def test_jobs_that_go_back_to_the_store_are_not_passed_by_a_claim_under_way(site):
+    site.start(workers=4, prefix=prefix("slow_claims:0.04"))
+    codes = [f"mark({n}); time.sleep({600 if n in (199, 399, 599) else 0})" for n in range(3000)]
+    site.drop([{"task": "evaluate", "args": code} for code in codes])
+    site.wait_for_count(2997)
+    started = list(map(int, site.lines()))
+    on_the_last_worker = started[max(map(started.index, (199, 399, 599))) :]
+    late = [n for n in on_the_last_worker if n > 900]
+    assert late == sorted(late)
 
 
 def test_a_delayed_job_starts_no_sooner_than_its_time(shared):

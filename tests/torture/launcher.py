@@ -11,6 +11,7 @@ import pkgutil
 import signal
 import sys
 import threading
+import time
 import traceback
 from pathlib import Path
 from random import Random
@@ -99,6 +100,17 @@ def misreport(trigger):
 
     wrap(_STORE + "jobs.claim:Claimer.claim", claim)
     wrap(_STORE + "db.sqlite:Sqlite._execute", execute)
+
+
+def slow_claims(seconds):
+    """As on a busy machine, much happens while a claim is made, and while it is on its way."""
+
+    def late(original, *args):
+        time.sleep(float(seconds))
+        return original(*args)
+
+    wrap(_MASTER + "channel:Channel.demand", late)
+    wrap(_STORE + "jobs.claim:Claimer.claim", late)
 
 
 def refuse_new_jobs(trigger):

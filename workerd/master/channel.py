@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from workerd.core.attempt import BackgroundReport, Outcome, ProgressReport, Ticket
 from workerd.core.catalog import Catalog
@@ -103,7 +104,11 @@ class Channel:
         with self._lock:
             seen, demand = self._demand
             self._owed = seen != self._deliveries
-            return None if self._owed else demand
+            if self._owed or demand is None:
+                return None
+            if released := self._changes.released:  # the next transaction stores them
+                return replace(demand, returning=frozenset(ticket.queue for ticket in released))
+            return demand
 
     def count_delivery(self) -> None:
         with self._lock:

@@ -48,6 +48,8 @@ class Demand(Struct):
     streaks: dict[Kind, int] = {}  # the successes since an attempt ended otherwise
     bytes_held: int = 0  # of the large arguments of jobs that have not started
     cost_of_new_kind: float = HORIZON
+    made_at: float = 0.0  # by the monotonic clock
+    returning: frozenset[str] = frozenset()  # queues whose first jobs are not yet back in the store
 
     def cost_of(self, task: str, queue: str) -> float:
         return self.costs.get((task, queue), self.cost_of_new_kind)

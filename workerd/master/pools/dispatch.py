@@ -286,4 +286,5 @@ class Dispatcher:
             self._stats.costs.streaks,
             self._holdings.bytes_held,
             self._stats.costs.of_new_kind,
+            made_at=time.monotonic(),
         )

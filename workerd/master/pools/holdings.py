@@ -24,6 +24,7 @@ class Holdings:
         self._held: dict[tuple[str, str], HeldJobs] = {}  # by route and queue
         self.limits: dict[str, QueueLimits] = {}  # by queue
         self._large: dict[int, int] = {}  # by seq: the size of arguments that are in memory
+        self._released_at: dict[str, float] = {}  # by queue: when jobs last went back to the store
 
     def waiting(self) -> list[HeldJobs]:
         """Those that have jobs to send."""
@@ -60,6 +61,14 @@ class Holdings:
             self._held[route, queue].add(list(tickets), now)
             if queue not in claim.limits:
                 self.limits.pop(queue, None)
+        if self._released_at and claim.tickets:
+            self._release_overtakers(claim)
+
+    def _release_overtakers(self, claim: Claim) -> None:
+        """Jobs that went back while a claim was under way come before those that it brings."""
+        self._released_at = {q: at for q, at in self._released_at.items() if at > claim.asked_at}
+        if overtakers := {each.seq for each in claim.tickets if each.queue in self._released_at}:
+            self.release(lambda ticket: ticket.seq in overtakers)
 
     def note_starts(self, tickets: list[Ticket]) -> None:
         now = time.monotonic()
@@ -114,12 +123,14 @@ class Holdings:
         return again
 
     def _release(self, tickets: list[Ticket]) -> None:
+        """All of one queue."""
         if not tickets:
             return
         if self._large:
             for ticket in tickets:
                 self._large.pop(ticket.seq, None)
         self.remove(tickets)
+        self._released_at[tickets[0].queue] = time.monotonic()
         self._outbox.add_released(tickets)
 
     def remove(self, tickets: list[Ticket]) -> float:

@@ -52,6 +52,7 @@ class _Line(Struct, gc=False):
 class Claim(Struct):
     tickets: list[Ticket] = []
     routes: dict[str, Route] = {}  # of the demand that it answers
+    asked_at: float = math.inf  # when that was made
     limits: dict[str, Queue] = {}  # of the queues that the host holds jobs of; `slots` are its own
     sizes: dict[int, int] = {}  # by seq, of the tickets with large arguments
     left_waiting: bool = False  # some job found no room on its workers
@@ -84,7 +85,7 @@ class _Round:
         self._tx = tx
         self._demand = demand
         self._turns = turns
-        self._claim = Claim(routes=demand.routes)
+        self._claim = Claim(routes=demand.routes, asked_at=demand.made_at)
         self._token = 0
         self._longest_turn = 0  # in jobs
         self._room = demand.room()
@@ -139,7 +140,7 @@ class _Round:
                     self._empty(self._lanes.get(queue, lane))
                 continue
             served = self._demand.routes[route].queues
-            if served and queue not in served:
+            if (served and queue not in served) or queue in self._demand.returning:
                 continue
             limits = limits_of(self._tx, queue)
             if limits.rate and queue not in self._next_starts:
