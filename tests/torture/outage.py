@@ -2,7 +2,7 @@
 
 import time
 
-from tests.rig import until
+from tests.rig import moment, until
 from tests.torture import gauges, ledger
 
 
@@ -12,10 +12,11 @@ def wait_for_health(site, part, healthy):
 
 
 def assert_no_spinning(site):
-    before, lines = gauges.cpu_seconds(site.process.pid), site.log().count("\n")
+    before, began = gauges.cpu_seconds(site.process.pid), time.time()
     time.sleep(1)  # a span to measure over
     assert gauges.cpu_seconds(site.process.pid) - before < 0.3
-    assert site.log().count("\n") - lines < 3
+    # By their own times, since earlier lines may reach the file late.
+    assert sum(moment(line.split()[0]) > began for line in site.log().splitlines()) < 3
 
 
 def ride_out(site, outage):
