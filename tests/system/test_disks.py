@@ -1,6 +1,8 @@
 """Power cuts, and disks that are full or read-only. `make torture` has the long form."""
 
 import contextlib
+import os
+import signal
 import subprocess
 
 import pytest
@@ -36,7 +38,18 @@ def test_a_paused_backlog_that_has_filled_the_disk_can_be_cancelled_and_resumed(
     pair = [{"task": "echo", "args": "x" * 300}, {"task": "sleep", "args": 0, "queue": "other"}]
     site.drop(pair * 60_000)
     until(lambda: "disk is full" in site.get("/healthz")[1], 60)
+
+    def is_stopped_with_its_reserve():
+        """It lets go of that during each transaction, and the filler would then take it."""
+        site.process.send_signal(signal.SIGCONT)
+        site.status()
+        site.process.send_signal(signal.SIGSTOP)
+        os.waitpid(site.process.pid, os.WUNTRACED)
+        return (site.state / "jobs.db-reserve").stat().st_size > 4 << 20
+
+    until(is_stopped_with_its_reserve)
     with disks.no_space(disk):  # as if a spool on the same disk took the rest
+        site.process.send_signal(signal.SIGCONT)
         site.cli("cancel", "--queue", "default")
         site.cli("resume", "other")
         until(lambda: site.counts()["succeeded"] > 5000, 60)
