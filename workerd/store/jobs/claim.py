@@ -6,7 +6,6 @@ import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cache
 from operator import itemgetter
 
 from msgspec import Struct
@@ -14,9 +13,8 @@ from msgspec import Struct
 from workerd.core.attempt import ProgressReport, Ticket
 from workerd.core.catalog import Queue
 from workerd.core.pools import alone
-from workerd.scheduling import rates, slots
+from workerd.scheduling import slots
 from workerd.scheduling.demand import (
-    HORIZON,
     LEAST_FOR_A_QUEUE,
     LINE,
     MOST_BYTES,
@@ -27,17 +25,17 @@ from workerd.scheduling.demand import (
 )
 from workerd.scheduling.turns import Turns
 from workerd.store.db import rows
-from workerd.store.jobs import outcomes, rate_limits, ready_queue, strays, tickets
+from workerd.store.jobs import outcomes, ready_queue, strays, tickets
 from workerd.store.jobs.lane import Lane
 from workerd.store.jobs.lock_followers import claim_followers
 from workerd.store.jobs.open_lanes import NO_LIMITS, AnyLane, OpenLanes, limits_of
+from workerd.store.jobs.rate_limits import PlannedStarts
 from workerd.store.jobs.tenant_lane import TurnMemory
 from workerd.store.jobs.transaction import Transaction
 
 MOST_JOBS = 8192  # of one claim, which bounds the length of a transaction
 _MOST_SHARES = 8  # with more queues than this, a claim serves some and the next claim others
 _FIRST_READ = 8
-_FEW_LOCKS = 256
 # Not the store's numbers, which a failover could take back. The start sets this run apart.
 _tokens = itertools.count(1 + int.from_bytes(os.urandom(5)))
 
@@ -91,13 +89,10 @@ class _Round:
         self._room = demand.room()
         self._bytes_held = demand.bytes_held
         self._weights: defaultdict[str, dict[str, float]] = defaultdict(dict)  # by queue and route
-        self._unsent: Counter[str] = Counter()  # by queue
         for holding in demand.holdings:
             self._weights[holding.queue][holding.route] = holding.weight
-            self._unsent[holding.queue] += holding.unsent
         self._strays: list[Ticket] = []  # taken out of a lane that they do not belong in
-        self._next_starts: dict[str, float] = {}  # by rated queue
-        self._starts_left: dict[str, int] = {}
+        self._starts = PlannedStarts(tx, demand.holdings)
 
     def run(self) -> Claim:
         lines = self._open_lines()
@@ -132,19 +127,19 @@ class _Round:
 
     def _open_lines(self) -> list[_Line]:
         lines: dict[tuple[str, str | None], _Line] = {}
-        route_of = cache(self._route_of)  # many queues have lanes of the same names
+        routes = {lane: self._route_of(lane) for lane in {row[1] for row in self._lanes.found}}
         for queue, lane, next_start, _ in self._lanes.found:
-            route = route_of(lane)
+            route = routes[lane]
             if route is None:
-                if self._has_strays(lane):
+                if strays.has_strays(self._tx, self._demand, lane):
                     self._empty(self._lanes.get(queue, lane))
                 continue
             served = self._demand.routes[route].queues
             if (served and queue not in served) or queue in self._demand.returning:
                 continue
             limits = limits_of(self._tx, queue)
-            if limits.rate and queue not in self._next_starts:
-                self._plan_starts(queue, next_start, limits.rate)
+            if limits.rate and queue not in self._starts.left:
+                self._starts.open(queue, next_start, limits.rate)
             key = (queue, route if limits == NO_LIMITS else None)
             if key in lines:
                 lines[key].routes[lane] = route
@@ -159,21 +154,8 @@ class _Round:
             return None
         return name if name in self._demand.routes else self._demand.route_by_task.get(name)
 
-    def _has_strays(self, lane: str) -> bool:
-        """For a lane with no route: whether it is for this host to move its jobs elsewhere."""
-        only_on, name = ready_queue.split_lane(lane)
-        if only_on and only_on != self._tx.catalog.host:
-            return False
-        task = name.partition("/")[0]
-        return not (task and strays.may_run_later(self._tx, self._demand, task, only_on))
-
-    def _plan_starts(self, queue: str, next_start: float, rate: float) -> None:
-        now = self._tx.now
-        first = self._next_starts[queue] = rates.first_start(next_start, now, rate)
-        self._starts_left[queue] = rates.starts_allowed(first, now, rate, self._unsent[queue])
-
     def _is_within_limits(self, queue: str) -> bool:
-        return self._starts_left.get(queue) != 0 and self._free_slots(queue) > 0
+        return self._starts.left.get(queue) != 0 and self._free_slots(queue) > 0
 
     def _empty(self, lane: AnyLane) -> None:
         while not self._is_full and lane.read(1024):
@@ -233,7 +215,7 @@ class _Round:
         weights = self._weights[queue]
         in_slots = slots.room_in_slots(self._free_slots(queue), weights, route)
         wanted = min(portion, self._room[route]) - ROUNDING
-        most = min(most, self._starts_left.get(queue, most), MOST_JOBS - len(self._claim.tickets))
+        most = min(most, self._starts.left.get(queue, most), MOST_JOBS - len(self._claim.tickets))
         taken: list[Ticket] = []
         total = seconds = cost = 0.0
         weight, task, fits = 1.0, None, True
@@ -304,17 +286,12 @@ class _Round:
             ticket.token = held[ticket.seq] = token
         self._claim.tickets += taken
         if rate := limits_of(self._tx, queue).rate:
-            self._starts_left[queue] -= len(taken)
-            for ticket in taken:
-                ticket.not_before = self._next_starts[queue]
-                ticket.next_start = self._next_starts[queue] = ticket.not_before + 1 / rate
+            self._starts.hand_out(queue, taken, rate)
 
     def _finish(self) -> Claim:
         tx, claim = self._tx, self._claim
-        claim.again_at = self._lanes.close()
+        claim.again_at = min(self._lanes.close(), self._starts.close())
         self._add_lock_followers()
-        if self._next_starts:
-            self._keep_rates()
         if self._is_full or self._strays:
             claim.again_at = tx.now
             strays.set_aside(tx, self._demand, self._strays)
@@ -337,38 +314,14 @@ class _Round:
             outcomes.record_reports(tx, reports)
 
     def _add_lock_followers(self) -> None:
-        holders = [ticket for ticket in self._claim.tickets if ticket.lock_turn == 0]
-        if len(holders) > _FEW_LOCKS:  # they already share each commit
+        followers = claim_followers(self._tx, self._demand, self._claim.tickets, MOST_JOBS)
+        if not followers:
             return
-        wanted = [(each, self._room_behind(each, len(holders))) for each in holders]
-        wanted = [(holder, most) for holder, most in wanted if most > 0]
-        if not wanted:
-            return
-        followers = claim_followers(self._tx, wanted)
         tickets, self._claim.tickets = self._claim.tickets, []
         for ticket in tickets:
             self._claim.tickets.append(ticket)
             if ticket.seq in followers:
                 self._hold(followers[ticket.seq], ticket.queue, ticket.route)
-
-    def _room_behind(self, holder: Ticket, holders: int) -> int:
-        """How many jobs may be lined up behind one of so many holders of locks."""
-        limits = limits_of(self._tx, holder.queue)
-        if limits.rate or limits.slots or holder.place:
-            return 0
-        weight = min(LINE / HORIZON, self._demand.routes[holder.route].size / holders)
-        fitting = min(int(weight / holder.weight), MOST_JOBS // holders)
-        streak = self._demand.streaks.get((holder.task, holder.queue), 0)
-        return min(fitting - 1, streak)  # a failure wastes the rest
-
-    def _keep_rates(self) -> None:
-        claim, now = self._claim, self._tx.now
-        served = {ticket.queue for ticket in claim.tickets if ticket.next_start}
-        rate_limits.save_next_starts(self._tx, {name: self._next_starts[name] for name in served})
-        for queue, next_start in self._next_starts.items():
-            if not self._starts_left[queue]:
-                again_at = max(next_start - rates.LOOKAHEAD * 0.75, now + rates.LOOKAHEAD / 4)
-                claim.again_at = min(claim.again_at, again_at)
 
     def _grant_slots(self) -> None:
         host, routes = self._tx.host, self._demand.routes
