@@ -70,14 +70,18 @@ class AsyncioTasks:
         """Raises Fail unless the name's last use must have come before this one."""
         task, now = asyncio.current_task(), next(_clock)
         assert task
-        branch = _enter(task)
-        other, used_at = self._last_uses.get(key[:2], (task, now))
+        other, used_at = self._last_uses.get(key[:2], (None, now))
         if other is not task:
-            was_awaited = other.done() and branch.is_ancestor_of(_branches[other])
-            if not (was_awaited or branch.must_follow(_branches[other], used_at)):
+            branch = _enter(task)
+            if other and not _comes_after(branch, other, used_at):
                 raise shared_name(key, "asyncio tasks")
+            branch.note_wait()
         self._last_uses[key[:2]] = (task, now)
-        branch.note_wait()
+
+
+def _comes_after(branch: _Branch, other: Task, used_at: int) -> bool:
+    was_awaited = other.done() and branch.is_ancestor_of(_branches[other])
+    return was_awaited or branch.must_follow(_branches[other], used_at)
 
 
 def track(loop: asyncio.AbstractEventLoop) -> None:
