@@ -127,8 +127,10 @@ class _Round:
 
     def _open_lines(self) -> list[_Line]:
         lines: dict[tuple[str, str | None], _Line] = {}
-        routes = {lane: self._route_of(lane) for lane in {row[1] for row in self._lanes.found}}
+        routes = self._routes_by_lane()
         for queue, lane, next_start, _ in self._lanes.found:
+            if lane not in routes:
+                continue
             route = routes[lane]
             if route is None:
                 if strays.has_strays(self._tx, self._demand, lane):
@@ -140,19 +142,22 @@ class _Round:
             limits = limits_of(self._tx, queue)
             if limits.rate and queue not in self._starts.left:
                 self._starts.open(queue, next_start, limits.rate)
-            key = (queue, route if limits == NO_LIMITS else None)
+            is_free = limits == NO_LIMITS
+            key = (queue, route if is_free else None)
             if key in lines:
                 lines[key].routes[lane] = route
-            elif limits == NO_LIMITS or self._is_within_limits(queue):
+            elif is_free or self._is_within_limits(queue):
                 lines[key] = _Line(queue, {lane: route})
         return list(lines.values())
 
-    def _route_of(self, lane: str) -> str | None:
-        """None if this host cannot run its jobs."""
-        only_on, name = ready_queue.split_lane(lane)
-        if only_on and only_on != self._tx.catalog.host:
-            return None
-        return name if name in self._demand.routes else self._demand.route_by_task.get(name)
+    def _routes_by_lane(self) -> dict[str, str | None]:
+        """Of the lanes that this host may read. None if it cannot run their jobs."""
+        demand, routes = self._demand, {}
+        for lane in {lane for _, lane, _, _ in self._lanes.found}:
+            only_on, name = ready_queue.split_lane(lane)
+            if not only_on or only_on == self._tx.catalog.host:
+                routes[lane] = name if name in demand.routes else demand.route_by_task.get(name)
+        return routes
 
     def _is_within_limits(self, queue: str) -> bool:
         return self._starts.left.get(queue) != 0 and self._free_slots(queue) > 0

@@ -8,10 +8,8 @@ from workerd.store.jobs.transaction import Transaction
 
 
 def has_strays(tx: Transaction, demand: Demand, lane: str) -> bool:
-    """For a lane that this host cannot run: whether to move its jobs elsewhere."""
+    """For a lane that this host may read but cannot run: whether to move its jobs elsewhere."""
     only_on, name = ready_queue.split_lane(lane)
-    if only_on and only_on != tx.catalog.host:
-        return False
     task = name.partition("/")[0]
     return not (task and _may_run_later(tx, demand, task, only_on))
 
